@@ -1,0 +1,3 @@
+from sonoguide.cli import main
+
+main()

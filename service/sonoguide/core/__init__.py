@@ -1,0 +1,1 @@
+"""The data plane: everything between a transport and the engine or store."""

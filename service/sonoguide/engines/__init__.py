@@ -1,0 +1,19 @@
+"""An engine runs a release's models on tensors, and knows nothing of what they mean."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from numpy.typing import NDArray
+
+from sonoguide.release import ModelName
+
+Tensors = Mapping[str, NDArray[Any]]
+
+
+class Engine(Protocol):
+    async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
+        """Runs the version of `model` that the release pins. Every tensor starts with the batch dimension."""
+
+    async def is_ready(self) -> bool: ...
+
+    async def close(self) -> None: ...

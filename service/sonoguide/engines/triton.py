@@ -1,0 +1,41 @@
+"""A Triton server that has loaded the same repository."""
+
+import asyncio
+
+from tritonclient.grpc.aio import InferenceServerClient, InferInput
+from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+
+from sonoguide.engines import Tensors
+from sonoguide.errors import Unavailable
+from sonoguide.release import Manifest, ModelName
+
+_TIMEOUT_SECONDS = 5.0
+_CHANNEL = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_reconnect_backoff_ms", 1000),  # the default of two minutes would outlast a restart
+    ("grpc.enable_http_proxy", 0),  # frames must not follow a proxy variable out of the hospital
+]
+
+
+class TritonEngine:
+    def __init__(self, url: str, manifest: Manifest) -> None:
+        self._client = InferenceServerClient(url, channel_args=_CHANNEL)
+        self._versions = {name: str(model.version) for name, model in manifest.models.items()}
+
+    async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
+        tensors = [
+            InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
+            for name, array in inputs.items()
+        ]
+        try:
+            result = await self._client.infer(model, tensors, self._versions[model], client_timeout=_TIMEOUT_SECONDS)
+        except InferenceServerException as error:
+            raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.status()}).") from None
+        return {output.name: result.as_numpy(output.name) for output in result.get_response().outputs}
+
+    async def is_ready(self) -> bool:
+        checks = (self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._versions.items())
+        return all(ready is True for ready in await asyncio.gather(*checks, return_exceptions=True))
+
+    async def close(self) -> None:
+        await self._client.close()

@@ -1,0 +1,71 @@
+"""The only place where protobuf meets the service's own messages. Both have the same field names."""
+
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message as Proto
+from pydantic import ValidationError
+
+from sonoguide.errors import InvalidInput
+from sonoguide.messages import Message, NewSession, Packet, Step
+from sonoguide.v1 import sonoguide_pb2 as pb
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+
+def new_session_from_proto(request: pb.OpenSessionRequest) -> NewSession:
+    return _validated(NewSession, {"target": request.target} if request.target else {})
+
+
+def packet_from_proto(packet: pb.Packet) -> Packet:
+    return _validated(Packet, _fields(packet))
+
+
+def packet_to_proto(packet: Packet) -> pb.Packet:
+    seen = [sample for sample in packet.gaze if sample.x is not None and sample.y is not None]
+    return pb.Packet(**packet.model_copy(update={"gaze": seen}).model_dump())
+
+
+def step_to_proto(step: Step) -> pb.Step:
+    return pb.Step(**_flattened(step.model_dump()))
+
+
+def step_from_proto(step: pb.Step) -> Step:
+    fields = _fields(step)
+    if "gaze" in fields and not step.gaze.centres:
+        del fields["gaze"]["centres"]
+    return Step.model_validate(fields)
+
+
+def _validated(kind: type[AnyMessage], fields: dict[str, Any]) -> AnyMessage:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput.from_validation("bad_request", error.errors()) from None
+
+
+def _fields(message: Proto) -> dict[str, Any]:
+    """Unlike protobuf's JSON mapping, this leaves bytes and 64-bit integers as they are."""
+    fields: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        if field.has_presence and not message.HasField(field.name):
+            continue
+        value = getattr(message, field.name)
+        if field.name == "covariance":
+            side = round(len(value) ** 0.5)
+            fields[field.name] = [value[row : row + side] for row in range(0, len(value), side)]
+        elif field.name == "probabilities":
+            fields[field.name] = dict(value)
+        elif field.message_type is not None:
+            fields[field.name] = [_fields(item) for item in value] if field.is_repeated else _fields(value)
+        else:
+            fields[field.name] = list(value) if field.is_repeated else value
+    return fields
+
+
+def _flattened(value: Any) -> Any:
+    """Protobuf has no nested lists, so a matrix travels row by row."""
+    if isinstance(value, dict):
+        return {name: _flattened(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [cell for item in value for cell in (item if isinstance(item, list) else [_flattened(item)])]
+    return value

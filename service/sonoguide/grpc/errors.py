@@ -1,0 +1,17 @@
+"""How each of the service's errors appears in gRPC."""
+
+from grpc import StatusCode
+
+from sonoguide import errors
+
+CODE_METADATA = "sonoguide-error-code"
+
+STATUSES: dict[type[errors.SonoguideError], StatusCode] = {
+    errors.InvalidInput: StatusCode.INVALID_ARGUMENT,
+    errors.TooLarge: StatusCode.OUT_OF_RANGE,
+    errors.NotFound: StatusCode.NOT_FOUND,
+    errors.Conflict: StatusCode.ABORTED,
+    errors.Overloaded: StatusCode.RESOURCE_EXHAUSTED,
+    errors.Unavailable: StatusCode.UNAVAILABLE,
+}
+RETRYABLE = (errors.Overloaded, errors.Unavailable)
