@@ -1,0 +1,114 @@
+"""Real recordings: a folder each, with `recording.toml`, `video.mp4`, `imu.csv` and optionally `gaze.csv`."""
+
+import hashlib
+import tomllib
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeFloat, ValidationError
+
+from sonoguide import frames, geometry
+from sonoguide.core import resampling
+from sonoguide.core.clips import ClipFiles, observations
+from sonoguide.core.state import Sampler
+from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.vocabulary import STEP_US, STEPS_PER_SECOND, Floats, Pixels, Target
+from sonoguide_trainer.data.stills import Split, split_of
+from sonoguide_trainer.recipe import Section
+
+SCAN_STEPS = 10 * STEPS_PER_SECOND  # the approach to a plane
+
+
+class _Description(Section):
+    format: Literal[1]
+    patient: str
+    target: Target
+    standard_plane_s: NonNegativeFloat
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The steps up to the standard plane, which is the last."""
+
+    target: Target
+    patient: str
+    split: Split
+    frames: Pixels
+    orientations: Floats
+    gaze: Floats  # NaN where it was lost
+
+    @cached_property
+    def to_target(self) -> Floats:
+        return geometry.turn_between(self.orientations, self.orientations[-1])
+
+    @cached_property
+    def distances_deg(self) -> Floats:
+        return np.linalg.norm(geometry.to_degrees(self.to_target)[:, [0, 2]], axis=1)
+
+    @cached_property
+    def digest(self) -> str:
+        parts = (
+            f"{self.target} {self.split}".encode(),
+            *(a.tobytes() for a in (self.frames, self.orientations, self.gaze)),
+        )
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def read_recordings(folder: Path, size: frames.Size) -> list[Recording]:
+    paths = sorted(folder.glob("*/recording.toml"))
+    if not paths:
+        raise InvalidInput("missing_data", "The recordings folder has no subfolder with a recording.toml.")
+    recordings = []
+    for number, path in enumerate(paths, start=1):
+        try:
+            recordings.append(_read(path, size))
+        except SonoguideError as error:  # counted, since a folder may be named after its patient
+            raise InvalidInput("bad_recording", f"Recording {number} in order of name: {error.message}") from None
+    if len({(r.patient, r.split) for r in recordings}) > len({r.patient for r in recordings}):
+        raise InvalidInput("bad_recording", "One patient's recordings are in different splits.")
+    return recordings
+
+
+def _read(path: Path, size: frames.Size) -> Recording:
+    with ExitStack() as stack:
+        try:
+            about = _Description.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            video, imu = (stack.enter_context(path.with_name(name).open("rb")) for name in ("video.mp4", "imu.csv"))
+        except ValidationError as error:
+            raise InvalidInput.from_validation("bad_recording", error.errors()) from None
+        except (OSError, ValueError):
+            raise InvalidInput("bad_recording", "It needs a valid recording.toml, video.mp4 and imu.csv.") from None
+        gaze_path = path.with_name("gaze.csv")
+        gaze = stack.enter_context(gaze_path.open("rb")) if gaze_path.exists() else None
+        pixels, orientations, looks = _steps_until(ClipFiles(video, imu, gaze), about.standard_plane_s * 1e6, size)
+    split = about.split or split_of(f"recording-{about.patient}", is_test=None)
+    return Recording(about.target, about.patient, split, np.stack(pixels), np.stack(orientations), np.stack(looks))
+
+
+def _steps_until(files: ClipFiles, end_us: float, size: frames.Size) -> tuple[list[Pixels], list[Floats], list[Floats]]:
+    """Resampled as the service would."""
+    steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
+    sampler, last_us = Sampler(), -np.inf
+    for observation in observations(files):
+        picture = observation.picture
+        assert picture is not None
+        if picture.time_us > end_us + STEP_US / 2:
+            break
+        sampler, moment = resampling.advance(sampler, picture.time_us, observation.imu, observation.gaze)
+        if moment is None:
+            continue
+        if moment.after_break or moment.orientation is None:
+            steps.clear()
+        if moment.orientation is not None:
+            gaze = np.full(2, np.nan) if moment.gaze is None else moment.gaze
+            steps.append((frames.prepare(picture.decode(), size), moment.orientation, gaze))
+            last_us = picture.time_us
+    if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:
+        raise InvalidInput("bad_recording", "Video and IMU must cover the 2 seconds up to standard_plane_s.")
+    return [step[0] for step in steps], [step[1] for step in steps], [step[2] for step in steps]

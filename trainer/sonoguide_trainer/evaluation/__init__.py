@@ -1,0 +1,1 @@
+"""Measures a release through its exported models."""

@@ -1,0 +1,55 @@
+"""Does following the advice reach the plane? Runs on plain slices, with none of the variation used in training."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from sonoguide import phantom
+from sonoguide.demo import Renderer, follow_advice
+from sonoguide.release import Score
+from sonoguide.vocabulary import STEPS_PER_SECOND, Pixels, Target
+from sonoguide_trainer.data.looks import to_pixels
+from sonoguide_trainer.evaluation.served import Served, scored
+from sonoguide_trainer.simulator.placement import off_plane
+from sonoguide_trainer.simulator.volumes import Volume
+
+_STEPS = 12 * STEPS_PER_SECOND
+_SLICES_PER_RUN = 5
+
+
+def score_closed_loop(served: Served, volume: Volume, title: str, runs: int) -> Iterator[Score]:
+    render: Renderer = partial(_plain_slice, volume) if volume.real else partial(phantom.render, volume.target)
+    start, end = np.array([asyncio.run(_run(served, volume.target, render, seed)) for seed in range(runs)]).T
+    for bound in (10, 5) if volume.real else (5,):
+        yield from scored(
+            f"{title}: runs that end within {bound}°", "simulated", end <= bound, "no motion", start <= bound
+        )
+    if not volume.real:
+        return
+    yield from scored(f"{title}: runs that end worse", "simulated", end > start, "no motion", [0])
+    rng = np.random.default_rng(0)
+    truths = rng.uniform(5, 25, runs * _SLICES_PER_RUN)
+    probes = [served.still(render(off_plane(rng, truth), rng), volume.target).probe for truth in truths]
+    # A frame with no distance counts as the worst miss.
+    errors = [
+        90 if not p or p.distance_deg is None else abs(p.distance_deg - t) for p, t in zip(probes, truths, strict=True)
+    ]
+    name = f"{title}: median distance error from 5° to 25° off"
+    yield from scored(name, "simulated", errors, "constant 15°", np.abs(truths - 15), median=True)
+
+
+async def _run(served: Served, target: Target, render: Renderer, seed: int) -> tuple[float, float]:
+    """The degrees off the plane at the start and over the last second."""
+    session_id = await served.service.open_session(target)
+    send = partial(served.service.step, session_id)
+    distances = [step.true_distance_deg async for step in follow_advice(send, render, steps=_STEPS, seed=seed)]
+    await served.service.close_session(session_id)
+    return distances[0], float(np.mean(distances[-STEPS_PER_SECOND:]))
+
+
+def _plain_slice(volume: Volume, pose: Rotation, _: Generator) -> Pixels:
+    return to_pixels(volume.sample(np.moveaxis(phantom.image_points(pose), 0, -1)))

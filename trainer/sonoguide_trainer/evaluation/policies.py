@@ -1,0 +1,174 @@
+"""The paper's measures of the four policies, by stage, beside its baselines and ablations."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import torch
+from scipy.stats import chi2
+from torch import Tensor
+
+from sonoguide import geometry
+from sonoguide.core.distributions import mixture_density
+from sonoguide.release import Score
+from sonoguide.vocabulary import STEPS_PER_SECOND, Floats
+from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
+from sonoguide_trainer.evaluation.served import scored
+from sonoguide_trainer.networks.encoder import POSE_UNIT_DEG
+from sonoguide_trainer.networks.guide import CALIBRATED, Guide
+from sonoguide_trainer.networks.guidenet import STATE_SIZE, single_frame_turn
+from sonoguide_trainer.stages.guidance_loss import future_gaze
+from sonoguide_trainer.stages.guidenet import REGION, run_scans, scored_steps, truth_distances, truth_of
+from sonoguide_trainer.tables import Table
+
+Comparison = dict[str, dict[str, float]]  # method, then measure
+
+POLICY_NAMES = {"to_target": "SP", "next_step": "OP", "gaze": "OG"}
+_FINE_DEG = 10
+_PAPER_PIXELS = np.array([288, 224])
+_MOST_MAPS = 500
+
+
+def compare(guides: Mapping[str, Guide], scans: Table) -> dict[str, Comparison]:
+    """One comparison for each policy and stage."""
+    outputs = {name: run_scans(guide, scans) for name, guide in guides.items()}
+    fine = scans["to_target"][..., 0] >= np.cos(np.radians(_FINE_DEG) / 2)
+    steering = {name: found for name, found in outputs.items() if guides[name].network.shape.probe}
+    looking = {name: found for name, found in outputs.items() if guides[name].network.shape.gaze}
+    comparisons = {}
+    for stage, in_stage in (("coarse", ~fine), ("fine", fine)):
+        for policy in ("next_step", "to_target"):
+            if (steps := in_stage & scored_steps(scans, policy)).any():
+                comparisons[f"{POLICY_NAMES[policy]}, {stage}"] = _rotations(steering, scans, policy, steps)
+        if (steps := in_stage & scored_steps(scans, "gaze")).any():
+            comparisons[f"OG, {stage}"] = _next_gaze(looking, scans, steps)
+            comparisons[f"MG, {stage}"] = _centres(looking, scans, steps)
+    return dict(sorted(comparisons.items()))
+
+
+def score_distributions(guide: Guide, scans: Table, title: str) -> Iterator[Score]:
+    """Each baseline Gaussian is fitted to these very scans, which favours it."""
+    found = run_scans(guide, scans)
+    for policy in CALIBRATED:
+        name, steps = f"{title}: {POLICY_NAMES[policy]}", scored_steps(scans, policy)
+        distances, freedom = truth_distances(found, scans, policy)
+        inside = (distances <= chi2.ppf(REGION, freedom)).tolist()
+        yield from scored(f"{name} truth inside the 90% region", "simulated", inside, "nominal", [REGION])
+        if steps.sum() < 10:
+            continue
+        free = slice(-freedom, None)
+        truth = truth_of(scans, policy)[steps][:, free].double()
+        mean, covariance = found[f"{policy}_mean"][steps][:, free], found[f"{policy}_covariance"][steps][:, free, free]
+        likelihood = torch.distributions.MultivariateNormal(mean.double(), covariance.double()).log_prob(truth).tolist()
+        still, repeated = (_unlearned(scans, policy, repeat=repeat)[steps][:, free] for repeat in (False, True))
+        baselines = {"constant Gaussian": truth - still - (truth - still).mean(0)}
+        if policy != "to_target":
+            baselines["Gaussian on the last motion"] = truth - repeated
+        for baseline, errors in baselines.items():
+            fitted = torch.distributions.MultivariateNormal(0 * errors[0], errors.T @ errors / len(errors))
+            yield from scored(
+                f"{name} log-likelihood", "simulated", likelihood, baseline, fitted.log_prob(errors).tolist()
+            )
+
+
+@torch.no_grad()
+def score_endurance(guide: Guide, scans: Table, title: str, minutes: float = 30) -> list[Score]:
+    """Plays each scan forwards and backwards without a break, and compares the last forward pass with the first."""
+    forwards = {name: scans[name] for name in ("features", "turn", "gaze")}
+    forwards["turn"] = torch.cat(
+        [torch.tensor([1.0, 0, 0, 0, 1]).expand_as(scans["turn"][:, :1]), scans["turn"][:, 1:]], 1
+    )
+    backwards = {name: x.flip(1) for name, x in forwards.items()}
+    backwards["turn"] = backwards["turn"].roll(1, 1) * torch.tensor([1, -1, -1, -1, 1])
+
+    def play(scan: Table, state: Tensor) -> Table:
+        return guide.eval().over_time(scan["features"], scans["target"], scan["turn"], scan["gaze"], state)
+
+    first = last = play(forwards, torch.zeros(len(scans["target"]), STATE_SIZE))
+    for _ in range(round(minutes * 60 * STEPS_PER_SECOND / (2 * scans["features"].shape[1]))):
+        last = play(forwards, play(backwards, last["next_state"])["next_state"])
+    steps = scored_steps(scans, "to_target")
+    steps[:, : -3 * STEPS_PER_SECOND] = False
+    late, early = (
+        _apart_deg(x["to_target_mean"][steps].numpy(), scans["to_target"][steps].numpy()) for x in (last, first)
+    )
+    return scored(f"{title}: SP error in degrees after {minutes:.0f} minutes", "simulated", late, "after 10 s", early)
+
+
+def _unlearned(scans: Table, policy: str, *, repeat: bool) -> Tensor:
+    """What follows from no motion, or from the last motion again."""
+    if policy != "gaze":
+        turn = scans["turn"][..., :4]
+        return turn if repeat else torch.tensor(geometry.NO_TURN).float().expand_as(turn)
+    gaze, before = scans["gaze"], scans["gaze"].roll(1, 1)
+    return gaze[..., :2] + repeat * (gaze - before)[..., :2] * before[..., 2:]
+
+
+def _rotations(outputs: Mapping[str, Table], scans: Table, policy: str, steps: Tensor) -> Comparison:
+    truth = scans[policy][steps].numpy()
+    image_only = single_frame_turn(scans["features"][steps]).numpy() * POSE_UNIT_DEG
+    if policy == "next_step":  # a pose gives a direction, which is taken at the usual pace
+        pace = np.median(_apart_deg(geometry.NO_TURN, truth))
+        image_only *= pace / (np.linalg.norm(image_only, axis=1, keepdims=True) + 1e-9)
+    turns = {
+        "no motion": _unlearned(scans, policy, repeat=False)[steps].numpy(),
+        "repeat the last motion": _unlearned(scans, policy, repeat=True)[steps].numpy(),
+        "image only (PoseReg)": geometry.to_quaternion(geometry.from_degrees(image_only)),
+        **{name: found[f"{policy}_mean"][steps].numpy() for name, found in outputs.items()},
+    }
+    errors = {name: _apart_deg(turn, truth) for name, turn in turns.items()}
+    # Strictly nearer, or else not moving would always be right.
+    return {
+        name: {"direction accuracy": (error < errors["no motion"]).mean(), "angular error, degrees": error.mean()}
+        for name, error in errors.items()
+    }
+
+
+def _next_gaze(outputs: Mapping[str, Table], scans: Table, steps: Tensor) -> Comparison:
+    truth = truth_of(scans, "gaze")[steps].numpy()
+    gaussians = {}
+    for name, repeat in (("no motion", False), ("repeat the last motion", True)):
+        mean = _unlearned(scans, "gaze", repeat=repeat)[steps].numpy()
+        gaussians[name] = mean, np.broadcast_to(_spread(truth - mean), (len(mean), 2, 2))
+    for name, found in outputs.items():
+        gaussians[name] = found["gaze_mean"][steps].numpy(), found["gaze_covariance"][steps].numpy()
+    noise = np.random.default_rng(0).standard_normal((100, len(truth), 2, 1))
+    return {
+        name: {
+            "error, pixels": _pixels(mean - truth).mean(),
+            "best of 100": _pixels(mean + (np.linalg.cholesky(covariance) @ noise)[..., 0] - truth).min(axis=0).mean(),
+            **_maps(np.ones((len(mean), 1)), mean[:, None], covariance[:, None], truth[:, None]),
+        }
+        for name, (mean, covariance) in gaussians.items()
+    }
+
+
+def _centres(outputs: Mapping[str, Table], scans: Table, steps: Tensor) -> Comparison:
+    truth, gaze = future_gaze(scans["eye"])[steps].numpy(), scans["gaze"][steps][:, None, :2].numpy()
+    spread = np.broadcast_to(_spread((truth - gaze).reshape(-1, 2)), (len(truth), 1, 2, 2))
+    parts = ("centre_weights", "centre_means", "centre_covariances")
+    mixtures = {name: [found[part][steps].numpy() for part in parts] for name, found in outputs.items()}
+    mixtures = {"no motion": [np.ones((len(truth), 1)), gaze, spread], **mixtures}
+    return {name: _maps(weights, means, covariances, truth) for name, (weights, means, covariances) in mixtures.items()}
+
+
+def _maps(weights: Floats, means: Floats, covariances: Floats, fixations: Floats) -> dict[str, float]:
+    measured = [
+        saliency_metrics(
+            mixture_density(weights[i], means[i], covariances[i], MAP_SIZE), fixations[i][~np.isnan(fixations[i, :, 0])]
+        )
+        for i in range(0, len(means), len(means) // _MOST_MAPS + 1)
+    ]
+    return {name: float(np.mean([row[name] for row in measured])) for name in measured[0]}
+
+
+def _spread(errors: Floats) -> Floats:
+    errors = errors[~np.isnan(errors[:, 0])]
+    return errors.T @ errors / len(errors) + 1e-6 * np.eye(2)
+
+
+def _pixels(offsets: Floats) -> Floats:
+    return np.linalg.norm(offsets * _PAPER_PIXELS, axis=-1)
+
+
+def _apart_deg(first: Floats, second: Floats) -> Floats:
+    return np.linalg.norm(geometry.to_degrees(geometry.turn_between(first, second)), axis=-1)

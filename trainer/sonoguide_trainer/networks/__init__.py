@@ -1,0 +1,1 @@
+"""The networks, each with the form in which it is served."""

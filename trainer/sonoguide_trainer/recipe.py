@@ -1,0 +1,140 @@
+"""Everything that decides what a training run makes. A config file overrides any part of `default_recipe.toml`."""
+
+import hashlib
+import json
+import tomllib
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic_core import to_jsonable_python
+
+from sonoguide.errors import InvalidInput
+from sonoguide.frames import Size
+from sonoguide.phantom import Vector
+from sonoguide.vocabulary import PLANES, Target
+
+DEFAULT_RECIPE = Path(__file__).with_name("default_recipe.toml")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class MarkedLandmark(Section):
+    at: Vector
+    paired: bool = False
+
+
+class MarkedVolume(Section):
+    """A volume and its standard plane. Points are in the file's LPS millimetres."""
+
+    name: str
+    path: Path
+    target: Target
+    front: Vector  # the two ends of the anatomy's long axis, on the plane
+    back: Vector
+    top: Vector  # the anatomy's end straight above the plane, towards the crown
+    width_mm: PositiveFloat
+    landmarks: tuple[MarkedLandmark, MarkedLandmark]
+    credit: str = ""
+
+    @model_validator(mode="after")
+    def _spans_a_plane(self) -> Self:
+        if not np.cross(np.subtract(self.back, self.front), np.subtract(self.top, self.front)).any():
+            raise ValueError("front, back and top lie on one line")
+        return self
+
+
+class Schedule(Section):
+    steps: PositiveInt
+    batch_size: PositiveInt
+    learning_rate: PositiveFloat
+    weight_decay: float = 0.02
+
+
+class EncoderPhase(Schedule):
+    without: tuple[str, ...] = ()  # volumes that this phase leaves out
+
+
+class EncoderRecipe(Section):
+    backbone: str
+    pretrained: bool
+    size: Size
+    frozen_stages: NonNegativeInt
+    phases: tuple[EncoderPhase, ...]
+
+
+class HeadRecipe(Schedule):
+    examples: PositiveInt  # frames whose features are cached
+
+
+class LandmarksRecipe(Schedule):
+    size: Size
+
+
+class GuideNetShape(Section):
+    """The switches exist for ablations."""
+
+    centres: PositiveInt  # L, the components of the gaze mixture
+    gaze: bool = True
+    probe: bool = True
+    pathway: bool = True
+    variance: bool = True
+
+
+class GuideNetRecipe(Schedule):
+    shape: GuideNetShape
+    scans: PositiveInt  # simulated with a scripted hand
+    validation_scans: PositiveInt
+    follower_scans: PositiveInt  # simulated with a hand that follows the half-trained network
+    follower_steps: PositiveInt
+
+
+class EvaluationRecipe(Section):
+    runs: PositiveInt  # closed-loop scans for each volume
+    scans: PositiveInt  # scripted scans for each volume
+
+
+class Recipe(Section):
+    seed: NonNegativeInt
+    hold_out: tuple[str, ...]  # volumes and plane labels that no stage may see
+    volumes: tuple[MarkedVolume, ...]
+    recordings: Path | None = None  # a folder of real recordings, in the data folder
+    encoder: EncoderRecipe
+    classifier: HeadRecipe
+    landmarks: LandmarksRecipe
+    skill: HeadRecipe
+    guidenet: GuideNetRecipe
+    evaluation: EvaluationRecipe
+
+    @model_validator(mode="after")
+    def _holds_out_what_exists(self) -> Self:
+        if strangers := set(self.hold_out) - {*PLANES, *(volume.name for volume in self.volumes)}:
+            raise ValueError(f"hold_out names neither a volume nor a plane: {', '.join(sorted(strangers))}")
+        return self
+
+
+def load_recipe(config: Path | None = None, base: Recipe | None = None, **overrides: Any) -> Recipe:
+    settings = base.model_dump() if base else tomllib.loads(DEFAULT_RECIPE.read_text())
+    try:
+        if config is not None:
+            settings = _merged(settings, tomllib.loads(config.read_text(encoding="utf-8-sig")))
+        return Recipe.model_validate(_merged(settings, overrides))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise InvalidInput("bad_config", f"The config is not TOML in UTF-8: {error}") from None
+    except ValidationError as error:
+        raise InvalidInput.from_validation("bad_config", error.errors()) from None
+
+
+def fingerprint(*inputs: object) -> str:
+    """Names a result after what it was made from, so that a changed input never resumes a stale one."""
+    return hashlib.sha256(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    return base | {
+        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }

@@ -1,0 +1,114 @@
+"""One virtual fetus on one virtual scanner.
+
+A few volumes must stand for every fetus, so a scene blends, stretches and warps them, and replaces their
+surroundings and speckle. Left in, those would give the pose away.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.random import Generator
+
+from sonoguide.frames import Size
+from sonoguide.phantom import Vector
+from sonoguide.vocabulary import Floats, Pixels
+from sonoguide_trainer.data.looks import Look, blurred, fractions, resized, smooth_noise
+from sonoguide_trainer.data.views import Gallery
+from sonoguide_trainer.simulator.placement import Placement
+from sonoguide_trainer.simulator.volumes import Volume
+
+_WARP_WAVES = 6
+_WARP_AMPLITUDE = (0.022, 0.013, 0.022)  # less across the plane, where it would falsify the label
+_COARSE = 8  # pixels between the points at which the warp is computed
+
+
+@dataclass(frozen=True)
+class Slice:
+    pixels: Pixels
+    points: Floats  # the anatomy-frame position of each pixel
+
+
+class Scene:
+    def __init__(self, volume: Volume, peers: Sequence[Volume], gallery: Gallery, rng: Generator) -> None:
+        self.volume, self._size = volume, gallery.size
+        self.depth = rng.uniform(1.15, 1.75)
+        width = np.exp(rng.uniform(np.log(2.3), np.log(4.1)))
+        self._field = np.array([width, width / rng.uniform(1.15, 1.5)])
+        self._middle = np.array([0, self.depth + rng.normal(0, 0.05) * self._field[1]])
+
+        partners = [peer for peer in peers if peer is not volume and (peer.target, peer.real) == (volume.target, True)]
+        blends = volume.real and partners and rng.random() < 0.4
+        self._partner = partners[rng.integers(len(partners))] if blends else None
+        self._partner_share = np.clip(rng.uniform(0.1, 0.5) + 0.3 * smooth_noise(rng, self._size, 3), 0, 1)
+        self._stretch = np.exp(rng.normal(0, (0.03, 0.07, 0.07)))
+        self._waves = rng.normal(0, 2.2, (3, _WARP_WAVES))
+        self._phases = rng.uniform(0, 2 * np.pi, _WARP_WAVES)
+        self._amplitudes = rng.normal(0, _WARP_AMPLITUDE, (_WARP_WAVES, 3))
+
+        self._surroundings = gallery.surroundings(rng)
+        margin = rng.uniform(1.08, 1.4) if rng.random() < 0.75 else 9
+        self._margin = margin + 0.06 * smooth_noise(rng, self._size, 4)
+        # Fetuses differ most in how much of the inside shows, so its contrast varies apart from the outline's.
+        self._inner_gain = np.exp(rng.normal(-0.1, 0.3) + rng.uniform(0, 0.35) * smooth_noise(rng, self._size, 5))
+        self._inner_haze = np.clip(rng.uniform(-0.5, 0.6) + 0.4 * smooth_noise(rng, self._size, 4), 0, 1)
+        self._look = Look.draw(rng, self._size, sector_chance=0.55, most_speckle=0.28 if volume.real else 0.4)
+
+    def render(self, placement: Placement, rng: Generator) -> Slice:
+        points = self._points(placement)
+        image = self.volume.sample(points)
+        if self._partner is not None:
+            other = self._partner.sample(points)
+            image = np.where(np.minimum(image, other) > 0, image + self._partner_share * (other - image), image)
+        reach = self.reach(points)
+        inner = np.clip((0.9 - reach) * 6, 0, 1)
+        hazy = image + self._inner_haze * (blurred(image, 3) - image)
+        image = np.where(image < 0, 0.25 * self._surroundings, image + inner * (hazy * self._inner_gain - image))
+        # Measured in the image, so that the size of what is kept says little about the height of the cut.
+        outside = np.clip((reach - 0.5 * max(reach.min(), 0) ** 2 - self._margin) * 6 + 0.5, 0, 1)
+        image += outside * (self._surroundings - image)
+        return Slice(self._look.apply(image.astype(np.float32), rng), points)
+
+    def reach(self, points: Floats) -> Floats:
+        """Under 1 inside the anatomy."""
+        return ellipsoid_reach(points, self.volume.radii)
+
+    def landmark_centres(self, placement: Placement) -> Floats:
+        """In the anatomy frame. Of a pair, the deeper one shows: the skull's echoes hide the nearer."""
+        deeper = np.array([1, 1, np.sign(placement.axes[2, 2])])
+        return np.array(
+            [
+                np.array([*part.centre[:2], abs(part.centre[2])]) * deeper if part.paired else part.centre
+                for part in self.volume.landmarks
+            ]
+        )
+
+    def in_image(self, placement: Placement, points: Floats) -> Floats:
+        """Where anatomy-frame points project, from −0.5 to 0.5."""
+        unwarped = (points - self._warp(points)) / self._stretch
+        return (placement.seen_from_probe(unwarped)[..., [0, 2]] - self._middle) / self._field
+
+    def _points(self, placement: Placement) -> Floats:
+        across, down = placement.axes[:, 0], placement.axes[:, 2]
+        middle = placement.pivot + self._middle[1] * down
+        to_anatomy = np.array([self._field[0] * across, self._field[1] * down, middle] * self._stretch, np.float32)
+
+        def plane(size: Size) -> Floats:
+            return (_pixel_grid(size) @ to_anatomy).reshape(size.height, size.width, 3)
+
+        coarse = Size(self._size.width // _COARSE, self._size.height // _COARSE)
+        return plane(self._size) + resized(self._warp(plane(coarse)).astype(np.float32), self._size)
+
+    def _warp(self, points: Floats) -> Floats:
+        return np.sin(points @ self._waves + self._phases) @ self._amplitudes
+
+
+def ellipsoid_reach(offsets: Floats, radii: Vector) -> Floats:
+    return np.sqrt(np.square(offsets) @ np.array(radii, dtype=np.float32) ** -2)
+
+
+@cache
+def _pixel_grid(size: Size) -> Floats:
+    """x, y and 1 for each pixel."""
+    return np.stack(np.broadcast_arrays(*fractions(size), np.float32(1)), axis=-1).reshape(-1, 3)

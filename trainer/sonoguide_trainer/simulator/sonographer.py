@@ -1,0 +1,115 @@
+"""A virtual hand and eye, with the statistics of real ones at 6 Hz, and the sensors that watch them."""
+
+from typing import Literal
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from sonoguide import geometry
+from sonoguide.vocabulary import Floats
+
+Intent = Literal["expert", "mistaken", "wander", "rest"]
+
+_MIRRORED = np.array([-1, 1, -1])
+_PAPER_PIXELS = np.array([288, 224])
+
+
+class Hand:
+    """A real hand turns 0.8° a step at the median and 2.7° at the 95th percentile, with a lag-1 correlation of 0.6."""
+
+    def __init__(self, rng: Generator, *, expert: bool) -> None:
+        self._rng, self._always_expert = rng, expert
+        self._gain, self._fastest = rng.uniform(0.04, 0.14), rng.uniform(0.4, 1.4)
+        self._tremor = np.exp(rng.normal(np.log(0.28), 0.5))
+        self._intent: Intent = "expert"
+        self._last: Floats = np.zeros(3)
+        if not expert:
+            self._change_intent()
+
+    def expert_move(self, to_target_deg: Floats) -> Floats:
+        """What an expert would do next, whatever this hand does."""
+        return self._moving(to_target_deg, self._tremor)
+
+    def move(self, to_target_deg: Floats, expert_move: Floats, advice_deg: Floats | None) -> Floats:
+        """A novice heads the wrong way as often as the right one, so that motion alone tells nothing of the target."""
+        if not self._always_expert and self._rng.random() < 0.05:
+            self._change_intent()
+        if np.linalg.norm(to_target_deg) > 32:
+            self._intent = "expert"
+        if advice_deg is not None:
+            self._last = geometry.at_most(0.25 * advice_deg, 2 * self._fastest) + self._noise(1.2 * self._tremor)
+        elif self._intent == "expert":
+            self._last = expert_move
+        elif self._intent == "mistaken":
+            self._last = self._moving(to_target_deg * _MIRRORED, self._tremor)
+        else:
+            self._last = self._moving(np.zeros(3), self._tremor * (2 if self._intent == "wander" else 0.15))
+        return self._last
+
+    def _moving(self, goal_deg: Floats, tremor: float) -> Floats:
+        return 0.5 * self._last + 0.5 * geometry.at_most(self._gain * goal_deg, self._fastest) + self._noise(tremor)
+
+    def _noise(self, size: float) -> Floats:
+        return self._rng.normal(0, size, 3) * np.exp(self._rng.normal(0, 0.6))
+
+    def _change_intent(self) -> None:
+        intents: tuple[Intent, ...] = ("expert", "mistaken", "wander", "rest")
+        self._intent = intents[self._rng.choice(4, p=[0.27, 0.27, 0.36, 0.1])]
+
+
+class Eye:
+    """Flits between the landmarks. Real gaze shifts 2, 4, 11 and 66 of 288 × 224 pixels at the quartiles and p95."""
+
+    def __init__(self, rng: Generator) -> None:
+        self._rng = rng
+        self._fixated, self._offset = int(rng.integers(2)), rng.normal(0, 5, 2)
+
+    def look(self, landmarks: Floats) -> Floats:
+        """Takes and gives positions from −0.5 to 0.5."""
+        chance = self._rng.random()
+        if chance < 0.075:
+            self._fixated, self._offset = 1 - self._fixated, self._rng.normal(0, 5, 2)
+        elif chance < 0.33:
+            self._offset = 0.3 * self._offset + self._rng.normal(0, 10, 2)
+        else:
+            self._offset = 0.95 * self._offset + self._rng.normal(0, 2.5, 2) * np.exp(self._rng.normal(-0.2, 0.5))
+        return np.clip(landmarks[self._fixated] + self._offset / _PAPER_PIXELS, -0.5, 0.5)
+
+
+class Imu:
+    """Noisy and drifting, in a world frame of its own. Some scans have none, and some lose it for a while."""
+
+    def __init__(self, rng: Generator, *, reliable: bool) -> None:
+        self._rng, self._orientation = rng, Rotation.random(rng=rng)
+        self._drift, self._noise = geometry.from_degrees(rng.normal(0, 0.02, 3)), rng.uniform(0, 0.08)
+        self._dropouts = _Dropouts(rng, 0 if reliable else rng.choice([0, 0.1, 1], p=[0.85, 0.11, 0.04]), mean_steps=4)
+
+    def turn(self, turn: Rotation) -> None:
+        self._orientation = self._drift * self._orientation * turn
+
+    def read(self) -> Floats | None:
+        noise = geometry.from_degrees(self._rng.normal(0, self._noise, 3))
+        return None if self._dropouts.next() else geometry.to_quaternion(self._orientation * noise)
+
+
+class EyeTracker:
+    """Loses 1% to 19% of samples to blinks. Half of all scanners have none."""
+
+    def __init__(self, rng: Generator, *, reliable: bool) -> None:
+        self._dropouts = _Dropouts(rng, rng.uniform(0.01, 0.19) if reliable or rng.random() < 0.5 else 1, 1.5)
+
+    def read(self, gaze: Floats) -> Floats | None:
+        """As a fraction of the frame."""
+        return None if self._dropouts.next() else gaze + 0.5
+
+
+class _Dropouts:
+    def __init__(self, rng: Generator, share: float, mean_steps: float) -> None:
+        self._rng, self._share, self._mean_steps = rng, share, mean_steps
+        self._lost = rng.random() < share
+
+    def next(self) -> bool:
+        if self._rng.random() * self._mean_steps < 1:
+            self._lost = self._rng.random() < self._share
+        return self._lost

@@ -1,0 +1,84 @@
+"""3D volumes, resampled into the anatomy frame that `sonoguide.phantom` defines."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import SimpleITK
+import torch
+from scipy.ndimage import binary_erosion, gaussian_filter
+
+from sonoguide import phantom
+from sonoguide.errors import InvalidInput
+from sonoguide.phantom import Part, Vector
+from sonoguide.vocabulary import Floats, Target
+from sonoguide_trainer.recipe import MarkedVolume
+
+_REACH = np.array([1.7, 1.4, 1.4])  # of the grid from its middle, in half-lengths
+_VOXELS_PER_UNIT, _PHANTOM_VOXELS_PER_UNIT = 80, 44
+_LANDMARK_RADII = (0.12, 0.11, 0.07)
+
+
+@dataclass(frozen=True, eq=False)
+class Volume:
+    name: str
+    target: Target
+    real: bool
+    radii: Vector  # of the ellipsoid that holds the anatomy
+    landmarks: tuple[Part, Part]
+    voxels: torch.Tensor  # z, y, x; brightness up to 1, and negative where nothing was scanned
+
+    def sample(self, points: Floats) -> Floats:
+        """Brightness at `points`, which are rows × columns × 3."""
+        grid = torch.from_numpy(points.reshape(-1, 3) @ np.diag(1 / _REACH).astype(np.float32))[None, None, None]
+        sampled = torch.nn.functional.grid_sample(self.voxels[None, None], grid, "bilinear", "border", True)
+        return sampled.numpy().reshape(points.shape[:2])
+
+
+@cache
+def phantom_volume(target: Target) -> Volume:
+    x, y, z = (np.linspace(-r, r, round(2 * r * _PHANTOM_VOXELS_PER_UNIT) + 1, dtype=np.float32) for r in _REACH)
+    voxels = phantom.echo(target, x[None, None, :], y[None, :, None], z[:, None, None])
+    model = phantom.PHANTOMS[target]
+    return Volume(f"phantom-{target}", target, False, model.radii, model.landmarks, torch.from_numpy(voxels))
+
+
+def read_volume(data: Path, marks: MarkedVolume) -> Volume:
+    """Reads a NRRD or NIfTI file, or a folder with one DICOM series."""
+    front, back = np.array(marks.front), np.array(marks.back)
+    centre, unit = (front + back) / 2, float(np.linalg.norm(back - front)) / 2
+    backwards = (back - centre) / unit
+    down = centre - marks.top
+    down -= (down @ backwards) * backwards
+    half_height = float(np.linalg.norm(down))
+    axes = np.stack([backwards, down / half_height, np.cross(backwards, down / half_height)], axis=1)
+
+    image = SimpleITK.Cast(_read_image(data / marks.path, marks.name), SimpleITK.sitkFloat32)
+    grid = SimpleITK.Image([round(2 * reach * _VOXELS_PER_UNIT) + 1 for reach in _REACH], SimpleITK.sitkUInt8)
+    grid.SetOrigin((centre - axes @ _REACH * unit).tolist())
+    grid.SetSpacing([unit / _VOXELS_PER_UNIT] * 3)
+    grid.SetDirection(axes.ravel().tolist())
+    voxels = SimpleITK.GetArrayFromImage(SimpleITK.Resample(image, grid))
+    if not voxels.max() > 0:
+        raise InvalidInput("bad_volume", f"The marks of volume '{marks.name}' lie outside it. They are in LPS mm.")
+    scanned = binary_erosion(gaussian_filter(voxels, 1) > 1e-3 * voxels.max(), iterations=3)
+    voxels = np.where(scanned, voxels / voxels.max(), -0.02).astype(np.float32)
+
+    first, second = (
+        Part(tuple((np.array(mark.at) - centre) @ axes / unit), _LANDMARK_RADII, 0, paired=mark.paired)
+        for mark in marks.landmarks
+    )
+    radii = (1.0, half_height / unit, marks.width_mm / 2 / unit)
+    return Volume(marks.name, marks.target, True, radii, (first, second), torch.from_numpy(voxels))
+
+
+def _read_image(path: Path, name: str) -> SimpleITK.Image:
+    try:
+        source = SimpleITK.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else str(path)
+        image = SimpleITK.ReadImage(source)
+    except RuntimeError:
+        raise InvalidInput("bad_volume", f"Volume '{name}' is not a NRRD, NIfTI or DICOM series.") from None
+    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
+        raise InvalidInput("bad_volume", f"Volume '{name}' is not three-dimensional and grey.")
+    return image

@@ -1,0 +1,140 @@
+"""Trains GuideNet: first on scripted hands and recordings, then also where its own advice leads a hand."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from scipy.stats import chi2
+
+from sonoguide import geometry
+from sonoguide.core.guidance import GuidanceStep, Prediction
+from sonoguide.core.resampling import Moment
+from sonoguide.core.state import Track
+from sonoguide.messages import Include
+from sonoguide.vocabulary import Floats, Target
+from sonoguide_trainer.data.stills import Split
+from sonoguide_trainer.networks.gaussians import squared_mahalanobis
+from sonoguide_trainer.networks.guide import CALIBRATED, OUTPUTS, Guide
+from sonoguide_trainer.networks.guidenet import STATE_SIZE
+from sonoguide_trainer.recipe import GuideNetShape, fingerprint
+from sonoguide_trainer.simulator.scans import Adviser, recorded_scan, simulate_scan
+from sonoguide_trainer.simulator.scene import Scene
+from sonoguide_trainer.stages.familiarity import fit_familiarity
+from sonoguide_trainer.stages.features import Features
+from sonoguide_trainer.stages.guidance_loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses, next_gaze
+from sonoguide_trainer.tables import Row, Table, joined, stacked
+
+REGION = 0.9
+_PHANTOM_SHARE = 0.3
+
+
+def train_guide(features: Features, start: Guide | None = None) -> Guide:
+    """`start` is a released GuideNet to fine-tune."""
+    recipe = features.corpus.recipe.guidenet
+    guide, key = train_on_scripted_hands(features, recipe.shape, start)
+    fit_familiarity(guide.familiarity, features.training, features.validation)
+
+    make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide)))
+    followers = features.workshop.collect("follower-scans", key, recipe.follower_scans, make)
+    draw = partial(draw_batch, joined([_training_scans(features), followers]))
+    schedule = recipe.model_copy(update={"steps": recipe.follower_steps, "learning_rate": recipe.learning_rate / 2})
+    features.workshop.fit("guidenet-2", key, guide.network, schedule, draw, partial(guidance_losses, recipe.shape))
+    calibrate(guide, features)
+    return guide
+
+
+def train_on_scripted_hands(features: Features, shape: GuideNetShape, start: Guide | None = None) -> tuple[Guide, str]:
+    workshop, recipe = features.workshop, features.corpus.recipe.guidenet
+    torch.manual_seed(workshop.seed)
+    guide = Guide(shape) if start is None else copy.deepcopy(start)
+    guide.variance_scales.fill_(1)
+    key = fingerprint(features.key, recipe, shape, [weight.sum().item() for weight in guide.network.parameters()])
+    draw = partial(draw_batch, _training_scans(features))
+    workshop.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, shape))
+    return guide.eval(), key
+
+
+def calibrate(guide: Guide, features: Features) -> None:
+    """Scales each policy's covariance until its 90% region holds the truth that often on the validation scans."""
+    count = features.corpus.recipe.guidenet.validation_scans
+    scans = features.workshop.collect("validation-scans", features.key, count, _scan_maker(features, "validation"))
+    scans = as_if_unseen(joined([scans, *recorded_scans(features, "validation")]), features.workshop.rng("calibration"))
+    found = run_scans(guide, scans)
+    for index, policy in enumerate(CALIBRATED):
+        distances, freedom = truth_distances(found, scans, policy)
+        if len(distances):
+            guide.variance_scales[index] *= distances.quantile(REGION).item() / chi2.ppf(REGION, freedom)
+
+
+@torch.no_grad()
+def run_scans(guide: Guide, scans: Table) -> Table:
+    state = torch.zeros(len(scans["features"]), STATE_SIZE)
+    return guide.eval().over_time(scans["features"], scans["target"], scans["turn"], scans["gaze"], state)
+
+
+def truth_of(scans: Table, policy: str) -> torch.Tensor:
+    return next_gaze(scans["eye"]) if policy == "gaze" else scans[policy]
+
+
+def scored_steps(scans: Table, policy: str) -> torch.Tensor:
+    """Those after the warm-up that have the policy's sensor and a known truth."""
+    warm = torch.arange(scans["features"].shape[1]) >= SETTINGS.warm_up_steps
+    return (
+        warm & (scans["gaze" if policy == "gaze" else "turn"][..., -1] > 0) & ~truth_of(scans, policy)[..., 0].isnan()
+    )
+
+
+def truth_distances(found: Table, scans: Table, policy: str) -> tuple[torch.Tensor, int]:
+    """Squared Mahalanobis distances at the steps that would be served, and their degrees of freedom."""
+    served, free = scored_steps(scans, policy), slice(None)
+    if policy != "gaze":
+        served &= (found["side_confidence"] >= SETTINGS.side_confidence) | (
+            found["remaining_deg"] <= SETTINGS.hold_within_deg
+        )
+        free = slice(1, None)  # w follows from the rest
+    mean, covariance = found[f"{policy}_mean"][served][:, free], found[f"{policy}_covariance"][served][:, free, free]
+    return squared_mahalanobis(mean, covariance, truth_of(scans, policy)[served][:, free]), mean.shape[1]
+
+
+def recorded_scans(features: Features, split: Split) -> list[Table]:
+    return [stacked([recorded_scan(recording, features.encode)]) for recording in features.corpus.recordings(split)]
+
+
+def _training_scans(features: Features) -> Table:
+    count = features.corpus.recipe.guidenet.scans
+    simulated = features.workshop.collect("scans", features.key, count, _scan_maker(features, "train"))
+    recorded = recorded_scans(features, "train")
+    # However few the recordings are, they make up at least a third of what is drawn.
+    return joined([simulated, *recorded * max(count // (2 * len(recorded) or 1), 1)])
+
+
+def _scan_maker(
+    features: Features, split: Split, adviser: Callable[[Target], Adviser] | None = None
+) -> Callable[[Generator], Row]:
+    def make(rng: Generator) -> Row:
+        volumes = features.corpus.volumes
+        wants_real = rng.random() > _PHANTOM_SHARE
+        pool = [volume for volume in volumes if volume.real == wants_real] or volumes
+        volume = pool[rng.integers(len(pool))]
+        scene = Scene(volume, volumes, features.corpus.gallery(split), rng)
+        return simulate_scan(scene, features.encode, rng, adviser=adviser and adviser(volume.target))
+
+    return make
+
+
+class _Follower:
+    """Hears just what the service would say."""
+
+    def __init__(self, guide: Guide, target: Target) -> None:
+        self._guide, self._target, self._track = guide, target, Track()
+
+    @torch.no_grad()
+    def __call__(self, features: Floats, moment: Moment) -> Floats | None:
+        step = GuidanceStep.begin(SETTINGS, self._track, moment, frozen=False)
+        outputs = self._guide(*(torch.tensor(np.array(x))[None] for x in step.inputs(features, self._target).values()))
+        prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
+        probe, _, self._track = step.finish(prediction, Include())
+        return geometry.to_degrees(prediction.to_target_mean) if probe.status == "ok" else None
