@@ -84,7 +84,7 @@ class _Scans(pb_grpc.ScanServiceServicer):
         return error
 
 
-class _Health:
+class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
     """Asks the service each time, so that it always agrees with `/readyz`."""
 
     def __init__(self, service: Service) -> None:

@@ -32,6 +32,8 @@ def create_app(service: Service) -> FastAPI:
         # The interactive pages would load scripts from another host.
         docs_url=None,
         redoc_url=None,
+        # An injected OpenTelemetry agent would otherwise be handed request bodies and the text of exceptions.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(BodyLimit)

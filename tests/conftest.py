@@ -1,0 +1,60 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from tests.support import scans, servers
+
+import sonoguide  # noqa: F401  Switches ONNX Runtime's telemetry off before any test imports it.
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+DATA_VARIABLE = "SONOGUIDE_TEST_DATA"
+
+
+def pytest_collection_modifyitems(config, items):
+    """Real data cannot be shipped, so without it those tests are left out. Everything else must run."""
+    if DATA_VARIABLE not in os.environ:
+        config.hook.pytest_deselected(items=[item for item in items if "real_data" in item.fixturenames])
+        items[:] = [item for item in items if "real_data" not in item.fixturenames]
+
+
+def pytest_report_header():
+    return "real data: yes" if DATA_VARIABLE in os.environ else f"real data: no; set {DATA_VARIABLE} to test on it"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip fails in CI. {report.longrepr[-1]}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    return Path(os.environ[DATA_VARIABLE])
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    with servers.service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def redis_url(tmp_path_factory):
+    with servers.redis(tmp_path_factory.mktemp("redis"), servers.free_port()) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def triton_url(tmp_path_factory):
+    with servers.triton(tmp_path_factory.mktemp("triton"), servers.REPOSITORY) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def scan():
+    return scans.approach()

@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sonoguide.core.resampling import advance
+from sonoguide.core.state import Sampler
+from sonoguide.vocabulary import STEP_US
+
+NO_IMU, NO_GAZE = np.empty((0, 5)), np.empty((0, 3))
+
+
+def moments(times, imu=None):
+    sampler, found = Sampler(), {}
+    for index, time in enumerate(times):
+        sampler, moment = advance(sampler, int(time), NO_IMU if imu is None else imu[index], NO_GAZE)
+        if moment is not None:
+            found[int(time)] = moment
+    return found
+
+
+def numbered(times):
+    """IMU rows whose w is their own time."""
+    return np.array([(time, time, 0, 0, 0) for time in times], dtype=float).reshape(-1, 5)
+
+
+@given(st.floats(6, 120), st.integers(-(10**15), 10**15))
+def test_any_faster_sender_steps_at_6_hz(fps, origin):
+    assert len(moments(origin + np.arange(round(10 * fps)) * 1e6 / fps)) == pytest.approx(60, abs=1)
+
+
+def test_30_hz_steps_on_every_fifth_frame():
+    times = np.round(np.arange(300) * 1e6 / 30)
+    assert list(moments(times)) == times[::5].tolist()
+
+
+@given(st.lists(st.integers(-30_000, 30_000), min_size=40, max_size=40))
+def test_a_6_hz_sender_with_jitter_loses_no_step(jitter):
+    assert len(moments(np.arange(40) * STEP_US + jitter)) == 40
+
+
+def test_a_repeated_time_is_skipped_and_a_wild_one_spoils_nothing_after_it():
+    found = moments([0, 0, 166_667, 10**12, 500_000, 666_667])
+    assert {time: moment.after_break for time, moment in found.items()} == {
+        0: True,
+        166_667: False,
+        10**12: True,
+        500_000: True,
+        666_667: False,
+    }
+
+
+@given(st.integers(0, 400_000))
+def test_readings_do_not_depend_on_how_early_the_samples_came(lead_us):
+    frames, samples = np.round(np.arange(60) * 1e6 / 30), np.arange(0, 3_000_000, 20_000)
+    packets = np.split(samples, np.searchsorted(samples, frames + lead_us, side="right"))
+    for time, moment in moments(frames, [numbered(packet) for packet in packets]).items():
+        assert moment.orientation[0] == time // 20_000 * 20_000
+
+
+def test_a_slow_sensor_is_read_nearest_and_a_silent_one_not_at_all():
+    found = moments([0, 166_667, 333_333, 500_000], [numbered([1_000]), numbered([167_667]), NO_IMU, NO_IMU])
+    readings = [None if moment.orientation is None else moment.orientation[0] for moment in found.values()]
+    assert readings == [1_000, 167_667, 167_667, None]
+
+
+def test_samples_without_frames_do_not_pile_up():
+    sampler, sizes = Sampler(), []
+    for packet in range(4):
+        sampler, _ = advance(sampler, None, numbered(range(packet * 5000, (packet + 1) * 5000)), NO_GAZE)
+        sizes.append(len(sampler.imu))
+    assert sizes[-1] == sizes[0] < 50_000

@@ -1,0 +1,63 @@
+import asyncio
+import logging
+
+import pytest
+from tests.support.servers import REPOSITORY
+
+from sonoguide import limits
+from sonoguide.core.service import Service
+from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.errors import Conflict, Overloaded, explained
+from sonoguide.messages import Packet, Step
+from sonoguide.release import PinnedModel, read_graphs, read_manifest
+from sonoguide.stores.memory import MemoryStore
+
+
+@pytest.fixture(scope="module")
+def manifest():
+    return read_manifest(REPOSITORY)
+
+
+@pytest.fixture(scope="module")
+def engine(manifest):
+    return OnnxEngine(read_graphs(REPOSITORY, manifest))
+
+
+@pytest.fixture(scope="module")
+def packets(scan):
+    return [Packet.model_validate(packet) for packet in scan.packets()]
+
+
+@pytest.mark.parametrize(("model", "status"), [("classifier", "ok"), ("guidenet", "warming_up")])
+async def test_state_is_bound_to_the_weights_that_made_it(manifest, engine, packets, model, status):
+    store = MemoryStore()
+    old = Service(manifest, engine, store)
+    session_id = await old.open_session("head")
+    for packet in packets[:15]:
+        await old.step(session_id, packet)
+    changed = manifest.model_copy(update={"models": manifest.models | {model: PinnedModel(version=2, sha256="f" * 64)}})
+    assert (await Service(changed, engine, store).step(session_id, packets[15])).probe.status == status
+
+
+async def test_two_packets_at_once_do_not_both_step(manifest, engine, packets):
+    service = Service(manifest, engine, MemoryStore())
+    session_id = await service.open_session("head")
+    results = await asyncio.gather(*(service.step(session_id, p) for p in packets[:2]), return_exceptions=True)
+    assert {type(result) for result in results} == {Step, Conflict}
+
+
+async def test_work_past_the_limit_is_refused_at_once(manifest, engine, packets, monkeypatch):
+    monkeypatch.setattr(limits, "STEPS_AT_ONCE", 2)
+    service = Service(manifest, engine, MemoryStore())
+    sessions = [await service.open_session("head") for _ in range(3)]
+    results = await asyncio.gather(*(service.step(name, packets[0]) for name in sessions), return_exceptions=True)
+    assert [type(result) for result in results] == [Step, Step, Overloaded]
+    assert (await service.step(sessions[2], packets[0])).plane
+
+
+def test_an_unforeseen_error_is_logged_without_its_text(caplog):
+    with caplog.at_level(logging.ERROR):
+        error = explained(KeyError("Jane Doe"))
+    assert error.code == "internal"
+    assert "KeyError" in caplog.text
+    assert "Jane" not in caplog.text + error.message

@@ -1,0 +1,171 @@
+"""What the shipped release says on generated scans, and when it says nothing."""
+
+import base64
+import io
+from functools import partial
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.spatial.transform import Rotation
+from tests.support import scans
+
+from sonoguide import frames, geometry, phantom
+from sonoguide.client import open_scan
+from sonoguide.demo import follow_advice
+from sonoguide.vocabulary import TARGET_PLANES, TARGETS
+
+
+def degrees(quaternion):
+    return geometry.to_degrees([quaternion[name] for name in "wxyz"])
+
+
+def statuses(steps):
+    return [step["probe"]["status"] for step in steps]
+
+
+def with_frame(packet, **changes):
+    return packet | {"frame": packet["frame"] | changes}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("seed", [100, 101])
+async def test_following_the_advice_reaches_the_plane(server, target, seed):
+    async with open_scan(server.grpc, target) as stream:
+        run = [step async for step in follow_advice(stream.step, partial(phantom.render, target), steps=60, seed=seed)]
+    last, distance_deg = run[-1]
+    assert run[0].true_distance_deg > 14
+    assert distance_deg < 5
+    assert last.probe.cue.manoeuvre == "hold"
+    assert last.plane.label == TARGET_PLANES[target]
+    assert (last.skill.score is None) == (target != "head")
+    cues = [step.probe.cue.manoeuvre for step, _ in run if step.probe.status == "ok"]
+    assert sum(before != after for before, after in pairwise(cues)) <= 6
+
+
+@pytest.mark.parametrize("mirrored", [False, True])
+@pytest.mark.parametrize(
+    ("start", "cue"),
+    [((24, 0, 0), ("tilt", "towards")), ((-24, 0, 0), ("tilt", "away")), ((0, 0, -24), ("twist", "clockwise"))],
+)
+def test_motion_settles_which_way_to_go(server, start, cue, mirrored):
+    scan = scans.approach(start=start, mirrored=mirrored)
+    probe = server.steps(list(scan.packets())[:14])[-1]["probe"]
+    assert (probe["cue"]["manoeuvre"], probe["cue"]["direction"]) == cue
+    assert degrees(probe["to_target"]["mean"]) == pytest.approx(scan.poses[13].inv().as_rotvec(degrees=True), abs=5)
+
+
+def test_a_resting_probe_is_asked_to_sweep(server):
+    scan, rng = scans.approach(), np.random.default_rng(0)
+    scan.frames = [phantom.render("head", scan.poses[0], rng) for _ in scan.frames]
+    scan.imu[:, 1:] = scan.imu[0, 1:]
+    steps = server.steps(scan.packets())
+    assert statuses(steps) == ["warming_up"] * 6 + ["sweep_needed"] * 24
+    assert all(step["probe"]["to_target"] is None for step in steps)
+
+
+def test_without_sensors_the_image_still_speaks(server, scan):
+    steps = server.steps(scan.packets(imu=False, gaze=False))
+    first, last = steps[0], steps[-1]
+    assert set(statuses(steps)) == {"no_imu"}
+    assert first["probe"]["distance_deg"] == pytest.approx(19, abs=5)
+    assert last["probe"]["distance_deg"] < 4
+    assert last["skill"]["score"] > first["skill"]["score"] + 0.15
+    assert (last["gaze"]["status"], last["gaze"]["next"]) == ("no_gaze", None)
+    assert sum(centre["weight"] for centre in first["gaze"]["centres"]) == pytest.approx(1)
+
+
+def test_the_imus_world_frame_and_sign_do_not_matter(server):
+    scan = scans.approach()
+    expected = server.steps(scan.packets())[15]["probe"]["to_target"]["mean"]
+    elsewhere = Rotation.from_rotvec([1, -2, 0.5]) * geometry.from_quaternion(scan.imu[:, 1:])
+    scan.imu[:, 1:] = geometry.to_quaternion(elsewhere) * np.random.default_rng(0).choice(
+        [-0.998, 1], (len(scan.imu), 1)
+    )
+    assert server.steps(scan.packets())[15]["probe"]["to_target"]["mean"] == pytest.approx(expected, abs=1e-5)
+
+
+def test_lost_gaze_samples_are_ignored(server, scan):
+    lost = [{"x": None, "y": None}, {"x": -1, "y": -1}, {"x": 0.5, "y": 1.2}]
+    packets = [p | {"gaze": p["gaze"] + [s | {"time_us": p["frame"]["time_us"]} for s in lost]} for p in scan.packets()]
+    last = server.steps(packets)[-1]
+    assert last == server.steps(scan.packets())[-1]
+    assert last["gaze"]["next"]["mean"] == pytest.approx({"x": 0.39, "y": 0.5}, abs=0.06)
+
+
+def test_freezing_pauses_the_advice(server, scan):
+    packets = list(scan.packets())
+    flagged = [with_frame(packet, frozen=15 <= index < 18) for index, packet in enumerate(packets)]
+    assert statuses(server.steps(flagged))[14:19] == ["ok", "frozen", "frozen", "frozen", "ok"]
+    stuck = packets[:15] + [with_frame(packet, encoded=packets[14]["frame"]["encoded"]) for packet in packets[15:]]
+    assert set(statuses(server.steps(stuck))[20:]) == {"frozen"}
+
+
+def test_a_jump_in_time_or_orientation_starts_over(server, scan):
+    packets = list(scan.packets())
+    late = with_frame(packets[20], time_us=10**9)
+    late["imu"] = [packets[20]["imu"][-1] | {"time_us": 10**9}]
+    turned = packets[20] | {"imu": [packets[20]["imu"][-1] | {"orientation": {"w": 0, "x": 0, "y": 0, "z": 1}}]}
+    for jump in (late, turned):
+        steps = server.steps([*packets[:20], jump, *packets[21:]])
+        assert statuses(steps)[19:22] == ["ok", "warming_up", "warming_up"]
+        assert statuses(steps)[-1] == "ok"
+
+
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        np.zeros((240, 320), np.uint8),
+        np.full((1, 1), 255, np.uint8),
+        np.random.default_rng(0).integers(256, size=(240, 320), dtype=np.uint8),
+        np.asarray(Image.effect_mandelbrot((320, 240), (-2, -1.2, 1, 1.2), 40)),
+    ],
+    ids=["blank", "one pixel", "noise", "fractal"],
+)
+def test_no_advice_on_what_is_not_ultrasound(server, pixels):
+    clip = server.clip({"pixel_size_mm": 0.3}, clip=frames.encode_png(pixels)).json()
+    (step,) = clip["steps"]
+    assert step["plane"]["label"] == "unknown"
+    assert step["probe"]["status"] == step["gaze"]["status"] == "unfamiliar_imagery"
+    assert step["probe"]["distance_deg"] is step["gaze"]["centres"] is clip["best"] is None
+
+
+def test_no_advice_for_another_target_than_the_one_on_screen(server, scan):
+    assert set(statuses(server.steps(scan.packets(), target="femur"))) == {"unfamiliar_imagery"}
+
+
+def test_samples_follow_their_seed_and_distribution(server, scan):
+    def sampled(seed):
+        packets = list(scan.packets())[:15]
+        return server.steps([*packets[:-1], packets[-1] | {"include": {"samples": 1000, "seed": seed}}])[-1]
+
+    step = sampled(1)
+    assert step == sampled(1)
+    assert step != sampled(2)
+    for part, axes in [
+        (step["probe"]["to_target"], "xyz"),
+        (step["probe"]["next_step"], "xyz"),
+        (step["gaze"]["next"], "xy"),
+    ]:
+        samples = np.array([[sample[axis] for axis in axes] for sample in part["samples"]])
+        spread = np.sqrt(np.diag(part["covariance"]))[-len(axes) :]
+        assert samples.std(axis=0) == pytest.approx(spread, rel=0.1)
+        assert (np.abs(samples.mean(axis=0) - [part["mean"][axis] for axis in axes]) < 0.15 * spread).all()
+    assert sum(len(centre["samples"]) for centre in step["gaze"]["centres"]) == 1000
+
+
+def test_a_still_has_gaze_centres_and_a_saliency_map(server, scan):
+    (step,) = server.steps([list(scan.packets(imu=False, gaze=False, include={"saliency": True}))[-1]])
+    centres = sorted((centre["mean"]["x"], centre["mean"]["y"]) for centre in step["gaze"]["centres"])
+    assert np.array(centres) == pytest.approx(np.array([(0.38, 0.5), (0.62, 0.62)]), abs=0.05)  # the CSP and ventricle
+    saliency = frames.decode(io.BytesIO(base64.b64decode(step["gaze"]["saliency"], validate=True)))
+    peak = np.divide(np.unravel_index(saliency.argmax(), saliency.shape), saliency.shape)[::-1]
+    assert np.linalg.norm(centres - peak, axis=1).min() < 0.03
+
+
+def test_the_best_frame_is_measured_only_with_a_scale(server, scan):
+    assert server.clip(clip=scan.mp4()).json()["best"]["head_circumference_mm"] is None
+    best = server.clip({"pixel_size_mm": 0.4}, clip=scan.mp4()).json()["best"]
+    assert best["time_us"] > 3_000_000
+    assert best["head_circumference_mm"] == pytest.approx(219, rel=0.04)  # an ellipse of 40 by 29.6 mm

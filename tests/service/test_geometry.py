@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sonoguide import geometry
+
+rotations = st.tuples(*[st.floats(-100, 100)] * 3).map(geometry.from_degrees)
+
+
+@given(rotations, rotations, rotations, st.sampled_from([-1, 1, 0.998]))
+def test_a_turn_is_in_the_probe_frame_whatever_the_world_or_sign(world, before, turn, scale):
+    start, end = (geometry.to_quaternion(world * pose) for pose in (before, before * turn))
+    assert geometry.turn_between(start, scale * end) == pytest.approx(geometry.to_quaternion(turn), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("degrees", "axis", "lands_on"),
+    [((90, 0, 0), (0, 0, 1), (0, -1, 0)), ((0, 90, 0), (0, 0, 1), (1, 0, 0)), ((0, 0, 90), (1, 0, 0), (0, 1, 0))],
+    ids=["tilt swings the beam away", "rock swings it right", "twist turns about it"],
+)
+def test_the_axes(degrees, axis, lands_on):
+    turn = geometry.from_degrees(degrees)
+    assert turn.apply(axis) == pytest.approx(lands_on, abs=1e-9)
+    assert geometry.to_quaternion(turn) == pytest.approx(np.array([90, *degrees]) / 90 / np.sqrt(2))

@@ -1,0 +1,88 @@
+"""Generated scans, and the files and packets that carry them."""
+
+import base64
+import tempfile
+from dataclasses import dataclass
+
+import av
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sonoguide import frames, geometry, phantom
+
+
+@dataclass
+class Scan:
+    fps: int
+    frames: list
+    imu: np.ndarray  # microseconds, w, x, y, z
+    gaze: np.ndarray  # microseconds, x, y
+    poses: list  # of each frame, away from the plane
+
+    def time_us(self, index):
+        return round(index * 1_000_000 / self.fps)
+
+    def packets(self, *, imu=True, gaze=True, **extra):
+        """As JSON, with the samples since the frame before."""
+        for index, frame in enumerate(self.frames):
+            before, now = self.time_us(index - 1), self.time_us(index)
+            yield {
+                "sequence": index + 1,
+                "frame": {"time_us": now, "encoded": base64_png(frame)},
+                "imu": [
+                    {"time_us": int(time), "orientation": dict(zip("wxyz", q, strict=True))}
+                    for time, *q in self.imu.tolist()
+                    if imu and before < time <= now
+                ],
+                "gaze": [
+                    {"time_us": int(time), "x": x, "y": y}
+                    for time, x, y in self.gaze.tolist()
+                    if gaze and before < time <= now
+                ],
+                **extra,
+            }
+
+    def mp4(self):
+        return mp4(self.frames, self.fps)
+
+    def imu_csv(self, clock_us=19_150_794):
+        rows = (f"{int(time) + clock_us},{w},{x},{y},{z}" for time, w, x, y, z in self.imu.tolist())
+        return "\n".join(["Timestamp (us),W,X,Y,Z", *rows]).encode()
+
+    def gaze_csv(self):
+        return "\n".join(["time,x,y", *(f"{time / 1e6},{x},{y}" for time, x, y in self.gaze.tolist())]).encode()
+
+
+def approach(target="head", seconds=5, fps=6, start=(16, 0, -10), mirrored=False, seed=0):
+    """A steady turn from `start` degrees onto the plane, with a 50 Hz IMU and a 90 Hz eye tracker."""
+    rng = np.random.default_rng(seed)
+    room = Rotation.from_quat(rng.normal(size=4))
+
+    def pose(second):
+        return geometry.from_degrees(np.multiply(start, max(1 - second / (0.85 * seconds), 0)))
+
+    def seen(second):
+        return geometry.from_degrees(pose(second).as_rotvec(degrees=True) * ([-1, 1, -1] if mirrored else 1))
+
+    times = np.arange(seconds * fps) / fps
+    imu = [(time, *geometry.to_quaternion(room * pose(time / 1e6))) for time in range(0, seconds * 10**6, 20_000)]
+    gaze = [(time, *rng.normal((0.39, 0.5), 0.005)) for time in range(0, seconds * 10**6, 11_111)]
+    pictures = [phantom.render(target, seen(time), rng) for time in times]
+    return Scan(fps, pictures, np.array(imu), np.array(gaze), [pose(time) for time in times])
+
+
+def base64_png(pixels):
+    return base64.b64encode(frames.encode_png(pixels)).decode()
+
+
+def mp4(pictures, fps, codec="png", pixel_format="gray", **options):
+    """Lossless by default, so that a clip holds the very frames that a stream sends."""
+    with tempfile.NamedTemporaryFile() as file:
+        with av.open(file.name, "w", format="mp4", options=options) as container:
+            stream = container.add_stream(codec, rate=fps)
+            stream.height, stream.width = pictures[0].shape
+            stream.pix_fmt = pixel_format
+            for picture in pictures:
+                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="gray")))
+            container.mux(stream.encode())
+        return file.read()

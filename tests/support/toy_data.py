@@ -1,0 +1,120 @@
+"""A data folder in the public sets' formats, drawn from the phantom, and a recipe that trains on it in moments."""
+
+import numpy as np
+import SimpleITK
+from PIL import Image
+from tests.support.scans import approach
+
+from sonoguide import geometry, phantom
+from sonoguide_trainer.data.stills import split_of
+
+MM_PER_UNIT = 40
+_VOLUME = """
+[[volumes]]
+name = "{name}"
+path = "{name}.nrrd"
+target = "head"
+front = [-40, 0, 0]
+back = [40, 0, 0]
+top = [0, -34, 0]
+width_mm = 59
+landmarks = [{{ at = [-15, 0, 0] }}, {{ at = [15, -1, 12], paired = true }}]
+"""
+RECIPE = (
+    """
+recordings = "recordings"
+classifier = { examples = 120, steps = 3, batch_size = 8 }
+landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
+skill = { examples = 12, steps = 3, batch_size = 4 }
+guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
+evaluation = { runs = 1, scans = 3 }
+
+[encoder]
+backbone = "test_efficientnet"
+pretrained = false
+size = [64, 64]
+frozen_stages = 1
+phases = [{ steps = 4, batch_size = 8, learning_rate = 1e-3 }]
+"""
+    + _VOLUME.format(name="first")
+    + _VOLUME.format(name="second")
+)
+
+_VIEWS = [
+    ("head", "Fetal brain", "Trans-ventricular", 0),
+    ("head", "Fetal brain", "Trans-cerebellum", 15),
+    ("abdomen", "Fetal abdomen", "Not A Brain", 0),
+    ("femur", "Fetal femur", "Not A Brain", 0),
+]
+
+
+def write_data(folder):
+    rng = np.random.default_rng(0)
+    _write_planes(folder, rng)
+    _write_hc18(folder / "hc18", rng)
+    for name in ("first", "second"):
+        SimpleITK.WriteImage(head_volume(), folder / f"{name}.nrrd")
+    for number, split in enumerate(("train", "validation", "test")):
+        write_recording(folder / "recordings" / f"scan-{number}", approach("abdomen", seed=number), split=split)
+    (folder / "recipe.toml").write_text(RECIPE)
+    return folder
+
+
+def head_volume():
+    axis = np.arange(-48, 49, 1.5, dtype=np.float32)
+    x, y, z = (
+        (axis / MM_PER_UNIT).reshape(1, 1, -1),
+        (axis / MM_PER_UNIT).reshape(-1, 1),
+        axis[:, None, None] / MM_PER_UNIT,
+    )
+    image = SimpleITK.GetImageFromArray((phantom.echo("head", x, y, z) * 255).astype(np.uint8))
+    image.SetSpacing([1.5] * 3)
+    image.SetOrigin([-48] * 3)
+    return image
+
+
+def write_recording(folder, scan, *, split="train", standard_plane_s=4.5):
+    folder.mkdir(parents=True)
+    (folder / "video.mp4").write_bytes(scan.mp4())
+    (folder / "imu.csv").write_bytes(scan.imu_csv())
+    (folder / "gaze.csv").write_bytes(scan.gaze_csv())
+    about = f'patient = "{folder.name}"\ntarget = "abdomen"\nstandard_plane_s = {standard_plane_s}\nsplit = "{split}"'
+    (folder / "recording.toml").write_text(f"format = 1\n{about}\n")
+
+
+def ellipse(centre, radii):
+    x, _, z = phantom.image_points(geometry.from_degrees([0, 0, 0]))
+    return np.hypot((x - centre[0]) / radii[0], (z - centre[1]) / radii[1]) < 1
+
+
+def _write_planes(folder, rng):
+    images, masks = folder / "fetal-planes/Images", folder / "head-landmarks/SegmentationClass"
+    images.mkdir(parents=True)
+    masks.mkdir(parents=True)
+    colours = np.zeros((*phantom.FRAME_SIZE[::-1], 3), np.uint8)
+    for channel, shape in enumerate([((0, 0), (1, 0.74)), ((-0.38, 0), (0.14, 0.07)), ((0.38, 0.29), (0.2, 0.1))]):
+        colours[ellipse(*shape)] = np.eye(3)[channel] * 255
+    validation = next(n for n in range(10, 200) if split_of(f"planes-{n}", is_test=False) == "validation")
+    rows = ["Image_name;Patient_num;Plane;Brain_plane;Operator;US_Machine;Train "]
+    for patient in (*range(6), validation):
+        for number, (target, plane, brain_plane, twist) in enumerate(_VIEWS):
+            name = f"Case{patient}_View{number}"
+            Image.fromarray(phantom.render(target, geometry.from_degrees([0, 0, twist]), rng)).save(
+                images / f"{name}.png"
+            )
+            rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;Phantom;{int(patient > 1)}")
+        Image.fromarray(colours).save(masks / f"Case{patient}_View0.png")
+    (folder / "fetal-planes/FETAL_PLANES_DB_data.csv").write_text("\n".join(rows))
+
+
+def _write_hc18(folder, rng):
+    """As the original has it: PNG, outlines and no split."""
+    images = folder / "training_set"
+    images.mkdir(parents=True)
+    outline = ellipse((0, 0), (1, 0.74)) & ~ellipse((0, 0), (0.97, 0.71))
+    rows = ["filename,pixel size(mm),head circumference (mm)"]
+    for exam in range(12):
+        Image.fromarray(phantom.render("head", geometry.from_degrees([0, 0, 0]), rng)).save(images / f"{exam}_HC.png")
+        Image.fromarray(outline).save(images / f"{exam}_HC_Annotation.png")
+        rows.append(f"{exam}_HC.png,0.4,219.9")
+    (folder / "training_set_pixel_size_and_HC.csv").write_text("\n".join(rows))

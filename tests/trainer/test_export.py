@@ -1,0 +1,119 @@
+"""The exported graphs give what PyTorch gives, whatever else is in the batch."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from tests.support.servers import REPOSITORY, ROOT
+from torch import nn
+
+from sonoguide.engines.onnx import OnnxModel
+from sonoguide.release import read_graphs, read_manifest
+from sonoguide_trainer import export
+from sonoguide_trainer.networks.encoder import FEATURES, Encoder, ServedEncoder
+from sonoguide_trainer.networks.guide import Guide
+from sonoguide_trainer.networks.guidenet import STATE_SIZE
+from sonoguide_trainer.networks.heads import Classifier, Head, Segmenter
+from sonoguide_trainer.recipe import load_recipe
+from sonoguide_trainer.releases import Release
+
+RECIPE = load_recipe(encoder={"pretrained": False})
+CLOSE = {"rtol": 2e-3, "atol": 2e-5}
+
+
+def warmed(module, *inputs):
+    """With real batch statistics, so that a deep untrained network's output depends on its input."""
+    for layer in module.modules():
+        if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
+            layer.momentum = 1
+    module.train()(*inputs)
+    return module.eval()
+
+
+@pytest.fixture(scope="module", params=["encoder", "landmarks", "classifier", "skill"])
+def stateless(request):
+    torch.manual_seed(0)
+    if request.param in ("classifier", "skill"):
+        batch = torch.randn(5, FEATURES)
+        module = warmed(Classifier(7) if request.param == "classifier" else nn.Sequential(Head(1), nn.Sigmoid()), batch)
+        return module, export.export_head(module, "output"), "features", batch
+    size, encoder = getattr(RECIPE, request.param).size, Encoder(RECIPE.encoder.model_copy(update={"frozen_stages": 0}))
+    batch = torch.randint(256, (5, size.height, size.width), dtype=torch.uint8)
+    if request.param == "encoder":
+        return warmed(ServedEncoder(encoder), batch), export.export_encoder(encoder, size), "frame", batch
+    segmenter = warmed(Segmenter(encoder.backbone), batch)
+    return nn.Sequential(segmenter, nn.Sigmoid()), export.export_landmarks(segmenter, size), "frame", batch
+
+
+@torch.no_grad()
+def test_a_stateless_model_alone_and_in_a_batch(stateless):
+    module, graph, name, batch = stateless
+    model = OnnxModel(graph)
+    (together,) = model({name: batch.numpy()}).values()
+    (alone,) = model({name: batch[2:3].numpy()}).values()
+    assert np.abs(together[0] - together[2]).max() > 1e-2
+    np.testing.assert_allclose(together, module(batch), atol=1e-3)
+    np.testing.assert_allclose(alone, module(batch[2:3]), atol=1e-3)
+    np.testing.assert_allclose(alone[0], together[2], **CLOSE)
+
+
+@pytest.fixture(scope="module", params=["fresh", "shipped"])
+def guide(request):
+    if request.param == "shipped":
+        release = Release.read(REPOSITORY)
+        return release.guide, OnnxModel(release.graphs["guidenet"])
+    torch.manual_seed(0)
+    fresh = Guide(RECIPE.guidenet.shape.model_copy(update={"centres": 3})).eval()
+    return fresh, OnnxModel(export.export_guide(fresh))
+
+
+def sixty_steps():
+    torch.manual_seed(1)
+    turn = nn.functional.normalize(torch.tensor([1, 0, 0, 0]) + 0.01 * torch.randn(5, 60, 4), dim=-1)
+    return {
+        "features": 0.3 * torch.rand(5, 1, FEATURES) + 0.02 * torch.randn(5, 60, FEATURES).cumsum(1),
+        "target": torch.eye(3)[[0, 1, 2, 0, 0]],
+        "turn": torch.cat([turn, torch.rand(5, 60, 1) > 0.1], dim=-1),
+        "gaze": torch.cat([torch.rand(5, 60, 2) - 0.5, torch.ones(5, 60, 1)], dim=-1) * (torch.rand(5, 60, 1) > 0.2),
+    }
+
+
+def stepped(model, scans):
+    state, steps = np.zeros((len(scans["target"]), STATE_SIZE), np.float32), []
+    for step in range(60):
+        inputs = {name: (x if name == "target" else x[:, step]).numpy() for name, x in scans.items()}
+        steps.append(model(inputs | {"state": state}))
+        state = steps[-1]["next_state"]
+    return {name: np.stack([step[name] for step in steps], axis=1) for name in steps[0]} | {"next_state": state}
+
+
+@torch.no_grad()
+def test_guidenet_over_60_steps_alone_and_in_a_batch(guide):
+    module, model = guide
+    scans = sixty_steps()
+    expected = module.over_time(**scans, state=torch.zeros(5, STATE_SIZE))
+    together, alone = stepped(model, scans), stepped(model, {name: x[3:4] for name, x in scans.items()})
+    assert set(together) == set(expected)
+    for name, truth in expected.items():
+        tolerance = 2e-4 * truth.abs().max().item() + 1e-9
+        np.testing.assert_allclose(together[name].reshape(truth.shape), truth, atol=tolerance, err_msg=name)
+        np.testing.assert_allclose(alone[name].reshape(truth[3].shape), truth[3], atol=tolerance, err_msg=name)
+
+
+@torch.no_grad()
+def test_mirrored_turns_give_mirrored_advice(guide):
+    module, _ = guide
+    scans, mirror, start = sixty_steps(), torch.tensor([1, -1, 1, -1, 1]), torch.zeros(5, STATE_SIZE)
+    plain, mirrored = (module.over_time(**scans | {"turn": scans["turn"] * m}, state=start) for m in (1, mirror))
+    np.testing.assert_allclose(mirrored["to_target_mean"], plain["to_target_mean"] * mirror[:4], **CLOSE)
+
+
+def test_the_shipped_graphs_suit_older_runtimes_and_hold_no_paths():
+    graphs = read_graphs(REPOSITORY, read_manifest(REPOSITORY))
+    for graph in graphs.values():
+        model = onnx.load_from_string(graph)
+        assert model.ir_version <= 10
+        assert max(opset.version for opset in model.opset_import) <= 21
+        assert b"site-packages" not in graph
+        assert str(ROOT).encode() not in graph
+    assert sum(path.stat().st_size for path in REPOSITORY.rglob("*") if path.is_file()) < 30e6

@@ -1,0 +1,53 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from tests.support.servers import REPOSITORY
+
+from sonoguide.errors import InvalidInput
+from sonoguide.release import read_graphs, read_manifest
+from sonoguide_trainer.publishing import GRAPH, pin, publish
+
+
+@pytest.fixture
+def repository(tmp_path):
+    return shutil.copytree(REPOSITORY, tmp_path / "models")
+
+
+def next_release(repository, skill_graph=None):
+    manifest = read_manifest(repository)
+    graphs = read_graphs(repository, manifest)
+    graphs["skill"] = skill_graph or graphs["skill"] + b"\x32\x03new"  # adds a doc string
+    models = {name: {GRAPH: graph} for name, graph in graphs.items()}
+    return manifest.model_copy(update={"release": "next", "models": pin(models, repository)}), models
+
+
+@pytest.mark.parametrize("renames", range(3))
+def test_an_interrupted_publication_leaves_the_old_release(repository, monkeypatch, renames):
+    old, (new, models), allowed = read_manifest(repository), next_release(repository), iter(range(renames))
+
+    def failing(original):
+        def call(*paths):
+            if next(allowed, None) is None:
+                raise KeyboardInterrupt
+            return original(*paths)
+
+        return call
+
+    with monkeypatch.context() as patch:
+        for name in ("rename", "replace"):
+            patch.setattr(Path, name, failing(getattr(Path, name)))
+        with pytest.raises(KeyboardInterrupt):
+            publish(new, models, repository)
+    assert read_manifest(repository) == old
+
+    publish(new, models, repository)
+    assert read_manifest(repository) == new
+    assert read_graphs(repository, new)["skill"] != read_graphs(repository, old)["skill"]
+    assert not list(repository.rglob(".draft*"))
+
+
+def test_models_of_another_shape_need_another_folder(repository):
+    classifier = read_graphs(repository, read_manifest(repository))["classifier"]
+    with pytest.raises(InvalidInput, match="other shapes"):
+        publish(*next_release(repository, classifier), repository)

@@ -1,0 +1,104 @@
+"""`sonoguide train` as a user runs it, on toy data."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from safetensors.torch import load_file
+from tests.support import scans, servers
+
+from sonoguide.release import MODELS, read_manifest
+
+
+def arguments(data, folder):
+    return ["train", "--data", data, "--work", folder / "work", "--output", folder / "models"]
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result
+
+
+@pytest.fixture(scope="module")
+def trained(toy_data, tmp_path_factory):
+    """Killed once the encoder has a checkpoint, then run again."""
+    folder = tmp_path_factory.mktemp("trained")
+    command = [*arguments(toy_data, folder), "--config", toy_data / "recipe.toml", "--hold-out", "second", "--seed", 3]
+    with servers.process([*servers.SONOGUIDE, *command], folder / "first.log") as first:
+        first.wait_until(lambda: list(folder.glob("work/encoder-*.pt")), seconds=300)
+        first.process.kill()
+    assert not (folder / "models").exists()
+    assert "encoder-1: resumed at step 4" in succeeded(servers.sonoguide(*command)).stderr
+    return folder
+
+
+def test_the_release_says_what_it_was_made_from(trained):
+    manifest = read_manifest(trained / "models")
+    sources = {source.name: source for source in manifest.training_data}
+    assert (sources["Resliced volumes"].kind, sources["Resliced volumes"].amount) == ("simulated", "first (head)")
+    assert (sources["Recordings"].kind, sources["Recordings"].amount) == ("real", "1 recordings (abdomen)")
+    assert manifest.recipe["seed"] == 3
+    assert any(score.name.startswith("Unseen volume second") for score in manifest.scores)
+    assert str(trained.parent) not in (trained / "models/manifest.json").read_text()
+
+
+def test_triton_serves_the_new_repository(trained, scan, tmp_path):
+    repository = trained / "models"
+    with (
+        servers.triton(tmp_path, repository) as url,
+        servers.service(tmp_path, "--model-repository", repository, "--triton-url", url) as server,
+    ):
+        step = server.steps(scan.packets(include={"landmarks": True}))[-1]
+    assert step["release"] == read_manifest(repository).release
+    assert step["landmarks"] is not None
+
+
+def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
+    options = ["--data", toy_data, "--work", trained / "work", "--model-repository", trained / "models", "--json"]
+    report = json.loads(succeeded(servers.sonoguide("train", "evaluate", *options)).stdout)
+    rotations, gaze = (report["comparisons"][f"{policy}, coarse; simulated, unseen volumes"] for policy in ("SP", "OG"))
+    assert {"no motion", "image only (PoseReg)", "no gaze (US-GuideNet)", "no pathway", "no variance"} < set(rotations)
+    assert rotations["no motion"]["direction accuracy"] == 0
+    assert rotations["repeat the last motion"]["direction accuracy"] > 0.5
+    assert {"best of 100", "SIM", "CC", "KLD", "AUC-Judd", "NSS"} < set(gaze["no probe (Gaze-GuideNet)"])
+    assert "OP, fine; real recordings" in report["comparisons"]
+
+
+def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
+    """From the shipped release, into a copy of its repository."""
+    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    before = read_manifest(repository)
+    config = tmp_path / "tune.toml"
+    config.write_text(
+        'recordings = "recordings"\nvolumes = []\nclassifier = { examples = 200 }\nevaluation = { runs = 1 }\n'
+        "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
+        "batch_size = 4, learning_rate = 1e-4 }"
+    )
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={servers.free_port()}", "-m", "sonoguide"]
+    command = [*launcher, *arguments(toy_data, tmp_path), "--config", config, "--fine-tune", repository]
+    with servers.process(command, tmp_path / "train.log", env={"GLOO_SOCKET_IFNAME": "lo"}) as running:
+        assert running.process.wait(600) == 0, running.log.read_text()[-3000:]
+
+    after = read_manifest(repository)
+    assert [name for name in MODELS if after.models[name] != before.models[name]] == ["guidenet"]
+    assert after.training_data[-1].name == "Recordings"
+    assert (repository / f"manifest.{before.release}.json").exists()
+    old, new = (
+        load_file(m.model_path(repository, "guidenet").with_name("weights.safetensors")) for m in (before, after)
+    )
+    assert 0 < (old["network.gru.gates"] - new["network.gru.gates"]).abs().max() < 0.01
+
+    scan = scans.approach("abdomen", seed=9)
+    with servers.service(tmp_path, "--model-repository", repository) as server:
+        assert server.steps(scan.packets(), "abdomen")[-1]["probe"]["cue"]["manoeuvre"] == "hold"
+
+
+@pytest.mark.parametrize(("config", "cause"), [("[encodr]\nsize = [1, 1]", "encodr"), ('hold_out = ["22w"]', "22w")])
+def test_a_mistake_in_the_config_is_named(toy_data, tmp_path, config, cause):
+    (tmp_path / "config.toml").write_text(config)
+    result = servers.sonoguide(*arguments(toy_data, tmp_path), "--config", tmp_path / "config.toml")
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr
