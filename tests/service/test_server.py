@@ -46,12 +46,12 @@ def test_a_release_that_triton_lacks_is_not_served(triton_url, scan, tmp_path):
     [
         ("manifest.json", "{", "no readable manifest"),
         ("manifest.json", '{"format": 2}', "later version"),
-        ("skill/1/model.onnx", "other weights", "not the file that the manifest pins"),
+        ("skill/*/model.onnx", "other weights", "not the file that the manifest pins"),
     ],
 )
 def test_a_damaged_repository_is_a_start_up_error(tmp_path, file, content, cause):
     repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
-    (repository / file).write_text(content)
+    next(repository.glob(file)).write_text(content)
     result = servers.sonoguide(
         "serve", "--http-port", 0, "--grpc-port", 0, "--model-repository", repository, timeout=60
     )

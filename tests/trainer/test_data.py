@@ -22,7 +22,7 @@ def test_an_outline_is_filled_and_its_other_landmarks_are_unlabelled(toy_data):
 def test_what_is_held_out_reaches_no_example(toy_data):
     corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml", hold_out=["first", "femur"]))
     examples = corpus.examples()
-    assert [volume.name for volume in examples.volumes if volume.real] == ["second"]
+    assert {volume.name for volume in examples.volumes if volume.real} == {"second"}
     assert "femur" not in {still.plane for still in examples.gallery.stills}
     assert {still.split for still in examples.gallery.stills} == {r.split for r in examples.recordings} == {"train"}
 

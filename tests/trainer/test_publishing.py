@@ -19,7 +19,9 @@ def next_release(repository, skill_graph=None):
     graphs = read_graphs(repository, manifest)
     graphs["skill"] = skill_graph or graphs["skill"] + b"\x32\x03new"  # adds a doc string
     models = {name: {GRAPH: graph} for name, graph in graphs.items()}
-    return manifest.model_copy(update={"release": "next", "models": pin(models, repository)}), models
+    return manifest.model_copy(
+        update={"release": "next", "models": {name: pin(graph) for name, graph in graphs.items()}}
+    ), models
 
 
 @pytest.mark.parametrize("renames", range(3))

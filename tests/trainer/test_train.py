@@ -4,9 +4,11 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
 from safetensors.torch import load_file
 from tests.support import scans, servers
+from tests.support.toy_data import write_recording
 
 from sonoguide.release import MODELS, read_manifest
 
@@ -71,7 +73,7 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     before = read_manifest(repository)
     config = tmp_path / "tune.toml"
     config.write_text(
-        'recordings = "recordings"\nvolumes = []\nclassifier = { examples = 200 }\nevaluation = { runs = 1 }\n'
+        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1 }\n'
         "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
         "batch_size = 4, learning_rate = 1e-4 }"
     )
@@ -93,6 +95,15 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     scan = scans.approach("abdomen", seed=9)
     with servers.service(tmp_path, "--model-repository", repository) as server:
         assert server.steps(scan.packets(), "abdomen")[-1]["probe"]["cue"]["manoeuvre"] == "hold"
+
+
+def test_fine_tuning_refuses_imagery_that_the_encoder_never_saw(toy_data, tmp_path):
+    scan = scans.approach("abdomen")
+    scan.frames = list(np.random.default_rng(0).integers(256, size=(30, 48, 64), dtype=np.uint8))
+    write_recording(tmp_path / "recordings/noise", scan)
+    (tmp_path / "tune.toml").write_text(f'recordings = "{tmp_path}/recordings"\nvolumes = []')
+    options = ["--config", tmp_path / "tune.toml", "--fine-tune", servers.REPOSITORY]
+    assert "(unfamiliar_recordings)" in servers.sonoguide(*arguments(toy_data, tmp_path), *options).stderr
 
 
 @pytest.mark.parametrize(("config", "cause"), [("[encodr]\nsize = [1, 1]", "encodr"), ('hold_out = ["22w"]', "22w")])

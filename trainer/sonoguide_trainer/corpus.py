@@ -11,8 +11,8 @@ from sonoguide_trainer.data.recordings import Recording, read_recordings
 from sonoguide_trainer.data.stills import Split, Still, read_stills
 from sonoguide_trainer.data.views import Gallery
 from sonoguide_trainer.examples import Examples
-from sonoguide_trainer.recipe import MarkedVolume, Recipe, fingerprint
-from sonoguide_trainer.simulator.volumes import Volume, phantom_volume, read_volume
+from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Recipe, fingerprint
+from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volume, read_volume
 
 
 @dataclass
@@ -35,13 +35,18 @@ class Corpus:
             self._galleries[key] = Gallery(self.stills(split), key[1])
         return self._galleries[key]
 
-    def examples(self, split: Split = "train", size: Size | None = None, without: Collection[str] = ()) -> Examples:
-        volumes = [volume for volume in self.volumes if volume.name not in without]
-        return Examples(self.gallery(split, size), volumes, self.recordings(split))
+    def examples(self, split: Split = "train", size: Size | None = None, phase: EncoderPhase | None = None) -> Examples:
+        volumes = self.volumes if phase and not phase.despeckled else self.varied_volumes
+        kept = [volume for volume in volumes if not (phase and volume.name in phase.without)]
+        return Examples(self.gallery(split, size), kept, self.recordings(split))
 
     @cached_property
     def volumes(self) -> list[Volume]:
         return [*(read_volume(self.data, marks) for marks in self.marks()), *map(phantom_volume, TARGETS)]
+
+    @cached_property
+    def varied_volumes(self) -> list[Volume]:
+        return [*self.volumes, *(despeckled(volume) for volume in self.volumes if volume.real)]
 
     def marks(self, without: Collection[str] = ()) -> list[MarkedVolume]:
         return [marks for marks in self.recipe.volumes if marks.name not in {*self.recipe.hold_out, *without}]

@@ -8,17 +8,15 @@ _MASK_MODELS: tuple[ModelName, ...] = ("encoder", "landmarks", "skill")
 
 def data_sources(corpus: Corpus, base: Manifest | None) -> tuple[DataSource, ...]:
     """A fine-tuned release lists its base's data, then what GuideNet learnt from since."""
-    sources = _sources(corpus)
     if base is None:
-        return tuple(sources)
-    tuning = [source.model_copy(update={"trains": ("guidenet",)}) for source in sources if "guidenet" in source.trains]
-    return (*base.training_data, *(source for source in tuning if source not in base.training_data))
+        return (*_stills(corpus), *_scans(corpus))
+    return (*base.training_data, *(source.model_copy(update={"trains": ("guidenet",)}) for source in _scans(corpus)))
 
 
-def _sources(corpus: Corpus) -> list[DataSource]:
-    stills, recordings = corpus.stills("train"), corpus.recordings("train")
+def _stills(corpus: Corpus) -> list[DataSource]:
+    stills = corpus.stills("train")
     planes = [still for still in stills if still.source == "fetal-planes"]
-    sources = [
+    return [
         DataSource(
             name="FETAL_PLANES_DB",
             kind="real",
@@ -40,6 +38,11 @@ def _sources(corpus: Corpus) -> list[DataSource]:
             trains=("encoder", "classifier", "landmarks", "guidenet"),
             note="van den Heuvel et al. 2018, Zenodo 1327317, CC BY 4.0. GuideNet learns only familiarity from it.",
         ),
+    ]
+
+
+def _scans(corpus: Corpus) -> list[DataSource]:
+    sources = [
         DataSource(
             name="Phantom and distractors",
             kind="simulated",
@@ -59,7 +62,7 @@ def _sources(corpus: Corpus) -> list[DataSource]:
             ).strip(),
         )
         sources.append(volumes)
-    if recordings:
+    if recordings := corpus.recordings("train"):
         targets = ", ".join(sorted({recording.target for recording in recordings}))
         amount = f"{len(recordings)} recordings ({targets})"
         trains: tuple[ModelName, ...] = ("encoder", "classifier", "guidenet")

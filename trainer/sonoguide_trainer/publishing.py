@@ -20,15 +20,10 @@ _TRITON_TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "TYPE_FP32", onnx.Tenso
 _MOST_IN_BATCH = 32
 
 
-def pin(models: Mapping[ModelName, ModelFiles], repository: Path) -> dict[ModelName, PinnedModel]:
-    """A graph that the repository already holds keeps its version; any other gets the next."""
-    pins = {}
-    for name in MODELS:
-        graph = models[name][GRAPH]
-        held = {int(p.parent.name): p for p in (repository / name).glob(f"*/{GRAPH}") if p.parent.name.isdigit()}
-        version = next((v for v, path in held.items() if path.read_bytes() == graph), max(held, default=0) + 1)
-        pins[name] = PinnedModel(version=version, sha256=hashlib.sha256(graph).hexdigest())
-    return pins
+def pin(graph: bytes) -> PinnedModel:
+    """The version is taken from the content, so a Triton that has loaded another repository cannot pass for this."""
+    digest = hashlib.sha256(graph).hexdigest()
+    return PinnedModel(version=int(digest[:7], 16) + 1, sha256=digest)
 
 
 def publish(manifest: Manifest, models: Mapping[ModelName, ModelFiles], repository: Path) -> None:

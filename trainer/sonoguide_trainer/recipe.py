@@ -56,6 +56,7 @@ class Schedule(Section):
 
 class EncoderPhase(Schedule):
     without: tuple[str, ...] = ()  # volumes that this phase leaves out
+    despeckled: bool = True  # also show each volume as a scanner with speckle reduction would
 
 
 class EncoderRecipe(Section):

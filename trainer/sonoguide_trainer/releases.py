@@ -7,7 +7,7 @@ import numpy as np
 from safetensors.torch import load, save
 
 from sonoguide.errors import InvalidInput
-from sonoguide.release import Manifest, ModelName, Preparation, Scoring, read_graphs, read_manifest
+from sonoguide.release import MODELS, Manifest, ModelName, Preparation, Scoring, read_graphs, read_manifest
 from sonoguide_trainer import export, publishing
 from sonoguide_trainer.corpus import Corpus
 from sonoguide_trainer.evaluation.report import headline_scores
@@ -59,7 +59,7 @@ def train_release(workshop: Workshop, corpus: Corpus, output: Path, base: Releas
     graphs["guidenet"] = export.export_guide(guide)
     models: dict[ModelName, ModelFiles] = {name: {GRAPH: graph} for name, graph in graphs.items()}
     models["guidenet"] = {GRAPH: graphs["guidenet"], GUIDE_WEIGHTS: save(guide.state_dict())}
-    pins, recipe = publishing.pin(models, output), corpus.recipe
+    pins, recipe = {name: publishing.pin(graphs[name]) for name in MODELS}, corpus.recipe
     manifest = Manifest(
         release=fingerprint({name: pinned.sha256 for name, pinned in pins.items()}),
         models=pins,

@@ -1,14 +1,12 @@
 """All that a scan remembers from one packet to the next, and the form in which it is stored."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from sonoguide.messages import Manoeuvre
 from sonoguide.vocabulary import Floats, Target
-
-STATE_FORMAT = 1
 
 
 class Memory(BaseModel):
@@ -44,7 +42,7 @@ class Track(Memory):
 
 
 class ScanState(Memory):
-    format: int = STATE_FORMAT
+    format: Literal[1] = 1
     target: Target
     owner: str  # the weights that made `track` and `frame_scores`
     sequence: int = -1

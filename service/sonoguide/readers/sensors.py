@@ -31,7 +31,7 @@ def read_imu(file: BinaryIO | None) -> Floats:
             values.extend((_time(row, _NGIMU_TIME) * 1e6, w, -x, -y, -z))  # an NGIMU logs the conjugate
         if not abs(math.hypot(w, x, y, z) - 1) <= limits.QUATERNION_NORM_ERROR:
             raise row.problem("W, X, Y and Z are not a quaternion of unit length")
-    samples = _in_order(np.reshape(values, (-1, 5)), _IMU, "the unit that its header names")
+    samples = _in_order(np.reshape(values, (-1, 5)), _IMU, "the header's unit, with no thousands separators")
     samples[:, 0] -= samples[0, 0]
     return samples
 
@@ -44,6 +44,8 @@ def read_gaze(file: BinaryIO | None) -> Floats:
     for row in _rows(file, _GAZE, ("time", "x", "y")):
         values.extend((_time(row, "time") * 1e6, row.number("x"), row.number("y")))
     samples = _in_order(np.reshape(values, (-1, 3)), _GAZE, "seconds")
+    if np.isnan(samples[:, 1:]).any(axis=1).all():
+        raise InvalidInput("bad_table", f"{_GAZE} has no row with both x and y.")
     if (samples[:, 1:] > 3).any(axis=1).sum() > np.isfinite(samples[:, 1]).sum() / 2:
         raise InvalidInput("bad_table", f"{_GAZE}'s x and y must be fractions of the frame, not pixels or percentages.")
     return samples

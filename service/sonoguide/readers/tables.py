@@ -43,7 +43,7 @@ def read_table(file: BinaryIO, table: str, *headers: Sequence[str]) -> Iterator[
         reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
         for raw in reader:
             cells = [cell.strip() for cell in raw]
-            if not any(cells) or cells[0].startswith("#") or [_name(cell) for cell in cells] == columns:
+            if not any(cells) or cells[0].startswith("# ") or [_name(cell) for cell in cells] == columns:
                 continue
             row = Row(table, header_line + reader.line_num, dict(zip(columns, cells, strict=False)))
             if any(columns[len(cells) :]) or any(cells[len(columns) :]):

@@ -50,6 +50,8 @@ def test_both_imus_give_the_same_samples_from_the_clips_start():
         (read_gaze, "time,x,y\n0,0,5,0,5", "line 2: it has 5 cells"),
         (read_gaze, "time,x,y\n\n,0.5,0.5", "line 3: the time is missing"),
         (read_gaze, "time,x,y\n0,half,0.5", "'x' cell"),
+        (read_gaze, "time,x,y\n#N/A,0.5,0.5", "'time' cell"),
+        (read_gaze, "time,x,y\n0,0.5,", "both x and y"),
         (read_imu, "time,w,x,y,z\n0,1,0,0,0", r"timestamp \(us\)"),
         (read_imu, "Timestamp (us),W,X,Y,Z\n0,0,0,0,0", "unit length"),
         (read_imu, "Timestamp (us),W,X,Y,Z\n0,1,0,0,0\n20,1,0,0,0", "rate"),

@@ -13,7 +13,7 @@ from sonoguide.release import Score
 from sonoguide.vocabulary import STEPS_PER_SECOND, Floats
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
 from sonoguide_trainer.evaluation.served import scored
-from sonoguide_trainer.networks.encoder import POSE_UNIT_DEG
+from sonoguide_trainer.networks.encoder import FACING, POSE_UNIT_DEG
 from sonoguide_trainer.networks.guide import CALIBRATED, Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE, single_frame_turn
 from sonoguide_trainer.stages.guidance_loss import future_gaze
@@ -105,7 +105,8 @@ def _unlearned(scans: Table, policy: str, *, repeat: bool) -> Tensor:
 
 def _rotations(outputs: Mapping[str, Table], scans: Table, policy: str, steps: Tensor) -> Comparison:
     truth = scans[policy][steps].numpy()
-    image_only = single_frame_turn(scans["features"][steps]).numpy() * POSE_UNIT_DEG
+    features = scans["features"][steps]
+    image_only = single_frame_turn(features, features[:, FACING.start]).numpy() * POSE_UNIT_DEG
     if policy == "next_step":  # a pose gives a direction, which is taken at the usual pace
         pace = np.median(_apart_deg(geometry.NO_TURN, truth))
         image_only *= pace / (np.linalg.norm(image_only, axis=1, keepdims=True) + 1e-9)

@@ -19,8 +19,9 @@ from sonoguide_trainer.networks.graph_gru import WIDTH, CoupledGru, Embedding, M
 from sonoguide_trainer.recipe import GuideNetShape
 
 _RATES = (1.0, 0.35, 0.1)  # of the running means against which change is measured
+_FACING_RATE = 0.15
 _FILTERS = len(_RATES) * 3
-_STATE_PARTS = (2 * 2 * WIDTH, _FILTERS, _FILTERS, 3, 1)  # hidden, pose means, recent turning, last gaze, started
+_STATE_PARTS = (2 * 2 * WIDTH, _FILTERS, _FILTERS, 1, 3, 1)  # hidden, pose means, turning, facing, gaze, started
 STATE_SIZE = sum(_STATE_PARTS)
 
 _PER_UNIT = math.radians(POSE_UNIT_DEG) / 2  # a quaternion's vector part for a turn of one pose unit
@@ -71,10 +72,11 @@ class GuideNet(nn.Module):
     def forward(self, features: Tensor, target: Tensor, turn: Tensor, gaze: Tensor, state: Tensor) -> Policies:
         """`features`, `turn` and `gaze` are batch × time × …. A state of zeros starts a scan."""
         turn, gaze = turn * self.shape.probe, gaze * self.shape.gaze
-        hidden, pose_means, turning, last_gaze, started = state.split(_STATE_PARTS, dim=1)
+        hidden, pose_means, turning, facing, last_gaze, started = state.split(_STATE_PARTS, dim=1)
         batch, steps = features.shape[:2]
         points = features[..., POINTS].unflatten(-1, (3, 2))
-        pose = single_frame_turn(features)
+        facing = _remembered(features[..., FACING.start], facing[:, 0], started[:, 0])
+        pose = single_frame_turn(features, facing)
 
         changes, turns, pose_means, turning = self._follow(pose, turn, pose_means, turning, started)
         turns = turns * self.mirrors[..., None, 1:]
@@ -118,7 +120,9 @@ class GuideNet(nn.Module):
             gaze=Gaussian(gaze[..., :2] + (0.2 * looks[..., :2]).sigmoid() - 0.5, self.gaze_factor(looks[..., 2:5])),
             centre_weights=(2 * centres[..., 0]).log_softmax(-1),
             centres=Gaussian(self.anchors @ points + 0.02 * centres[..., 1:3], self.centre_factor(centres[..., 3:])),
-            state=torch.cat([hidden, pose_means, turning, gaze[:, -1], torch.ones_like(started)], dim=1),
+            state=torch.cat(
+                [hidden, pose_means, turning, facing[:, -1:], gaze[:, -1], torch.ones_like(started)], dim=1
+            ),
         )
 
     def _follow(
@@ -143,15 +147,24 @@ class GuideNet(nn.Module):
         return Gaussian(torch.cat([scalar, vector], dim=-1) * self.mirrors, factor(free[..., 4:]) * signs)
 
 
-def single_frame_turn(features: Tensor) -> Tensor:
+def single_frame_turn(features: Tensor, facing: Tensor) -> Tensor:
     """Tilt, rock and twist to the target in pose units, if the fetus's feet lie towards the probe's +y."""
     elevation, nod = features[..., POSE].unbind(-1)
-    facing_right, centre_x = (2 * features[..., FACING.start]).tanh(), features[..., POINTS.start]
+    facing_right, centre_x = (2.5 * facing).tanh(), features[..., POINTS.start]
     return torch.stack([elevation, _ROCK_PER_WIDTH * centre_x, -nod * facing_right], dim=-1)
 
 
 def distance_deg(features: Tensor) -> Tensor:
     return POSE_UNIT_DEG * features[..., POSE].square().sum(-1).sqrt()
+
+
+def _remembered(facing: Tensor, mean: Tensor, started: Tensor) -> Tensor:
+    """A running mean. Far from the plane, front and back look alike, and a flip would reverse the twist."""
+    means = []
+    for now in facing.unbind(1):
+        mean, started = now + started * (1 - _FACING_RATE) * (mean - now), torch.ones_like(started)
+        means.append(mean)
+    return torch.stack(means, dim=1)
 
 
 def _gaze_inputs(gaze: Tensor, last_gaze: Tensor, landmarks: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,6 +1,6 @@
 """3D volumes, resampled into the anatomy frame that `sonoguide.phantom` defines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -71,6 +71,15 @@ def read_volume(data: Path, marks: MarkedVolume) -> Volume:
     )
     radii = (1.0, half_height / unit, marks.width_mm / 2 / unit)
     return Volume(marks.name, marks.target, True, radii, (first, second), torch.from_numpy(voxels))
+
+
+def despeckled(volume: Volume) -> Volume:
+    """The volume as a scanner with compounding and edge enhancement would show it."""
+    voxels = volume.voxels.numpy()
+    smooth = gaussian_filter(voxels, (0.6, 1.6, 1.2))
+    enhanced = smooth + 1.3 * (smooth - gaussian_filter(smooth, (4, 1, 4)))
+    enhanced = np.maximum(enhanced, 0.3 * smooth).clip(0.005, 1)
+    return replace(volume, voxels=torch.from_numpy(np.where(voxels < 0, voxels, enhanced)))
 
 
 def _read_image(path: Path, name: str) -> SimpleITK.Image:

@@ -41,7 +41,7 @@ def train_encoder(workshop: Workshop, corpus: Corpus) -> tuple[Encoder, str]:
     key = fingerprint(recipe.model_dump(exclude={"phases"}))
     for number, phase in enumerate(recipe.phases, start=1):
         key = fingerprint(key, phase, corpus.key(phase.without))
-        examples = corpus.examples(without=phase.without)
+        examples = corpus.examples(phase=phase)
         workshop.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), _losses)
     return encoder, key
 

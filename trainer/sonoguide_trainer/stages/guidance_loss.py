@@ -6,7 +6,7 @@ from torch import Tensor
 
 from sonoguide.release import Guidance
 from sonoguide_trainer.fitting import Losses
-from sonoguide_trainer.networks.encoder import APPEARANCE, POSE
+from sonoguide_trainer.networks.encoder import APPEARANCE, FACING, POSE
 from sonoguide_trainer.networks.gaussians import Gaussian
 from sonoguide_trainer.networks.guidenet import STATE_SIZE, GuideNet, Policies
 from sonoguide_trainer.recipe import GuideNetShape
@@ -22,8 +22,9 @@ _STEPS_WITH_LOSS = 36
 def as_if_unseen(scans: Table, rng: Generator) -> Table:
     """Makes the encoder as wrong about the training volumes as it will be about a fetus that it has not seen.
 
-    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent. Its
-    appearance, which would give the true pose back, is swapped with that of other frames.
+    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent, and
+    front and back are sometimes confused. Its appearance, which would give the true pose back, is swapped with that
+    of other frames.
     """
     features = scans["features"].clone()
     chosen = scans["source"] == Source.VOLUME
@@ -33,10 +34,14 @@ def as_if_unseen(scans: Table, rng: Generator) -> Table:
     def normal(spread: float, *shape: int) -> Tensor:
         return torch.from_numpy(rng.normal(0, spread, shape)).float()
 
-    gains = torch.from_numpy(rng.uniform(0.65, 1.1, (count, 1, 2))).float()
-    bends = torch.sin(pose @ normal(1.5, count, 2, 4) + normal(3, count, 1, 4)) @ normal(0.08, count, 4, 2)
+    # Nod shows less plainly than elevation, so it suffers more.
+    gains = torch.from_numpy(rng.uniform((0.7, 0.5), 1.1, (count, 1, 2))).float()
+    bends = torch.sin(pose @ normal(1.5, count, 2, 4) + normal(3, count, 1, 4)) @ (
+        normal(0.08, count, 4, 2) * torch.tensor([1, 1.6])
+    )
     offsets = normal(0.2, count, 1, 2) + normal(0.05, count, steps, 2)
     features[chosen, :, POSE] = pose * gains + pose @ normal(0.12, count, 2, 2) + bends + offsets
+    features[chosen, :, FACING] *= (2 + torch.sin(pose @ normal(0.7, count, 2, 1)) + normal(1, count, 1, 1)).tanh()
     appearance = features[chosen][..., APPEARANCE]
     features[chosen, :, APPEARANCE] = appearance.flatten(0, 1)[rng.permutation(count * steps)].view_as(appearance)
     return scans | {"features": features}

@@ -13,6 +13,7 @@ from sonoguide import geometry
 from sonoguide.core.guidance import GuidanceStep, Prediction
 from sonoguide.core.resampling import Moment
 from sonoguide.core.state import Track
+from sonoguide.errors import InvalidInput
 from sonoguide.messages import Include
 from sonoguide.vocabulary import Floats, Target
 from sonoguide_trainer.data.stills import Split
@@ -34,8 +35,11 @@ _PHANTOM_SHARE = 0.3
 def train_guide(features: Features, start: Guide | None = None) -> Guide:
     """`start` is a released GuideNet to fine-tune."""
     recipe = features.corpus.recipe.guidenet
+    if start is not None:
+        _check_familiar(start, features)
     guide, key = train_on_scripted_hands(features, recipe.shape, start)
-    fit_familiarity(guide.familiarity, features.training, features.validation)
+    if start is None:
+        fit_familiarity(guide.familiarity, features.training, features.validation)
 
     make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide)))
     followers = features.workshop.collect("follower-scans", key, recipe.follower_scans, make)
@@ -103,6 +107,15 @@ def recorded_scans(features: Features, split: Split) -> list[Table]:
     return [stacked([recorded_scan(recording, features.encode)]) for recording in features.corpus.recordings(split)]
 
 
+def _check_familiar(guide: Guide, features: Features) -> None:
+    """Fine-tuning leaves the encoder as it is, and its pose means nothing on imagery that it never saw."""
+    recorded = [run_scans(guide, scan)["familiarity"] > 0 for scan in recorded_scans(features, "train")]
+    if recorded and torch.cat(recorded).float().mean() < 0.5:
+        raise InvalidInput(
+            "unfamiliar_recordings", "The release does not know this imagery. Train without --fine-tune."
+        )
+
+
 def _training_scans(features: Features) -> Table:
     count = features.corpus.recipe.guidenet.scans
     simulated = features.workshop.collect("scans", features.key, count, _scan_maker(features, "train"))
@@ -115,7 +128,7 @@ def _scan_maker(
     features: Features, split: Split, adviser: Callable[[Target], Adviser] | None = None
 ) -> Callable[[Generator], Row]:
     def make(rng: Generator) -> Row:
-        volumes = features.corpus.volumes
+        volumes = features.corpus.varied_volumes
         wants_real = rng.random() > _PHANTOM_SHARE
         pool = [volume for volume in volumes if volume.real == wants_real] or volumes
         volume = pool[rng.integers(len(pool))]
