@@ -42,6 +42,7 @@ _UMBILICAL_VEIN = Part((-0.42, 0, -0.05), (0.3, 0.1, 0.07), _FLUID, wall=0.015)
 _HIP = Part((-0.9, 0, 0), (0.18, 0.18, 0.18), 0.08, wall=0.015)
 _KNEE = Part((0.88, 0, 0), (0.11, 0.16, 0.2), 0.12)
 
+# Parts above and below the plane just touch it, far to the front and back, so that a slight twist shows.
 PHANTOMS: dict[Target, Phantom] = {
     "head": Phantom(
         radii=(1, 0.85, 0.74),
@@ -50,11 +51,11 @@ PHANTOMS: dict[Target, Phantom] = {
             Part((0.1, 1, 0), (0.6, 0.7, 0.5), 0.45),  # neck
             Part((0, 0, 0), (1, 0.85, 0.74), 0.15, wall=0.07),  # skull
             Part((0, -0.25, 0), (0.9, 0.55, 0.02), 0.75),  # falx
-            Part((-0.42, -0.33, 0.24), (0.3, 0.26, 0.04), 0.6, paired=True),  # frontal sulci
-            Part((0.55, -0.36, 0.16), (0.13, 0.27, 0.08), 0.5, paired=True),  # parietal sulci
+            Part((-0.62, -0.24, 0.24), (0.2, 0.26, 0.07), 0.7, paired=True),  # frontal sulci
+            Part((0.66, -0.25, 0.12), (0.13, 0.27, 0.09), 0.65, paired=True),  # parietal sulci
             Part((-0.02, 0.25, 0.14), (0.2, 0.2, 0.12), 0.36, paired=True),  # thalami
-            Part((0.56, 0.4, 0.16), (0.17, 0.3, 0.18), 0.45, wall=0.03, paired=True),  # cerebellum
-            Part((-0.66, 0.42, 0.25), (0.18, 0.3, 0.17), _FLUID, wall=0.04, paired=True),  # orbits
+            Part((0.64, 0.3, 0.16), (0.17, 0.29, 0.18), 0.45, wall=0.03, paired=True),  # cerebellum
+            Part((-0.66, 0.3, 0.25), (0.18, 0.29, 0.17), _FLUID, wall=0.04, paired=True),  # orbits
             Part((0, 0.72, 0), (0.45, 0.2, 0.3), 0.8),  # skull base
             _VENTRICLE,
             Part((0.27, 0, 0.29), (0.15, 0.11, 0.07), 0.75, paired=True),  # choroid plexus
@@ -66,10 +67,10 @@ PHANTOMS: dict[Target, Phantom] = {
         landmarks=(_UMBILICAL_VEIN, _STOMACH),
         parts=(
             Part((0, 0, 0), (1, 2, 0.88), 0.36, wall=0.035),  # trunk
-            Part((0.35, -0.62, 0.38), (0.34, 0.56, 0.3), 0.62, paired=True),  # lungs
-            Part((-0.42, -0.6, 0.08), (0.36, 0.52, 0.32), _FLUID, wall=0.06),  # heart
-            Part((-0.38, 0.62, 0), (0.38, 0.55, 0.45), 0.68),  # bowel
-            Part((0.45, 0.52, 0.4), (0.22, 0.46, 0.19), 0.14, wall=0.025, paired=True),  # kidneys
+            Part((0.55, -0.55, 0.38), (0.3, 0.56, 0.27), 0.7, paired=True),  # lungs
+            Part((-0.58, -0.51, 0.26), (0.32, 0.52, 0.3), _FLUID, wall=0.06),  # heart
+            Part((-0.58, 0.54, -0.24), (0.32, 0.55, 0.36), 0.75),  # bowel
+            Part((0.58, 0.44, 0.4), (0.22, 0.46, 0.19), 0.14, wall=0.025, paired=True),  # kidneys
             Part((-0.35, 0.85, 0), (0.2, 0.35, 0.2), _FLUID),  # bladder
             Part((0.66, 0, 0), (0.08, 3, 0.08), 1),  # vertebral bodies
             Part((0.82, 0, 0.11), (0.06, 3, 0.05), 1, paired=True),  # vertebral arches
@@ -82,10 +83,10 @@ PHANTOMS: dict[Target, Phantom] = {
         landmarks=(_HIP, _KNEE),
         parts=(
             Part((0, 0, 0.05), (1.3, 0.9, 0.55), 0.3, wall=0.025),  # thigh
-            Part((-0.55, -0.45, 0), (0.42, 0.42, 0.24), 0.62),  # muscles and vessels, each with its own look
-            Part((0.55, -0.45, 0.05), (0.36, 0.42, 0.2), 0.3, wall=0.035),
-            Part((-0.5, 0.45, 0.05), (0.42, 0.42, 0.2), _FLUID),
-            Part((0.55, 0.42, 0.16), (0.4, 0.4, 0.06), 0.7, paired=True),
+            Part((-0.6, -0.4, -0.2), (0.42, 0.42, 0.22), 0.7),  # muscles and vessels, each with its own look
+            Part((0.6, -0.4, 0.24), (0.36, 0.42, 0.2), 0.3, wall=0.035),
+            Part((-0.58, 0.4, 0.24), (0.42, 0.42, 0.2), _FLUID),
+            Part((0.6, 0.38, 0.22), (0.4, 0.4, 0.07), 0.7, paired=True),
             Part((0, -0.6, -0.1), (0.08, 0.4, 0.08), _FLUID),
             _HIP,
             _KNEE,

@@ -27,7 +27,7 @@ classifier = { examples = 120, steps = 3, batch_size = 8 }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
 skill = { examples = 12, steps = 3, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
-evaluation = { runs = 1, scans = 3 }
+evaluation = { runs = 1, scans = 3, ablation_steps = 2 }
 
 [encoder]
 backbone = "test_efficientnet"

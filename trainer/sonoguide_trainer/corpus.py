@@ -11,7 +11,7 @@ from sonoguide_trainer.data.recordings import Recording, read_recordings
 from sonoguide_trainer.data.stills import Split, Still, read_stills
 from sonoguide_trainer.data.views import Gallery
 from sonoguide_trainer.examples import Examples
-from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Recipe, fingerprint
+from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Mix, Recipe, fingerprint
 from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volume, read_volume
 
 
@@ -38,7 +38,7 @@ class Corpus:
     def examples(self, split: Split = "train", size: Size | None = None, phase: EncoderPhase | None = None) -> Examples:
         volumes = self.volumes if phase and not phase.despeckled else self.varied_volumes
         kept = [volume for volume in volumes if not (phase and volume.name in phase.without)]
-        return Examples(self.gallery(split, size), kept, self.recordings(split))
+        return Examples(self.gallery(split, size), kept, self.recordings(split), phase.mix if phase else Mix())
 
     @cached_property
     def volumes(self) -> list[Volume]:

@@ -15,6 +15,7 @@ from sonoguide_trainer.data.looks import Look, fractions, to_floats, to_pixels
 from sonoguide_trainer.data.recordings import Recording
 from sonoguide_trainer.data.stills import Still
 from sonoguide_trainer.data.views import Framing, Gallery
+from sonoguide_trainer.recipe import Mix
 from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.scene import Scene, ellipsoid_reach
 from sonoguide_trainer.simulator.volumes import Volume
@@ -62,7 +63,8 @@ class Example:
 
 
 class Examples:
-    def __init__(self, gallery: Gallery, volumes: Sequence[Volume], recordings: Sequence[Recording] = ()) -> None:
+    def __init__(self, gallery: Gallery, volumes: Sequence[Volume], recordings: Sequence[Recording], mix: Mix) -> None:
+        self._mix_bounds = np.cumsum([mix.distractors, mix.stills, mix.volumes])
         self.gallery, self.volumes, self.recordings = gallery, list(volumes), list(recordings)
         self._real = [volume for volume in volumes if volume.real]
         self._phantoms = [volume for volume in volumes if not volume.real]
@@ -78,14 +80,14 @@ class Examples:
         if self.recordings and rng.random() < 0.25:
             return self.of_recording(self.recordings[rng.integers(len(self.recordings))], rng)
         kind = rng.random()
-        if kind < 0.05:
+        if kind < self._mix_bounds[0]:
             return self.of_distractor(rng)
-        if kind < 0.46:
+        if kind < self._mix_bounds[1]:
             example = self.of_still(
                 self.gallery.stills[rng.choice(len(self._still_chances), p=self._still_chances)], rng
             )
         else:
-            pool = self._real if kind < 0.87 and self._real else self._phantoms
+            pool = self._real if kind < self._mix_bounds[2] and self._real else self._phantoms
             example = self.of_volume(pool[rng.integers(len(pool))], rng)
         return spoiled(example, rng) if rng.random() < 0.12 else example
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import torch
 from accelerate import Accelerator
-from accelerate.utils import gather_object, send_to_device
+from accelerate.utils import broadcast, gather_object, send_to_device
 from numpy.random import Generator
 from rich.console import Console
 from safetensors.torch import load_file, save_file
@@ -105,7 +105,7 @@ class Workshop:
                 if self.accelerator.is_local_main_process:
                     _save(path, model, optimizer, step + 1)
                 saved_at = time.monotonic()
-        self.accelerator.wait_for_everyone()
+        broadcast(list(model.buffers()))  # each process ends with its own batch statistics
         self.accelerator.free_memory()
         model.cpu().eval()
 

@@ -54,9 +54,18 @@ class Schedule(Section):
     weight_decay: float = 0.02
 
 
+class Mix(Section):
+    """Shares of a batch. The rest are slices of the phantom."""
+
+    distractors: float = 0.05
+    stills: float = 0.41
+    volumes: float = 0.41
+
+
 class EncoderPhase(Schedule):
     without: tuple[str, ...] = ()  # volumes that this phase leaves out
     despeckled: bool = True  # also show each volume as a scanner with speckle reduction would
+    mix: Mix = Mix()
 
 
 class EncoderRecipe(Section):
@@ -96,6 +105,7 @@ class GuideNetRecipe(Schedule):
 class EvaluationRecipe(Section):
     runs: PositiveInt  # closed-loop scans for each volume
     scans: PositiveInt  # scripted scans for each volume
+    ablation_steps: PositiveInt
 
 
 class Recipe(Section):

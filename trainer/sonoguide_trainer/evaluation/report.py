@@ -61,7 +61,11 @@ def guidance_report(features: Features, guide: Guide, *, ablations: bool) -> Rep
     guides = {"the release": guide}
     if ablations:
         for name, switches in _ABLATIONS.items():
-            guides[name], _ = train_on_scripted_hands(features, guide.network.shape.model_copy(update=switches))
+            changes = {
+                "shape": guide.network.shape.model_copy(update=switches),
+                "steps": corpus.recipe.evaluation.ablation_steps,
+            }
+            guides[name], _ = train_on_scripted_hands(features, corpus.recipe.guidenet.model_copy(update=changes))
 
     any_hand, expert = (_test_scans(features, volumes, expert=expert) for expert in (False, True))
     scores = [*policies.score_distributions(guide, any_hand, title), *policies.score_endurance(guide, expert, title)]

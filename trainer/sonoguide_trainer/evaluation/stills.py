@@ -106,8 +106,9 @@ def _landmarks(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Sc
 
 def _skill(answers: Sequence[Answer]) -> Iterator[Score]:
     cases = [a for a in answers if a.still.source == "fetal-planes" and _is_marked(a, 0)]
-    correlation = spearmanr([a.skill for a in cases], [a.overlaps.mean() for a in cases]).statistic
-    if np.isfinite(correlation):
+    skills, overlaps = [a.skill for a in cases], [a.overlaps.mean() for a in cases]
+    if len(set(skills)) > 1 and len(set(overlaps)) > 1:
+        correlation = spearmanr(skills, overlaps).statistic
         yield from scored("Skill against Dice, Spearman", "real", [correlation] * len(cases), "constant score", [0])
     low = (a.skill <= 0.2 for a in answers if not a.still.shows_head)
     yield from scored("Skill at most 0.2 with no head", "real", low, "random score", [0.2])

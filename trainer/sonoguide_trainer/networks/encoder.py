@@ -1,10 +1,12 @@
 """The one network that looks at every frame. Everything downstream reads its compact features."""
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from sonoguide.phantom import PROBE_DEPTH
 from sonoguide.vocabulary import LANDMARKS, PLANES, TARGETS
 from sonoguide_trainer.data.faults import FAULTS
 from sonoguide_trainer.networks.layers import Backbone, Decoder, cell_centres, pointwise
@@ -19,11 +21,13 @@ VISIBILITY = slice(266, 269)  # each mask's highest probability
 FEATURES = 269
 POSE_UNIT_DEG = 10.0
 MAP_STRIDE = 8
+_FIT_RADII = (0.26, 0.19)
 
 
 class Encoding(NamedTuple):
     features: Tensor
     # The rest only shapes the features during training.
+    pooled_pose: Tensor
     planes: Tensor
     targets: Tensor  # which target's imagery this is, or none
     faults: Tensor
@@ -45,13 +49,27 @@ class Encoder(nn.Module):
     def forward(self, frames: Tensor) -> Encoding:
         maps = self.backbone(frames)
         appearance = self.summary(maps[-1]).mean((2, 3))
-        pose, planes, targets, faults = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
+        pooled, planes, targets, faults = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
         masks, heat, coordinates = self.decoder(maps[-3:]).split((len(LANDMARKS), 3, 2), dim=1)
         heatmaps = heat.flatten(2).log_softmax(2)
         points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squared, so that a weak second peak hardly pulls
         visibility = masks.amax((2, 3)).sigmoid()
-        features = torch.cat([appearance, pose, points.flatten(1), visibility], dim=1)
-        return Encoding(features, planes, targets, faults, masks, heatmaps, coordinates)
+        pose = _fitted_pose(coordinates, points[:, 0].detach())
+        features = torch.cat([appearance, pose, pooled[:, 2:], points.flatten(1), visibility], dim=1)
+        return Encoding(features, pooled[:, :2], planes, targets, faults, masks, heatmaps, coordinates)
+
+
+def _fitted_pose(coordinates: Tensor, centre: Tensor) -> Tensor:
+    """The line through the cells' heights, from front to back.
+
+    Many local judgements carry over to an unseen fetus better than one judgement of the whole image.
+    """
+    apart = ((cell_centres(coordinates) - centre[:, None]) / centre.new_tensor(_FIT_RADII)).square().sum(-1)
+    weights = (-apart.square()).softmax(1)
+    along, height = coordinates.flatten(2).unbind(1)
+    along = along - (weights * along).sum(1, keepdim=True)
+    slope = (weights * along * height).sum(1) / ((weights * along.square()).sum(1) + 0.01)
+    return torch.stack([(weights * height).sum(1) / PROBE_DEPTH, slope], dim=1) / math.radians(POSE_UNIT_DEG)
 
 
 class ServedEncoder(nn.Module):

@@ -45,7 +45,7 @@ class Scene:
         self._stretch = np.exp(rng.normal(0, (0.03, 0.07, 0.07)))
         self._waves = rng.normal(0, 2.2, (3, _WARP_WAVES))
         self._phases = rng.uniform(0, 2 * np.pi, _WARP_WAVES)
-        self._amplitudes = rng.normal(0, _WARP_AMPLITUDE, (_WARP_WAVES, 3))
+        self._amplitudes = rng.normal(0, _WARP_AMPLITUDE, (_WARP_WAVES, 3)) * (1 if volume.real else 0.4)
 
         self._surroundings = gallery.surroundings(rng)
         margin = rng.uniform(1.08, 1.4) if rng.random() < 0.75 else 9

@@ -62,8 +62,6 @@ def _collate(examples: Sequence[Example]) -> Batch:
 
 def _losses(encoder: Encoder, batch: Batch) -> Losses:
     found: Encoding = encoder(batch.frame)
-    pose_error = (found.features[:, POSE] - batch.pose_deg.nan_to_num() / POSE_UNIT_DEG).abs()
-    pose_error = (pose_error - batch.pose_slack_deg[:, None] / POSE_UNIT_DEG).relu()
     masks = batch.masks.nan_to_num()
     # The CSP and the ventricle cover a cell or two, and would be lost among the empty ones.
     rarity = torch.tensor([1.0, 12.0, 12.0], device=masks.device)[:, None, None]
@@ -71,15 +69,20 @@ def _losses(encoder: Encoder, batch: Batch) -> Losses:
     return {
         "plane": _cross_entropy(found.planes, batch.plane),
         "target": 0.4 * _cross_entropy(found.targets, batch.target),
-        "pose": 2.5 * _mean_where_known(_huber(pose_error, 0.15), batch.pose_deg),
+        "pose": 2.5 * _pose_loss(found.features[:, POSE], batch) + 0.7 * _pose_loss(found.pooled_pose, batch),
         "distance": 1.5 * _regression(found.features[:, POSE].norm(dim=1), batch.distance_deg / POSE_UNIT_DEG, 0.15),
         "facing": 0.6 * _regression(found.features[:, FACING], batch.facing, 0.3),
-        "coordinates": 3 * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
+        "coordinates": 5 * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
         "masks": 3 * _mean_where_known(mask_error, batch.masks),
         "points": 0.25 * _heatmap_loss(found, batch.points)
         + 3 * _regression(found.features[:, POINTS], batch.points.flatten(1), 0.02),
         "faults": 4 * _regression(found.faults, batch.faults, 0.3),
     }
+
+
+def _pose_loss(pose: Tensor, batch: Batch) -> Tensor:
+    error_deg = (pose * POSE_UNIT_DEG - batch.pose_deg.nan_to_num()).abs() - batch.pose_slack_deg[:, None]
+    return _mean_where_known(_huber(error_deg.relu() / POSE_UNIT_DEG, 0.15), batch.pose_deg)
 
 
 def _heatmap_loss(found: Encoding, points: Tensor) -> Tensor:

@@ -20,7 +20,7 @@ from sonoguide_trainer.data.stills import Split
 from sonoguide_trainer.networks.gaussians import squared_mahalanobis
 from sonoguide_trainer.networks.guide import CALIBRATED, OUTPUTS, Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE
-from sonoguide_trainer.recipe import GuideNetShape, fingerprint
+from sonoguide_trainer.recipe import GuideNetRecipe, fingerprint
 from sonoguide_trainer.simulator.scans import Adviser, recorded_scan, simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.stages.familiarity import fit_familiarity
@@ -37,7 +37,7 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     recipe = features.corpus.recipe.guidenet
     if start is not None:
         _check_familiar(start, features)
-    guide, key = train_on_scripted_hands(features, recipe.shape, start)
+    guide, key = train_on_scripted_hands(features, recipe, start)
     if start is None:
         fit_familiarity(guide.familiarity, features.training, features.validation)
 
@@ -50,14 +50,16 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     return guide
 
 
-def train_on_scripted_hands(features: Features, shape: GuideNetShape, start: Guide | None = None) -> tuple[Guide, str]:
-    workshop, recipe = features.workshop, features.corpus.recipe.guidenet
+def train_on_scripted_hands(
+    features: Features, recipe: GuideNetRecipe, start: Guide | None = None
+) -> tuple[Guide, str]:
+    workshop = features.workshop
     torch.manual_seed(workshop.seed)
-    guide = Guide(shape) if start is None else copy.deepcopy(start)
+    guide = Guide(recipe.shape) if start is None else copy.deepcopy(start)
     guide.variance_scales.fill_(1)
-    key = fingerprint(features.key, recipe, shape, [weight.sum().item() for weight in guide.network.parameters()])
+    key = fingerprint(features.key, recipe, [weight.sum().item() for weight in guide.network.parameters()])
     draw = partial(draw_batch, _training_scans(features))
-    workshop.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, shape))
+    workshop.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe.shape))
     return guide.eval(), key
 
 
