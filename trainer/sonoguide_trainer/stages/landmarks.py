@@ -48,8 +48,10 @@ def _mostly_real_heads(examples: Examples, rng: Generator) -> Example:
 def _losses(segmenter: Segmenter, batch: Table) -> Losses:
     logits, truth = segmenter(batch["frame"]), batch["masks"].nan_to_num()
     labelled = ~batch["masks"][:, :, 0, 0].isnan()
-    pixels = nn.functional.binary_cross_entropy_with_logits(logits, truth, reduction="none").mean((2, 3))
+    rarity = truth.new_tensor([1, 4, 4])[:, None, None]
+    pixels = nn.functional.binary_cross_entropy_with_logits(logits, truth, pos_weight=rarity, reduction="none")
     # Dice over the whole batch, so that a landmark drawn on a frame that has none is a fault too.
     found = logits.sigmoid() * labelled[..., None, None]
     overlap = dice(found.transpose(0, 1).flatten(1, 2), truth.transpose(0, 1).flatten(1, 2))
-    return {"pixels": 8 * (pixels * labelled).sum() / labelled.sum(), "dice": 1 - overlap.mean()}
+    # Its logarithm keeps pulling when the overlap is tiny. Under plain Dice the CSP is never found.
+    return {"pixels": 8 * pixels.mean((2, 3))[labelled].mean(), "dice": -(overlap + 0.002).log().mean()}
