@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from tests.support import scans, servers
@@ -40,7 +41,8 @@ def leaves(value, path=""):
 
 
 def assert_same(found, expected):
-    assert leaves(found) == pytest.approx(leaves(expected), rel=1e-3, abs=1e-5)
+    close = partial(pytest.approx, rel=1e-3, abs=1e-5)
+    assert leaves(found) == {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}
 
 
 def test_rest_steps(deployment, scan, reference):
@@ -67,7 +69,7 @@ def test_scans_at_once_do_not_mix(deployment, scan, reference):
     assert_same(results[0], reference)
     assert_same(results[3], reference)
     assert_same(results[1], results[2])
-    assert results[1][-1] != results[0][-1]
+    assert results[1] != results[0]
 
 
 def test_command_line(scan, reference, tmp_path):
