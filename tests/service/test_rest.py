@@ -85,7 +85,7 @@ def test_a_bad_packet_is_refused_and_changes_nothing(server, scan, case):
     response = server.http.post(f"/v1/sessions/{session_id}/steps", content=json.dumps(bad), headers=headers)
 
     assert failure(response) == tuple(expected)
-    assert SECRET not in response.text + server.log.read_text()
+    assert SECRET not in response.text + server.log.read_text("utf-8")
     assert server.post(session_id, last).json() == server.steps([*before, last])[-1]
 
 
@@ -124,7 +124,7 @@ def test_a_bad_file_is_refused_without_its_name_or_content(server, scan, files, 
     named = {part: (f"{SECRET}.dat", content) for part, content in ({"clip": scan.mp4()} | files).items()}
     response = server.clip(**named)
     assert failure(response) == (422, code)
-    assert SECRET not in response.text + server.log.read_text() + server.http.get("/metrics").text
+    assert SECRET not in response.text + server.log.read_text("utf-8") + server.http.get("/metrics").text
 
 
 def test_metrics_count_steps_and_errors(server, scan):

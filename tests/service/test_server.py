@@ -10,7 +10,7 @@ def test_sigterm_stops_it_cleanly(tmp_path):
         assert server.http.get("/healthz").json() == {"status": "ok"}
         server.process.terminate()
         assert server.process.wait(30) == 0
-    assert "Traceback" not in server.log.read_text()
+    assert "Traceback" not in server.log.read_text("utf-8")
 
 
 @pytest.mark.parametrize("taken", ["--http-port", "--grpc-port"])
@@ -32,7 +32,7 @@ def test_readiness_follows_redis(tmp_path):
 
 
 def test_a_release_that_triton_lacks_is_not_served(triton_url, scan, tmp_path):
-    manifest = json.loads((servers.REPOSITORY / "manifest.json").read_text())
+    manifest = json.loads((servers.REPOSITORY / "manifest.json").read_text("utf-8"))
     manifest["models"]["guidenet"]["version"] = 99
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with servers.service(tmp_path, "--triton-url", triton_url, "--model-repository", tmp_path) as server:

@@ -28,7 +28,7 @@ class Running:
         deadline = time.monotonic() + seconds
         while not (result := condition()):
             if self.process.poll() is not None or time.monotonic() > deadline:
-                raise ChildProcessError(self.log.read_text()[-2000:])
+                raise ChildProcessError(self.log.read_text("utf-8")[-2000:])
             time.sleep(0.05)
         return result
 
@@ -53,7 +53,9 @@ class Server(Running):
 
 
 def sonoguide(*arguments, **options):
-    return subprocess.run([*SONOGUIDE, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    return subprocess.run(
+        [*SONOGUIDE, *map(str, arguments)], capture_output=True, encoding="utf-8", check=False, **options
+    )
 
 
 def free_port():
@@ -79,7 +81,9 @@ def process(command, log, env=None):
 def service(folder, *arguments, env=None):
     command = [*SONOGUIDE, "serve", "--http-port", 0, "--grpc-port", 0, *arguments]
     with process(command, folder / f"service-{time.monotonic_ns()}.log", env) as running:
-        ports = running.wait_until(lambda: re.search(r"REST on (\S+) and gRPC on (\S+)\n", running.log.read_text()))
+        ports = running.wait_until(
+            lambda: re.search(r"REST on (\S+) and gRPC on (\S+)\n", running.log.read_text("utf-8"))
+        )
         with httpx.Client(base_url=ports[1], timeout=60, trust_env=False) as http:
             yield Server(running.process, running.log, http, ports[2])
 
@@ -90,7 +94,7 @@ def redis(folder, port):
         pytest.skip("redis-server is not installed")
     command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
     with process(command, folder / "redis.log") as running:
-        running.wait_until(lambda: "Ready to accept" in running.log.read_text())
+        running.wait_until(lambda: "Ready to accept" in running.log.read_text("utf-8"))
         yield f"redis://127.0.0.1:{port}"
 
 
@@ -101,5 +105,5 @@ def triton(folder, repository):
         pytest.skip("Triton does not run here: scripts/install-triton needs x86-64 Linux and Python 3.11")
     listening = ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]
     with process([binary, f"--model-repository={repository}", *listening], folder / "triton.log") as running:
-        running.wait_until(lambda: "Started GRPCInferenceService" in running.log.read_text())
+        running.wait_until(lambda: "Started GRPCInferenceService" in running.log.read_text("utf-8"))
         yield f"127.0.0.1:{port}"

@@ -42,7 +42,7 @@ def test_the_release_says_what_it_was_made_from(trained):
     assert (sources["Recordings"].kind, sources["Recordings"].amount) == ("real", "1 recordings (abdomen)")
     assert manifest.recipe["seed"] == 3
     assert any(score.name.startswith("Unseen volume second") for score in manifest.scores)
-    assert str(trained.parent) not in (trained / "models/manifest.json").read_text()
+    assert str(trained.parent) not in (trained / "models/manifest.json").read_text("utf-8")
 
 
 def test_triton_serves_the_new_repository(trained, scan, tmp_path):
@@ -81,7 +81,7 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     launcher += ["--master-addr=127.0.0.1", f"--master-port={servers.free_port()}", "-m", "sonoguide"]
     command = [*launcher, *arguments(toy_data, tmp_path), "--config", config, "--fine-tune", repository]
     with servers.process(command, tmp_path / "train.log", env={"GLOO_SOCKET_IFNAME": "lo"}) as running:
-        assert running.process.wait(600) == 0, running.log.read_text()[-3000:]
+        assert running.process.wait(600) == 0, running.log.read_text("utf-8")[-3000:]
 
     after = read_manifest(repository)
     assert [name for name in MODELS if after.models[name] != before.models[name]] == ["guidenet"]

@@ -29,7 +29,9 @@ def pin(graph: bytes) -> PinnedModel:
 def publish(manifest: Manifest, models: Mapping[ModelName, ModelFiles], repository: Path) -> None:
     """Earlier versions and their manifest stay. The last act, one rename, makes the release current."""
     configs = {repository / name / "config.pbtxt": triton_config(name, models[name][GRAPH]) for name in MODELS}
-    if any(path.exists() and _signature(path.read_text()) != _signature(config) for path, config in configs.items()):
+    if any(
+        path.exists() and _signature(path.read_text("utf-8")) != _signature(config) for path, config in configs.items()
+    ):
         raise InvalidInput("bad_output", "The output holds models of other shapes. Choose a new folder.")
     for name in MODELS:
         folder = manifest.model_path(repository, name).parent
@@ -45,7 +47,7 @@ def publish(manifest: Manifest, models: Mapping[ModelName, ModelFiles], reposito
             _write(path, config)
     current = repository / MANIFEST
     if current.exists() and (earlier := read_manifest(repository).release) != manifest.release:
-        _write(repository / f"manifest.{earlier}.json", current.read_text())
+        _write(repository / f"manifest.{earlier}.json", current.read_text("utf-8"))
     _write(current, manifest.model_dump_json(indent=2) + "\n")
 
 

@@ -128,7 +128,7 @@ class Recipe(Section):
 
 
 def load_recipe(config: Path | None = None, base: Recipe | None = None, **overrides: Any) -> Recipe:
-    settings = base.model_dump() if base else tomllib.loads(DEFAULT_RECIPE.read_text())
+    settings = base.model_dump() if base else tomllib.loads(DEFAULT_RECIPE.read_text("utf-8"))
     try:
         if config is not None:
             settings = _merged(settings, tomllib.loads(config.read_text(encoding="utf-8-sig")))
