@@ -45,7 +45,7 @@ class CoupledGru(nn.Module):
         # Update gates start with time constants from one step to about twenty.
         bias = torch.cat([torch.linspace(-3, 1, WIDTH), torch.ones(WIDTH), torch.zeros(WIDTH)])
         self.bias = nn.Parameter(bias.repeat(2, 1, 1))
-        self.own_share = nn.Parameter(torch.full((2, 1, WIDTH), 3.0))  # the logits of α and β
+        self.own_share = nn.Parameter(torch.full((2, 1, WIDTH), 3.0), requires_grad=pathway)  # the logits of α and β
 
     def forward(self, messages: Tensor, hidden: Tensor) -> Tensor:
         """Both are (gaze, probe) × batch × channels."""
