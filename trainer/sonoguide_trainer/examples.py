@@ -92,7 +92,12 @@ class Examples:
         return spoiled(example, rng) if rng.random() < 0.12 else example
 
     def of_distractor(self, rng: Generator) -> Example:
-        example = Example.unlabelled(distractor(rng, self.gallery.size))
+        size = self.gallery.size
+        if rng.random() < 0.6:
+            frame = Look.draw(rng, size, sector_chance=0.8, most_speckle=0.2).apply(self.gallery.scraps(rng), rng)
+        else:
+            frame = distractor(rng, size)
+        example = Example.unlabelled(frame)
         example.plane, example.target = PLANES.index(UNKNOWN), NO_TARGET
         example.masks[:], example.faults[:] = 0, np.nan
         return example

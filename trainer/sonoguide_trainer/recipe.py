@@ -66,6 +66,7 @@ class EncoderPhase(Schedule):
     without: tuple[str, ...] = ()  # volumes that this phase leaves out
     despeckled: bool = True  # also show each volume as a scanner with speckle reduction would
     mix: Mix = Mix()
+    frozen_stages: NonNegativeInt | None = None  # more than the encoder's own, to make a long phase cheaper
 
 
 class EncoderRecipe(Section):

@@ -63,3 +63,15 @@ class Gallery:
         pixels = self.pixels[self._headless[rng.integers(len(self._headless))]]
         middle = pixels[pixels.shape[0] // 8 :, pixels.shape[1] // 6 : -pixels.shape[1] // 6]
         return Framing.draw(rng, self.size, strength=2).apply(middle, cv2.BORDER_REFLECT) * rng.uniform(0.5, 1.5)
+
+    def scraps(self, rng: Generator) -> Floats:
+        """Off-centre pieces of real stills, run together: real echoes that make up no plane."""
+        pieces, claims = [], []
+        for _ in range(rng.integers(1, 5)):
+            framing = Framing.draw(rng, self.size, strength=2)
+            heading, span = rng.uniform(0, 2 * np.pi), rng.uniform(0.5, 1.1 if pieces else 0.65)
+            x, y = span * framing.x + 0.3 * np.cos(heading), span * framing.y + 0.3 * np.sin(heading)
+            pixels = self.pixels[self.stills[rng.integers(len(self.stills))]]
+            pieces.append(Framing(x.astype(np.float32), y.astype(np.float32)).apply(pixels, cv2.BORDER_REFLECT))
+            claims.append(np.exp(5 * smooth_noise(rng, self.size, 3)))
+        return np.average(pieces, axis=0, weights=claims).astype(np.float32)

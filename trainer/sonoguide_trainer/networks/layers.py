@@ -16,7 +16,11 @@ class Backbone(nn.Module):
         net: Any = timm.create_model(name, pretrained=pretrained, in_chans=1, features_only=True)
         self.net = net
         self.channels: list[int] = net.feature_info.channels()
-        self._frozen = self._layers_up_to(frozen_stages)
+        self.freeze(frozen_stages)
+
+    def freeze(self, stages: int) -> None:
+        self.requires_grad_(True)
+        self._frozen = self._layers_up_to(stages)
         for layer in self._frozen:
             layer.requires_grad_(False)
 

@@ -40,7 +40,8 @@ def train_encoder(workshop: Workshop, corpus: Corpus) -> tuple[Encoder, str]:
     encoder.to(memory_format=torch.channels_last)
     key = fingerprint(recipe.model_dump(exclude={"phases"}))
     for number, phase in enumerate(recipe.phases, start=1):
-        key = fingerprint(key, phase, corpus.key(phase.without))
+        key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
+        encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)
         workshop.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), _losses)
     return encoder, key
