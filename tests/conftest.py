@@ -45,14 +45,14 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def redis_url(tmp_path_factory):
-    with servers.redis(tmp_path_factory.mktemp("redis"), servers.free_port()) as url:
-        yield url
+    with servers.redis(tmp_path_factory.mktemp("redis"), servers.free_port()) as running:
+        yield running.url
 
 
 @pytest.fixture(scope="session")
 def triton_url(tmp_path_factory):
-    with servers.triton(tmp_path_factory.mktemp("triton"), servers.REPOSITORY) as url:
-        yield url
+    with servers.triton(tmp_path_factory.mktemp("triton"), servers.REPOSITORY) as running:
+        yield running.url
 
 
 @pytest.fixture(scope="session")

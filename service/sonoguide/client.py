@@ -1,56 +1,170 @@
-"""A small client for the gRPC scan stream."""
+"""A client for the gRPC scan stream. It reconnects and resumes by itself."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+import asyncio
+import os
+import random
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
-from sonoguide.errors import SonoguideError
+from sonoguide.errors import SonoguideError, Unavailable
 from sonoguide.grpc import converters
-from sonoguide.grpc.errors import CODE_METADATA
-from sonoguide.messages import Packet, Step
+from sonoguide.grpc.errors import CODE_METADATA, STATUSES
+from sonoguide.messages import NewSession, Packet, Setup, Step
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
 from sonoguide.vocabulary import Target
 
+if TYPE_CHECKING:
+    from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceAsyncStub
+
+Result = TypeVar("Result")
+
+_ANSWER_SECONDS = 10
+_CHANNEL = [
+    ("grpc.enable_http_proxy", 0),  # frames must not follow a proxy variable out of the hospital
+    ("grpc.use_local_subchannel_pool", 1),  # so that a new channel tries at once, whatever the last one met
+]
+
+
+@dataclass(frozen=True)
+class Tls:
+    """PEM files. With no `authority`, the server's certificate must be a public one."""
+
+    authority: Path | None = None
+    certificate: Path | None = None  # the client's own, for mutual TLS
+    key: Path | None = None
+
 
 class Scan:
-    def __init__(self, session_id: str, stream: grpc.aio.StreamStreamCall[pb.ScanRequest, pb.ScanResponse]) -> None:
-        self.session_id, self._stream = session_id, stream
+    """Made by `open_scan`."""
+
+    def __init__(
+        self, addresses: list[str], request: NewSession, api_key: str | None, tls: Tls | None, patience: float
+    ) -> None:
+        self.session_id = ""
+        self._addresses, self._request, self._tls, self._patience = addresses, request, tls, patience
+        self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
+        self._channel: grpc.aio.Channel | None = None
+        self._stream: grpc.aio.StreamStreamCall[pb.ScanRequest, pb.ScanResponse] | None = None
+        self._acknowledged: int | None = None
+        self._one_at_a_time = asyncio.Lock()
 
     async def step(self, packet: Packet) -> Step:
-        """Sends one packet and waits for its step. After a packet's own error, the scan can go on."""
-        with _as_our_errors():
-            await self._stream.write(
-                pb.ScanRequest(session_id=self.session_id, packet=converters.packet_to_proto(packet))
-            )
-            response = await self._stream.read()
+        """Sends one packet and waits for its step. After a packet's own error, the scan can go on.
+
+        If the service has lost the session, the scan goes on in a new one, and a step says `reset="state_lost"`.
+        """
+        async with self._one_at_a_time:
+            numbered = packet.model_copy(update={"acknowledged": self._acknowledged})
+            step = await self._with_retries(lambda: self._exchange(converters.packet_to_proto(numbered)))
+            self._acknowledged = max(step.sequence, self._acknowledged or 0)
+            self._request = self._request.model_copy(update={"target": packet.target or self._request.target})
+            return step
+
+    async def open(self) -> None:
+        await self._with_retries(self._open_session)
+
+    async def close(self) -> None:
+        if self.session_id:
+            with suppress(grpc.RpcError):  # a session that cannot be closed expires
+                request = pb.CloseSessionRequest(session_id=self.session_id)
+                await self._stub().CloseSession(request, metadata=self._metadata, timeout=2)
+        await self._disconnect()
+
+    async def _open_session(self) -> None:
+        request = converters.new_session_to_proto(self._request)
+        self.session_id = (await self._stub().OpenSession(request, metadata=self._metadata)).session_id
+
+    async def _exchange(self, packet: pb.Packet) -> Step:
+        # Until the answer is in, the stream is not to be used again: a cancelled step would leave its answer on it.
+        stream, self._stream = self._stream or self._stub().Scan(metadata=self._metadata), None
+        try:
+            with suppress(asyncio.InvalidStateError):  # the stream has ended; reading says why
+                await stream.write(pb.ScanRequest(session_id=self.session_id, packet=packet))
+            response = await stream.read()
+        except BaseException:
+            stream.cancel()
+            raise
         if not isinstance(response, pb.ScanResponse):
-            raise SonoguideError("unavailable", "The server ended the stream.")
+            raise Unavailable("unavailable", "The server ended the stream.")
+        self._stream, error = stream, response.error
+        if error.code == "session_not_found":
+            await self._open_session()
+            raise Unavailable(error.code, error.message)
         if response.HasField("error"):
-            raise SonoguideError(response.error.code, response.error.message)
+            raise (Unavailable if error.retryable else SonoguideError)(error.code, error.message)
         return converters.step_from_proto(response.step)
+
+    async def _with_retries(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
+        deadline, pause = time.monotonic() + self._patience, 0.02
+        while True:
+            try:
+                async with asyncio.timeout(_ANSWER_SECONDS):
+                    return await attempt()
+            except (grpc.aio.AioRpcError, TimeoutError) as cause:
+                error = _translated(cause)
+                await self._disconnect()
+                self._addresses.append(self._addresses.pop(0))
+            except Unavailable as cause:
+                error = cause
+            if not error.retryable or time.monotonic() + pause > deadline:
+                raise error
+            await asyncio.sleep(pause * random.uniform(0.5, 1))
+            pause = min(2 * pause, 0.5)
+
+    def _stub(self) -> "ScanServiceAsyncStub":
+        if self._channel is None and self._tls is None:
+            self._channel = grpc.aio.insecure_channel(self._addresses[0], _CHANNEL)
+        elif self._channel is None and self._tls is not None:
+            files = (
+                path.read_bytes() if path else None
+                for path in (self._tls.authority, self._tls.key, self._tls.certificate)
+            )
+            self._channel = grpc.aio.secure_channel(self._addresses[0], grpc.ssl_channel_credentials(*files), _CHANNEL)
+        assert self._channel is not None
+        return ScanServiceStub(self._channel)
+
+    async def _disconnect(self) -> None:
+        channel, self._channel, self._stream = self._channel, None, None
+        if channel is not None:
+            await channel.close()
 
 
 @asynccontextmanager
-async def open_scan(address: str = "127.0.0.1:50051", target: Target = "head") -> AsyncIterator[Scan]:
-    async with grpc.aio.insecure_channel(address, options=[("grpc.enable_http_proxy", 0)]) as channel:
-        stub = ScanServiceStub(channel)
-        with _as_our_errors():
-            session_id = (await stub.OpenSession(pb.OpenSessionRequest(target=target))).session_id
-        stream = stub.Scan()
-        try:
-            yield Scan(session_id, stream)
-        finally:
-            stream.cancel()
-            with suppress(grpc.RpcError):  # a session that cannot be closed expires
-                await stub.CloseSession(pb.CloseSessionRequest(session_id=session_id), timeout=2)
-
-
-@contextmanager
-def _as_our_errors() -> Iterator[None]:
+async def open_scan(
+    address: str = "127.0.0.1:50051",
+    target: Target = "head",
+    *,
+    setup: Setup | None = None,
+    api_key: str | None = None,
+    tls: Tls | None = None,
+    retry_seconds: float = 15,
+) -> AsyncIterator[Scan]:
+    """`address` may list replicas, with commas between. The key defaults to the variable SONOGUIDE_API_KEY."""
+    request, key = NewSession(target=target, setup=setup or Setup()), api_key or os.environ.get("SONOGUIDE_API_KEY")
+    scan = Scan([each.strip() for each in address.split(",")], request, key, tls, retry_seconds)
     try:
-        yield
-    except grpc.aio.AioRpcError as error:
-        code = error.trailing_metadata().get(CODE_METADATA) or error.code().name.lower()
-        raise SonoguideError(str(code), error.details() or "The call failed.") from None
+        await scan.open()
+        yield scan
+    finally:
+        await scan.close()
+
+
+def _translated(cause: grpc.aio.AioRpcError | TimeoutError) -> SonoguideError:
+    """A failure that the service did not name is the connection's, and another try may succeed."""
+    if isinstance(cause, TimeoutError):
+        return Unavailable("unavailable", "The server did not answer.")
+    code, message = (
+        (cause.trailing_metadata() or grpc.aio.Metadata()).get(CODE_METADATA),
+        cause.details() or "The call failed.",
+    )
+    if code is None and "larger than max" in message:
+        return SonoguideError("body_too_large", message)
+    kind = next((kind for kind, status in STATUSES.items() if status == cause.code()), SonoguideError)
+    return kind(str(code), message) if code else Unavailable("unavailable", message)

@@ -6,12 +6,15 @@ A code is stable and meant for programs. A message is meant for people, and neve
 import logging
 import traceback
 from collections.abc import Iterable, Mapping
+from itertools import islice
 from typing import Any, Self
 
 logger = logging.getLogger(__name__)
 
 
 class SonoguideError(Exception):
+    retryable = False
+
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
@@ -23,9 +26,24 @@ class InvalidInput(SonoguideError):
 
     @classmethod
     def from_validation(cls, code: str, problems: Iterable[Mapping[str, Any]]) -> Self:
-        """Says where pydantic found each problem, and leaves out the values."""
-        causes = [f"{'.'.join(map(str, problem['loc'])) or 'input'}: {problem['msg']}" for problem in problems]
-        return cls(code, "; ".join(causes[:5]))
+        """Says where pydantic found each problem. It leaves out the values, and the names that a client made up."""
+        causes = []
+        for problem in islice(problems, 5):
+            place, cause = problem["loc"], problem["msg"]
+            if code == "bad_request" and problem["type"] == "extra_forbidden":
+                place, cause = place[:-1], "it has a field that is not in the schema"
+            elif problem["type"] == "bytes_invalid_encoding":
+                cause = "it is not base64"
+            causes.append(f"{'.'.join(map(str, place)) or 'input'}: {cause}")
+        return cls(code, "; ".join(causes))
+
+
+class Unauthenticated(SonoguideError):
+    """The request has no valid API key."""
+
+
+class Forbidden(SonoguideError):
+    """The request comes from a web page that is not allowed."""
 
 
 class TooLarge(SonoguideError):
@@ -43,9 +61,13 @@ class Conflict(SonoguideError):
 class Overloaded(SonoguideError):
     """The service is full; a later try may succeed."""
 
+    retryable = True
+
 
 class Unavailable(SonoguideError):
     """Redis, Triton or a model cannot be reached; a later try may succeed."""
+
+    retryable = True
 
 
 def explained(error: Exception) -> SonoguideError:

@@ -1,9 +1,14 @@
 """Turns what a scanner sends into the pixels that a model sees."""
 
 import io
-from typing import BinaryIO, NamedTuple
+import struct
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from sonoguide import limits
@@ -11,6 +16,8 @@ from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.vocabulary import Pixels
 
 FORMATS = ("PNG", "JPEG")
+
+warnings.filterwarnings("ignore", module="PIL")  # they quote a file's metadata
 
 
 class Size(NamedTuple):
@@ -24,16 +31,46 @@ def check_size(width: int, height: int) -> None:
 
 
 def decode(file: BinaryIO) -> Pixels:
-    """Reads a PNG or JPEG as 8-bit grey, the way up that a viewer shows it."""
+    with refusing_damage(FORMATS), Image.open(file, formats=FORMATS) as image:
+        return upright_grey(image)
+
+
+def upright_grey(image: Image.Image) -> Pixels:
+    """As a viewer shows it."""
+    check_size(*image.size)
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode.startswith(("I", "F")):
+        return to_8_bits(np.asarray(image))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return np.asarray(image.convert("L"))
+
+
+def to_8_bits(values: NDArray[Any]) -> Pixels:
+    """Pillow clips deeper images instead of scaling them, and scanners often fill only 10 or 12 of 16 bits."""
+    if values.dtype == np.uint8:
+        return values
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values, posinf=0) * (255 if np.nanmax(values) <= 1 else 1)
+    deep = values.astype(np.int64) - min(int(values.min()), 0)
+    return (deep >> max(int(deep.max()).bit_length() - 8, 0)).astype(np.uint8)
+
+
+@contextmanager
+def refusing_damage(formats: Sequence[str]) -> Iterator[None]:
     try:
-        with Image.open(file, formats=FORMATS) as image:
-            check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _grey(image)
+        yield
     except Image.DecompressionBombError:
         raise _too_many_pixels() from None
-    except (OSError, SyntaxError, ValueError):
-        raise InvalidInput("bad_frame", "The image is not a complete PNG or JPEG.") from None
+    except (OSError, SyntaxError, ValueError, EOFError, TypeError, KeyError, OverflowError, struct.error):
+        names = f"{', '.join(formats[:-1])} or {formats[-1]}"
+        raise InvalidInput("bad_frame", f"The image is cut off, damaged or not a {names}.") from None
+
+
+def encode_jpeg(pixels: Pixels) -> bytes:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "JPEG", quality=80)
+    return file.getvalue()
 
 
 def encode_png(pixels: Pixels) -> bytes:
@@ -45,16 +82,6 @@ def encode_png(pixels: Pixels) -> bytes:
 def prepare(pixels: Pixels, size: Size) -> Pixels:
     """Stretches a frame to a model's size, so that a fraction of one is the same fraction of the other."""
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-
-
-def _grey(image: Image.Image) -> Pixels:
-    if image.mode.startswith("I"):
-        # Pillow clips 16 bits instead of scaling them, and scanners often fill only 10 or 12.
-        deep = np.asarray(image, dtype=np.uint16)
-        return (deep >> max(int(deep.max()).bit_length() - 8, 0)).astype(np.uint8)
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.asarray(image.convert("L"))
 
 
 def _too_many_pixels() -> TooLarge:

@@ -4,12 +4,13 @@ import base64
 import math
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from sonoguide import limits
 from sonoguide.vocabulary import Target
 
 TimeUs = Annotated[int, Field(ge=-(2**53), le=2**53, description="Microseconds on the sender's clock.")]
+Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]
 PixelSize = Annotated[float, Field(gt=0, le=10, description="The side of one square pixel, in millimetres.")]
 # Pydantic's own base64 is the URL-safe kind, which a browser's atob() refuses.
 Binary = Annotated[bytes, PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json")]
@@ -17,6 +18,7 @@ Matrix = list[list[float]]
 
 ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_imu", "warming_up", "sweep_needed"]
 GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
+Reset = Literal["gap", "new_target", "new_size", "new_release", "state_lost"]
 Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
 Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockwise"]
 
@@ -37,6 +39,24 @@ class Quaternion(Message):
     x: float
     y: float
     z: float
+
+    @property
+    def wxyz(self) -> tuple[float, float, float, float]:
+        return self.w, self.x, self.y, self.z
+
+
+def _of_unit_length(quaternion: Quaternion) -> Quaternion:
+    if abs(math.hypot(*quaternion.wxyz) - 1) > limits.QUATERNION_NORM_ERROR:
+        raise ValueError("it must have unit length")
+    return quaternion
+
+
+def _from_text(value: object) -> object:
+    parts = value.split(",") if isinstance(value, str) else []
+    return dict(zip("wxyz", parts, strict=True)) if len(parts) == 4 else value
+
+
+UnitQuaternion = Annotated[Quaternion, AfterValidator(_of_unit_length)]
 
 
 class Point(Message):
@@ -74,19 +94,12 @@ class Frame(Message):
 
 class ImuSample(Message):
     time_us: TimeUs
-    orientation: Quaternion
-    """Maps the probe frame to any fixed world frame."""
-
-    @model_validator(mode="after")
-    def _is_a_rotation(self) -> Self:
-        q = self.orientation
-        if abs(math.hypot(q.w, q.x, q.y, q.z) - 1) > limits.QUATERNION_NORM_ERROR:
-            raise ValueError("orientation must have unit length")
-        return self
+    orientation: UnitQuaternion
+    """Maps the IMU's frame, which is the probe's unless the session says otherwise, to any fixed world frame."""
 
 
 class GazeSample(Message):
-    """Fractions of the frame from its top left. A sample that is null, NaN or off the image counts as lost."""
+    """Fractions of the frame from its top left. A sample that is null, NaN in gRPC, or off the image counts as lost."""
 
     time_us: TimeUs
     x: float | None = Field(allow_inf_nan=True)
@@ -111,6 +124,10 @@ class Packet(Message):
     imu: list[ImuSample] = Field(default=[], max_length=limits.SENSOR_SAMPLES_PER_PACKET)
     gaze: list[GazeSample] = Field(default=[], max_length=limits.SENSOR_SAMPLES_PER_PACKET)
     include: Include = Include()
+    target: Target | None = None
+    """Changes the session's target from this packet on."""
+    acknowledged: int | None = Field(default=None, ge=0, lt=2**63)
+    """The latest sequence that the sender has a step for. If the session does not remember it, state was lost."""
 
 
 class Plane(Message):
@@ -121,6 +138,8 @@ class Plane(Message):
 class Skill(Message):
     score: float | None = None
     """From 0 to 1, over the last second. Null for a target that has no skill model."""
+    missing: list[str] = []
+    """The landmarks that this frame does not seem to show."""
 
 
 class RotationDistribution(Message):
@@ -189,6 +208,10 @@ class Step(Message):
     release: str
     skipped: bool = False
     """The packet fell between steps: its sensor samples were kept, and the fields below are null."""
+    dropped: bool = False
+    """It was skipped because the service had fallen behind, and a newer frame was waiting."""
+    reset: Reset | None = None
+    """Why the scan started over at this step."""
     plane: Plane | None = None
     skill: Skill | None = None
     probe: Probe | None = None
@@ -202,13 +225,81 @@ class BestFrame(Message):
     landmarks: Landmarks | None = None
 
 
-class Clip(Message):
-    steps: list[Step]
+class SkillWindow(Message):
+    start_us: int
+    end_us: int
+    score: float
+
+
+class ClipSkill(Message):
+    score: float
+    """The mean of the steps' scores."""
+    best_windows: list[SkillWindow]
+    """Up to five that do not overlap, best first."""
+
+
+class ClipSummary(Message):
     best: BestFrame | None
+    skill: ClipSkill | None = None
+    notes: list[str] = []
+    """What a person should know about how the files were read."""
+
+
+class Clip(ClipSummary):
+    steps: list[Step]
+
+
+class Region(Message):
+    """A rectangle, in fractions of the frame from its top left."""
+
+    left: float = Field(ge=0, le=1)
+    top: float = Field(ge=0, le=1)
+    right: float = Field(ge=0, le=1)
+    bottom: float = Field(ge=0, le=1)
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        return self.left, self.top, self.right, self.bottom
+
+    @model_validator(mode="after")
+    def _has_an_area(self) -> Self:
+        if self.right <= self.left or self.bottom <= self.top:
+            raise ValueError("right and bottom must be greater than left and top")
+        return self
+
+
+class Setup(Message):
+    """How a scanner's sensors and screen are arranged."""
+
+    imu_offset_us: TimeUs = 0
+    """Added to the IMU's times, to bring them onto the frames' clock."""
+    gaze_offset_us: TimeUs = 0
+    mounting: UnitQuaternion | None = None
+    """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
+    region: Region | None = None
+    """Where the ultrasound image is on the screen. Without it, the service looks for it."""
+    flipped: bool = False
+    """The image is mirrored left to right from how it was when the mounting was measured."""
 
 
 class NewSession(Message):
     target: Target = "head"
+    setup: Setup = Setup()
+
+
+class ClipOptions(Message):
+    target: Target = "head"
+    pixel_size_mm: PixelSize | None = None
+    """Overrides a DICOM file's own scale."""
+    frame_rate: float | None = Field(default=None, ge=0.5, le=1000)
+    """For a cine that has no timing of its own."""
+    imu_offset_s: Seconds = 0
+    """Added to the IMU's times: how long after the clip's first frame its log starts."""
+    gaze_offset_s: Seconds = 0
+    mounting: Annotated[UnitQuaternion | None, BeforeValidator(_from_text)] = None
+    """As a session's, written `w,x,y,z`."""
+    previews: bool = False
+    """Gives each step its landmarks, and a picture to draw them on."""
 
 
 class Session(Message):
@@ -219,3 +310,23 @@ class Problem(Message):
     code: str
     """Stable, for programs."""
     message: str
+
+
+class Preview(Message):
+    jpeg: Binary
+    """The echoes alone, without what the scanner printed around them."""
+    frame: tuple[int, int]
+    """The whole frame's width and height."""
+    window: tuple[int, int, int, int]
+    """The picture's left, top, right and bottom, in the frame's pixels."""
+
+
+class ClipEvent(Message):
+    """One line of a clip's streamed result: a step, then at last the summary or an error."""
+
+    progress: float | None = None
+    """From 0 to 1, if the file says how long it is."""
+    step: Step | None = None
+    preview: Preview | None = None
+    summary: ClipSummary | None = None
+    error: Problem | None = None

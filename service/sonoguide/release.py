@@ -2,17 +2,18 @@
 
 import hashlib
 import json
+import math
 from pathlib import Path
 from typing import Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, JsonValue, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, ValidationError
 
 from sonoguide.errors import InvalidInput
 from sonoguide.frames import Size
 from sonoguide.vocabulary import Target
 
 MANIFEST = "manifest.json"
-MANIFEST_FORMAT = 1
+MANIFEST_FORMAT = 2  # only adds fields to format 1, whose meaning their defaults keep
 
 ModelName = Literal["encoder", "classifier", "skill", "guidenet", "landmarks"]
 MODELS: tuple[ModelName, ...] = get_args(ModelName)
@@ -25,6 +26,7 @@ class Record(BaseModel):
 class PinnedModel(Record):
     version: int
     sha256: str
+    folder: str | None = None  # Triton gives each model one signature, so a version with another lives apart
 
 
 class Preparation(Record):
@@ -32,6 +34,8 @@ class Preparation(Record):
 
     encoder_size: Size
     landmarks_size: Size
+    second_look: bool = False  # landmarks are averaged over mirror images, and over a closer view of the head
+    gaze_map_size: Size | None = None  # for a classifier with a gaze strand
 
 
 class Guidance(Record):
@@ -42,9 +46,25 @@ class Guidance(Record):
     hold_until_deg: float = 5.5
 
 
-class Scoring(Record):
+class SkillDefinition(Record):
+    """Which frames make up a window, and which of them its skill counts: the best, all, or the best share."""
+
+    definition: Literal["min", "average", "top"] = "average"
+    top_share: float = Field(default=0.2, gt=0, le=1)
+    window_steps: PositiveInt = 6
+    stride_steps: PositiveInt = 1  # a window samples 6 / stride_steps frames a second
+
+    @property
+    def span_steps(self) -> int:
+        return (self.window_steps - 1) * self.stride_steps + 1
+
+    def frames_counted(self, frames: int) -> int:
+        return {"min": 1, "average": frames, "top": math.ceil(round(self.top_share * frames, 6))}[self.definition]
+
+
+class Scoring(SkillDefinition):
     targets: tuple[Target, ...] = ("head",)
-    window_steps: int = 6
+    least_to_be_seen: float = 0.3  # a landmark's expected Dice
     least_for_best_frame: float = 0.1
     circumference_scale: float = 1.0  # corrects the bias of an ellipse fitted to a mask
 
@@ -64,11 +84,13 @@ class Score(Record):
     cases: int
     baseline: str
     baseline_value: float
+    depends_on: tuple[ModelName, ...] = ()  # of the models that can be changed without measuring again
 
 
 class Manifest(Record):
     format: int = MANIFEST_FORMAT
     release: str
+    parent: str | None = None  # the release that this one was made from, or replaced
     models: dict[ModelName, PinnedModel]
     labels: tuple[str, ...]
     preparation: Preparation
@@ -83,20 +105,23 @@ class Manifest(Record):
         """The weights that session state is bound to. A new classifier leaves live scans alone."""
         return "".join(self.models[name].sha256[:8] for name in ("encoder", "guidenet", "skill"))
 
+    def folder(self, name: ModelName) -> str:
+        return self.models[name].folder or name
+
     def model_path(self, repository: Path, name: ModelName) -> Path:
-        return repository / name / str(self.models[name].version) / "model.onnx"
+        return repository / self.folder(name) / str(self.models[name].version) / "model.onnx"
 
 
-def read_manifest(repository: Path) -> Manifest:
+def read_manifest(repository: Path, file: str = MANIFEST) -> Manifest:
     try:
-        fields = json.loads((repository / MANIFEST).read_bytes())
+        fields = json.loads((repository / file).read_bytes())
         if fields["format"] > MANIFEST_FORMAT:
             raise InvalidInput("bad_repository", "The model repository needs a later version of Sonoguide.")
         return Manifest.model_validate(fields)
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_repository", error.errors()) from None
     except (OSError, ValueError, KeyError, TypeError):
-        raise InvalidInput("bad_repository", f"{repository} has no readable {MANIFEST}.") from None
+        raise InvalidInput("bad_repository", f"{repository} has no readable {file}.") from None
 
 
 def read_graphs(repository: Path, manifest: Manifest) -> dict[ModelName, bytes]:

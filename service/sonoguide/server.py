@@ -1,109 +1,116 @@
-"""Wires an engine, a store and both transports together, and owns the process's signals."""
+"""Serves a service on both transports, and owns the process's signals."""
 
 import asyncio
 import logging
 import signal
 import socket
+import ssl
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
+import grpc
 import uvicorn
 
+from sonoguide.access import Keys, is_loopback
+from sonoguide.backends import open_service
 from sonoguide.core.service import Service
-from sonoguide.engines import Engine
-from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.engines.triton import TritonEngine
 from sonoguide.errors import InvalidInput
 from sonoguide.grpc.app import create_server
-from sonoguide.release import read_graphs, read_manifest, shipped_repository
 from sonoguide.rest.app import create_app
-from sonoguide.stores.memory import MemoryStore
-from sonoguide.stores.redis import RedisStore
+from sonoguide.settings import Settings
 
 logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5
+_PRACTICE_MESSAGE_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class Settings:
-    host: str = "127.0.0.1"
-    http_port: int = 8080
-    grpc_port: int = 50051
-    redis_url: str | None = None
-    triton_url: str | None = None
-    model_repository: Path = field(default_factory=shipped_repository)
-
-
-class Addresses(NamedTuple):
+class Running(NamedTuple):
+    service: Service
     http: str
     grpc: str
 
 
-def create_service(settings: Settings) -> Service:
-    manifest = read_manifest(settings.model_repository)
-    engine: Engine
-    if settings.triton_url:
-        if "://" in settings.triton_url:
-            raise InvalidInput("bad_setting", "The Triton URL must be the HOST:PORT of its gRPC port, with no scheme.")
-        engine = TritonEngine(settings.triton_url, manifest)
-    else:
-        engine = OnnxEngine(read_graphs(settings.model_repository, manifest))
-    return Service(manifest, engine, RedisStore(settings.redis_url) if settings.redis_url else MemoryStore())
-
-
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Addresses]:
+async def running(settings: Settings) -> AsyncIterator[Running]:
     """Serves both ports until the block ends, then lets the requests in progress finish. Port 0 picks a free one."""
-    is_ipv6 = ":" in settings.host
+    keys, is_ipv6 = Keys(settings.api_keys), ":" in settings.host
+    if not keys and not is_loopback(settings.host):
+        raise InvalidInput("bad_setting", "An address other than loopback needs API keys: set SONOGUIDE_API_KEYS.")
     host = f"[{settings.host}]" if is_ipv6 else settings.host
     async with AsyncExitStack() as stack:
-        service = create_service(settings)
-        stack.push_async_callback(service.close)
-
-        grpc_server = create_server(service)
+        service = await stack.enter_async_context(open_service(settings, following=True))
+        http_server, grpc_server = _http_server(service, keys, settings), create_server(service, keys)
         try:
             family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
             listener = stack.enter_context(socket.create_server((settings.host, settings.http_port), family=family))
-            grpc_port = grpc_server.add_insecure_port(f"{host}:{settings.grpc_port}")
+            grpc_port = _listen(grpc_server, f"{host}:{settings.grpc_port}", settings)
         except (OSError, RuntimeError):
             ports = f"ports {settings.http_port} and {settings.grpc_port}"
             raise InvalidInput("bad_setting", f"Cannot listen on {host}, {ports}. Is one in use?") from None
         # asyncio sets this only on sockets that it made itself. Without it, each reply waits 40 ms for an ACK.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         await grpc_server.start()
-        stack.push_async_callback(grpc_server.stop, _GRACE_SECONDS)
-
-        http_server = _HttpServer(
-            uvicorn.Config(
-                create_app(service),
-                lifespan="off",
-                ws="none",
-                log_config=None,
-                log_level="warning",
-                access_log=False,  # paths hold session ids
-                timeout_graceful_shutdown=_GRACE_SECONDS,
-            )
-        )
         serving = asyncio.create_task(http_server.serve([listener]))
+        scheme = "https" if settings.tls_certificate else "http"
         try:
-            yield Addresses(f"http://{host}:{listener.getsockname()[1]}", f"{host}:{grpc_port}")
+            yield Running(service, f"{scheme}://{host}:{listener.getsockname()[1]}", f"{host}:{grpc_port}")
         finally:
-            http_server.should_exit = True
-            await serving
+            http_server.should_exit = service.draining = True
+            await asyncio.gather(serving, grpc_server.stop(_GRACE_SECONDS))
 
 
 async def serve(settings: Settings) -> None:
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    received: asyncio.Queue[int] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop.set))
-    async with running(settings) as addresses:
-        logger.info("Serving REST on %s and gRPC on %s", *addresses)
-        await stop.wait()
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
+    async with running(settings) as server:
+        logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
+        if await received.get() == signal.SIGTERM:
+            # A load balancer needs time to see that the replica is unready. A second signal ends the wait.
+            server.service.draining = True
+            logger.info("Draining")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(received.get(), settings.drain_seconds)
         logger.info("Stopping")
+
+
+def _http_server(service: Service, keys: Keys, settings: Settings) -> uvicorn.Server:
+    if (settings.tls_key or settings.tls_client_ca or settings.tls_certificate) and not (
+        settings.tls_certificate and settings.tls_key
+    ):
+        raise InvalidInput("bad_setting", "TLS needs both a certificate and its key.")
+    config = uvicorn.Config(
+        create_app(service, keys, settings.allowed_origins),
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=_PRACTICE_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # paths hold session ids
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+        ssl_certfile=settings.tls_certificate,
+        ssl_keyfile=settings.tls_key,
+        ssl_ca_certs=settings.tls_client_ca and str(settings.tls_client_ca),
+        ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
+    )
+    try:
+        config.load()
+    except OSError:
+        raise InvalidInput("bad_setting", "The TLS files are not PEM, or the key is not the certificate's.") from None
+    return _HttpServer(config)
+
+
+def _listen(server: grpc.aio.Server, address: str, settings: Settings) -> int:
+    if not (settings.tls_certificate and settings.tls_key):
+        return server.add_insecure_port(address)
+    authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
+    identity = settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes()
+    return server.add_secure_port(address, grpc.ssl_server_credentials([identity], authority, authority is not None))
 
 
 class _HttpServer(uvicorn.Server):

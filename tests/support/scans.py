@@ -3,9 +3,12 @@
 import base64
 import tempfile
 from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
 
 import av
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation
 
 from sonoguide import frames, geometry, phantom
@@ -43,7 +46,7 @@ class Scan:
             }
 
     def mp4(self):
-        return mp4(self.frames, self.fps)
+        return video(self.frames, self.fps)
 
     def imu_csv(self, clock_us=19_150_794):
         rows = (f"{int(time) + clock_us},{w},{x},{y},{z}" for time, w, x, y, z in self.imu.tolist())
@@ -75,14 +78,40 @@ def base64_png(pixels):
     return base64.b64encode(frames.encode_png(pixels)).decode()
 
 
-def mp4(pictures, fps, codec="png", pixel_format="gray", **options):
+def with_frame(packet, **changes):
+    return packet | {"frame": packet["frame"] | changes}
+
+
+def shifted(packet, time_us, parts=("frame", "imu", "gaze")):
+    later = {part: [s | {"time_us": s["time_us"] + time_us} for s in packet[part]] for part in set(parts) - {"frame"}}
+    return with_frame(packet | later, time_us=packet["frame"]["time_us"] + time_us * ("frame" in parts))
+
+
+def video(pictures, fps, codec="png", pixel_format="gray", container="mp4", times_ms=None, **options):
     """Lossless by default, so that a clip holds the very frames that a stream sends."""
     with tempfile.NamedTemporaryFile() as file:
-        with av.open(file.name, "w", format="mp4", options=options) as container:
-            stream = container.add_stream(codec, rate=fps)
+        with av.open(file.name, "w", format=container, options=options) as output:
+            stream = output.add_stream(codec, rate=fps)
             stream.height, stream.width = pictures[0].shape
             stream.pix_fmt = pixel_format
-            for picture in pictures:
-                container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="gray")))
-            container.mux(stream.encode())
+            if times_ms:
+                stream.codec_context.time_base = Fraction(1, 1000)
+            for index, picture in enumerate(pictures):
+                frame = av.VideoFrame.from_ndarray(picture, format="gray")
+                if times_ms:
+                    frame.pts, frame.time_base = times_ms[index], Fraction(1, 1000)
+                output.mux(stream.encode(frame))
+            output.mux(stream.encode())
         return file.read()
+
+
+def leaves(value, path=""):
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}/{key}").items()}
+    return {path: value}
+
+
+def assert_same(found, expected):
+    close = partial(pytest.approx, rel=1e-3, abs=1e-4)
+    assert leaves(found) == {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}

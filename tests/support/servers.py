@@ -7,15 +7,19 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from collections import defaultdict
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import httpx
+import psutil
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 REPOSITORY = ROOT / "model_repository"
+FORMATS = ROOT / "tests/service/formats"  # files as earlier releases wrote them
 SONOGUIDE = [sys.executable, "-m", "sonoguide"]
 
 
@@ -32,24 +36,43 @@ class Running:
             time.sleep(0.05)
         return result
 
+    def kill(self):
+        """With its children, as a machine that fails would."""
+        if self.process.poll() is not None:
+            return
+        for member in (psutil.Process(self.process.pid), *psutil.Process(self.process.pid).children(recursive=True)):
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        self.process.wait()
+
 
 @dataclass
 class Server(Running):
     http: httpx.Client
     grpc: str
 
-    def open(self, target="head"):
-        return self.http.post("/v1/sessions", json={"target": target}).raise_for_status().json()["session_id"]
+    def open(self, target="head", **setup):
+        return (
+            self.http.post("/v1/sessions", json={"target": target, "setup": setup})
+            .raise_for_status()
+            .json()["session_id"]
+        )
 
     def post(self, session_id, packet):
         return self.http.post(f"/v1/sessions/{session_id}/steps", json=packet)
 
-    def steps(self, packets, target="head"):
-        session_id = self.open(target)
+    def steps(self, packets, target="head", **setup):
+        session_id = self.open(target, **setup)
         return [self.post(session_id, packet).raise_for_status().json() for packet in packets]
 
     def clip(self, data=None, **files):
         return self.http.post("/v1/clips", files=files, data=data)
+
+    def metrics(self):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        return defaultdict(
+            float, {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+        )
 
 
 def sonoguide(*arguments, **options):
@@ -78,32 +101,51 @@ def process(command, log, env=None):
 
 
 @contextmanager
-def service(folder, *arguments, env=None):
-    command = [*SONOGUIDE, "serve", "--http-port", 0, "--grpc-port", 0, *arguments]
-    with process(command, folder / f"service-{time.monotonic_ns()}.log", env) as running:
+def service(folder, *arguments, env=None, wrapper=(), **client):
+    command = [*wrapper, *SONOGUIDE, "serve", "--http-port", 0, "--grpc-port", 0, *arguments]
+    with process(
+        command, folder / f"service-{time.monotonic_ns()}.log", {"SONOGUIDE_DRAIN_SECONDS": "0"} | (env or {})
+    ) as running:
         ports = running.wait_until(
-            lambda: re.search(r"REST on (\S+) and gRPC on (\S+)\n", running.log.read_text("utf-8"))
+            lambda: re.search(r'REST on (\S+) and gRPC on (\S+)"', running.log.read_text("utf-8"))
         )
-        with httpx.Client(base_url=ports[1], timeout=60, trust_env=False) as http:
+        with httpx.Client(base_url=ports[1], timeout=60, trust_env=False, **client) as http:
             yield Server(running.process, running.log, http, ports[2])
 
 
-@contextmanager
-def redis(folder, port):
-    if shutil.which("redis-server") is None:
-        pytest.skip("redis-server is not installed")
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder]
-    with process(command, folder / "redis.log") as running:
-        running.wait_until(lambda: "Ready to accept" in running.log.read_text("utf-8"))
-        yield f"redis://127.0.0.1:{port}"
+def tool(name):
+    found = shutil.which(name, path=f"{ROOT}/.tools/conda/bin:{ROOT}/.tools/prometheus/usr/bin:{os.environ['PATH']}")
+    return str(found) if found else pytest.skip(f"{name} is not installed: see scripts/install-tools")
+
+
+@dataclass
+class Backend(Running):
+    url: str
 
 
 @contextmanager
-def triton(folder, repository):
-    binary, port = ROOT / ".tools/triton/tritonserver", free_port()
+def redis(folder, port, *options):
+    command = [tool("redis-server"), *options, "--bind", "127.0.0.1", "--port", port, "--dir", folder]
+    with process(
+        [*command, *([] if "--sentinel" in options else ["--save", ""])], folder / f"redis-{port}.log"
+    ) as running:
+        running.wait_until(lambda: re.search("Ready to accept|Sentinel ID", running.log.read_text("utf-8")))
+        yield Backend(running.process, running.log, f"redis://127.0.0.1:{port}")
+
+
+@contextmanager
+def triton(folder, repository, *options, port=None):
+    binary, port = ROOT / ".tools/triton/tritonserver", port or free_port()
     if not binary.exists() or b"Usage" not in subprocess.run([binary, "--help"], capture_output=True).stderr:
         pytest.skip("Triton does not run here: scripts/install-triton needs x86-64 Linux and Python 3.11")
     listening = ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]
-    with process([binary, f"--model-repository={repository}", *listening], folder / "triton.log") as running:
+    command = [
+        binary,
+        *[f"--model-repository={repository}"] * bool(repository),
+        *listening,
+        "--exit-timeout-secs=2",
+        *options,
+    ]
+    with process(command, folder / "triton.log") as running:
         running.wait_until(lambda: "Started GRPCInferenceService" in running.log.read_text("utf-8"))
-        yield f"127.0.0.1:{port}"
+        yield Backend(running.process, running.log, f"127.0.0.1:{port}")

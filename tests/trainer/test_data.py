@@ -41,7 +41,7 @@ def test_a_recording_is_the_ten_seconds_up_to_its_plane(tmp_path):
     ("file", "content", "cause"),
     [
         ("imu.csv", "a,b", "IMU file"),
-        ("video.mp4", "junk", "MP4"),
+        ("video.mp4", "junk", "is not an MP4"),
         ("recording.toml", 'format = 1\npatient = "a"\ntarget = "head"\nstandard_plane_s = 60', "must cover"),
         ("recording.toml", 'format = 2\npatient = "a"\ntarget = "head"\nstandard_plane_s = 4', "format"),
     ],

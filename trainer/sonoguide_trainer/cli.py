@@ -1,39 +1,51 @@
-"""`sonoguide train` and `sonoguide train evaluate`."""
+"""`sonoguide train` and its subcommands."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
+import numpy as np
 import torch
 import typer
 from accelerate import Accelerator
 from rich.console import Console
 
+from sonoguide.errors import InvalidInput
 from sonoguide.release import shipped_repository
+from sonoguide_trainer import adaptation, continual
+from sonoguide_trainer.comparisons.planes import compare_planes
+from sonoguide_trainer.comparisons.skill import compare_skill
 from sonoguide_trainer.corpus import Corpus
+from sonoguide_trainer.data.new_planes import read_new_planes
 from sonoguide_trainer.evaluation.report import Report, guidance_report, headline_scores
 from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.fitting import Workshop
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.releases import Release, train_release
+from sonoguide_trainer.stages.clusters import Method
 from sonoguide_trainer.stages.features import Features
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
 _DATA_HELP = "Holds fetal-planes, head-landmarks, hc18 and the recipe's volumes."
 Work = Annotated[Path, typer.Option(metavar="DIR", help="Checkpoints and cached features. A rerun resumes from here.")]
+Data = Annotated[Path, typer.Option(exists=True, file_okay=False, metavar="DIR", help=_DATA_HELP)]
+Config = Annotated[
+    Path | None, typer.Option(exists=True, dir_okay=False, metavar="FILE", help="TOML that overrides the recipe.")
+]
+Repository = Annotated[
+    Path | None, typer.Option(envvar="SONOGUIDE_MODEL_REPOSITORY", metavar="DIR", help="By default, the shipped one.")
+]
+Output = Annotated[Path | None, typer.Option(file_okay=False, metavar="DIR", help="The repository to publish to.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")]
 
 
 @app.callback(invoke_without_command=True)
 def train(
     context: typer.Context,
     data: Annotated[Path | None, typer.Option(exists=True, file_okay=False, metavar="DIR", help=_DATA_HELP)] = None,
-    output: Annotated[
-        Path | None, typer.Option(file_okay=False, metavar="DIR", help="The repository to publish to.")
-    ] = None,
-    config: Annotated[
-        Path | None, typer.Option(exists=True, dir_okay=False, metavar="FILE", help="TOML that overrides the recipe.")
-    ] = None,
+    output: Output = None,
+    config: Config = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Overrides the recipe's seed.")] = None,
     hold_out: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="A volume or plane to keep out of training. Repeatable.")
@@ -61,22 +73,111 @@ def train(
 
 @app.command()
 def evaluate(
-    data: Annotated[Path, typer.Option(exists=True, file_okay=False, metavar="DIR", help=_DATA_HELP)],
-    model_repository: Annotated[Path | None, typer.Option(metavar="DIR", help="By default, the shipped one.")] = None,
+    data: Data,
+    model_repository: Repository = None,
     ablations: Annotated[bool, typer.Option(help="Also train and compare the paper's variants of GuideNet.")] = True,
     headlines: Annotated[bool, typer.Option(help="Also measure the manifest's scores again.")] = True,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")] = False,
+    as_json: AsJson = False,
     work: Work = Path("work"),
 ) -> None:
     """Measure a release on the test patients and on the volumes that it held out."""
     release = Release.read(model_repository or shipped_repository())
     workshop, corpus = _workshop(work, release.recipe.seed), Corpus(data, release.recipe)
-    report = guidance_report(Features(workshop, corpus, release.graphs["encoder"]), release.guide, ablations=ablations)
+    report = guidance_report(
+        Features(workshop, corpus, release.graphs["encoder"]), release.guide(), ablations=ablations
+    )
     if workshop.accelerator.is_main_process:
         if headlines:
             report.scores[:0] = headline_scores(Served(release.manifest, release.graphs), corpus)
         typer.echo(report.model_dump_json() if as_json else report.markdown())
     workshop.accelerator.end_training()
+
+
+@app.command("add-planes")
+def add_planes(
+    folder: Annotated[
+        Path, typer.Argument(exists=True, file_okay=False, help="Holds a folder of images for each new plane.")
+    ],
+    model_repository: Repository = None,
+    output: Output = None,
+    method: Annotated[Method, typer.Option(help="The closed form, or the paper's distillation.")] = "analytic",
+    replace: Annotated[
+        list[str] | None, typer.Option(metavar="LABEL", help="A plane that the new ones supersede.")
+    ] = None,
+    max_forgetting: Annotated[
+        float, typer.Option(min=0, help="The accuracy that old planes may lose on average.")
+    ] = 0.05,
+    promote: Annotated[bool, typer.Option(help="Make the new release the current one.")] = True,
+) -> None:
+    """Teach a release new planes, with none of its earlier images."""
+    output, base = _output(output, model_repository), Release.read(model_repository or shipped_repository())
+    known, images = base.knowledge(), read_new_planes(folder, base.image_size)
+    if known.strand is None and any(image.gaze_map.any() for plane in images.values() for image in plane):
+        typer.echo("The release has no gaze strand, so the gaze files are not used.", err=True)
+    planes = continual.describe_planes(base, images, np.random.default_rng(base.recipe.seed))
+    addition = continual.add_planes(known, planes, method, replace or ())
+    for label, right in addition.right.items():
+        typer.echo(f"{label}: {sum(right)} of {len(right)} held-out images are recognised.")
+    losses = ", ".join(f"{label} {lost:.1%}" for label, lost in addition.forgetting.items())
+    typer.echo(f"Estimated forgetting: {addition.mean_forgetting:.1%} ({losses}).")
+    if addition.regresses_past(max_forgetting):
+        raise InvalidInput(
+            "too_much_forgetting", "Nothing was published. If a new plane supersedes an old one, --replace it."
+        )
+    typer.echo(
+        f"Published release {continual.publish_addition(base, addition, planes, output, promote=promote).release}."
+    )
+
+
+@app.command("adapt-skill")
+def adapt_skill(
+    site: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds clips.csv and CVAT's exports.")],
+    model_repository: Repository = None,
+    output: Output = None,
+    share: Annotated[
+        float, typer.Option(min=0.2, max=0.6, help="Of the patients, to adapt on. The rest are scored.")
+    ] = 0.5,
+    config: Config = None,
+    work: Work = Path("work"),
+) -> None:
+    """Adapt the landmarks and the skill score to a site's annotated clips, and publish them if they are better."""
+    output, base = _output(output, model_repository), Release.read(model_repository or shipped_repository())
+    recipe = load_recipe(config, base.recipe)
+    workshop = _workshop(work, recipe.seed)
+    adapted = adaptation.adapt(workshop, base, site, share, recipe.skill.bilevel)
+    if workshop.accelerator.is_main_process:
+        typer.echo(Report(comparisons={"The site's other patients": adapted.measures}).markdown())
+        if not adapted.is_better:
+            raise InvalidInput("no_gain", "Nothing was published, since the adapted models are no better.")
+        typer.echo(f"\nPublished release {adaptation.publish_adaptation(base, adapted, output).release}.")
+    workshop.accelerator.end_training()
+
+
+@app.command()
+def compare(
+    paper: Annotated[Literal["skill", "planes"], typer.Argument(help="Whose networks and variants to train.")],
+    data: Data,
+    model_repository: Repository = None,
+    config: Config = None,
+    as_json: AsJson = False,
+    work: Work = Path("work"),
+) -> None:
+    """Train a paper's own networks and variants, and measure them beside a release."""
+    release = Release.read(model_repository or shipped_repository())
+    recipe = load_recipe(config, release.recipe)
+    workshop = _workshop(work, recipe.seed)
+    report = Report(
+        comparisons={"skill": compare_skill, "planes": compare_planes}[paper](workshop, Corpus(data, recipe), release)
+    )
+    if workshop.accelerator.is_main_process:
+        typer.echo(report.model_dump_json() if as_json else report.markdown())
+    workshop.accelerator.end_training()
+
+
+def _output(output: Path | None, model_repository: Path | None) -> Path:
+    if (chosen := output or model_repository) is None:
+        raise typer.BadParameter("Give --output: the shipped repository is not to be written to.")
+    return chosen
 
 
 def _workshop(folder: Path, seed: int, workers: int = 0) -> Workshop:

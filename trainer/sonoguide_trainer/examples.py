@@ -1,39 +1,50 @@
 """Labelled frames for the image models, drawn from real stills, resliced volumes and distractors."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from sonoguide.vocabulary import PLANES, TARGET_PLANES, TARGETS, UNKNOWN, Floats, Pixels, Target
 from sonoguide_trainer.data.distractors import distractor
+from sonoguide_trainer.data.erasing import erased
 from sonoguide_trainer.data.faults import FAULTS, spoil
-from sonoguide_trainer.data.looks import Look, fractions, to_floats, to_pixels
+from sonoguide_trainer.data.looks import Look, blurred, fractions, to_floats, to_pixels
 from sonoguide_trainer.data.recordings import Recording
 from sonoguide_trainer.data.stills import Still
 from sonoguide_trainer.data.views import Framing, Gallery
 from sonoguide_trainer.recipe import Mix
 from sonoguide_trainer.simulator.placement import Placement, off_plane
-from sonoguide_trainer.simulator.scene import Scene, ellipsoid_reach
+from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_reach
 from sonoguide_trainer.simulator.volumes import Volume
 
 UNLABELLED = -1
 NO_TARGET = len(TARGETS)
 
+_SMALL_HEAD = 0.13  # of the frame, as in the first trimester
 _ON_PLANE_DEG, _OFF_PLANE_DEG, _MOST_DEG, _LOST_DEG = 4, 12, 34, 50
 # Where standard planes lie from their target's plane: elevation, nod and the slack around them, in degrees. These are
 # model-labelled from textbook geometry. They tie the pose that a few volumes teach to hundreds of real patients.
-_ANCHORS: dict[str | None, tuple[float, float, float]] = {
+_ANCHORS: dict[str, tuple[float, float, float]] = {
     "brain_transventricular": (0, 0, 0),
     "brain_transthalamic": (3.5, 2, 2),
     "brain_transcerebellar": (6, 16, 3),
-    None: (1.5, 1, 3),
     "abdomen": (0, 0, 0),
     "femur": (0, 0, 0),
 }
+# The same for a head whose CSP, ventricle or both have been erased, as a cut above them would.
+_LIFTS = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
+
+
+class Origin(IntEnum):
+    REAL = 0
+    VOLUME = 1
+    GENERATED = 2
 
 
 def _unknown(*shape: int) -> Floats:
@@ -48,6 +59,7 @@ class Example:
     masks: Floats
     coordinates: Floats
     plane: int = UNLABELLED
+    origin: Origin = Origin.GENERATED
     brain_plane: bool = False  # one of the three, though not known which
     target: int = UNLABELLED  # whose guidance should know this imagery
     pose_deg: Floats = field(default_factory=lambda: _unknown(2))
@@ -69,12 +81,18 @@ class Examples:
         self._real = [volume for volume in volumes if volume.real]
         self._phantoms = [volume for volume in volumes if not volume.real]
         self._real_targets = {volume.target for volume in self._real} | {recording.target for recording in recordings}
-        masked = [still for still in gallery.stills if still.mask_path is not None]
-        self._masked = masked + [still for still in masked if still.source == "fetal-planes"]  # all three landmarks
+        masked = self.masked_stills(fully_labelled=False)
+        rare = [s for s in masked if s.source == "fetal-planes" or gallery.head_share(s) < _SMALL_HEAD]
+        self._masked = masked + 2 * rare
+        self._liftable = [s for s in masked if gallery.shows_every_landmark(s)] * ("head" in self._real_targets)
         counts = Counter(still.plane for still in gallery.stills)
         # Rare planes come up more often than their share, though less than evenly. HC18 teaches little but the outline.
         weights = np.array([counts[s.plane] ** -0.5 * (1 if s.plane else 0.6) for s in gallery.stills])
         self._still_chances = weights / weights.sum()
+
+    def masked_stills(self, *, fully_labelled: bool) -> list[Still]:
+        masked = (still for still in self.gallery.stills if still.mask_path is not None)
+        return [still for still in masked if self.gallery.is_fully_labelled(still) or not fully_labelled]
 
     def draw(self, rng: Generator) -> Example:
         if self.recordings and rng.random() < 0.25:
@@ -82,7 +100,9 @@ class Examples:
         kind = rng.random()
         if kind < self._mix_bounds[0]:
             return self.of_distractor(rng)
-        if kind < self._mix_bounds[1]:
+        if kind < self._mix_bounds[1] and self._liftable and rng.random() < 0.25:
+            example = self.of_lifted_still(self._liftable[rng.integers(len(self._liftable))], rng)
+        elif kind < self._mix_bounds[1]:
             example = self.of_still(
                 self.gallery.stills[rng.choice(len(self._still_chances), p=self._still_chances)], rng
             )
@@ -93,7 +113,9 @@ class Examples:
 
     def of_distractor(self, rng: Generator) -> Example:
         size = self.gallery.size
-        if rng.random() < 0.6:
+        if (kind := rng.random()) < 0.4 and self.gallery.headless:
+            frame = Look.of_real_image(rng, size).apply(self.gallery.transplant(rng), rng)
+        elif kind < 0.72:
             frame = Look.draw(rng, size, sector_chance=0.8, most_speckle=0.2).apply(self.gallery.scraps(rng), rng)
         else:
             frame = distractor(rng, size)
@@ -106,6 +128,7 @@ class Examples:
         size, step = self.gallery.size, rng.integers(len(recording.frames))
         image = Framing.draw(rng, size, strength=0.5).apply(recording.frames[step])
         example = Example.unlabelled(Look.draw(rng, size, sector_chance=0, most_speckle=0.2).apply(image, rng))
+        example.origin = Origin.REAL
         example.target, example.distance_deg = TARGETS.index(recording.target), recording.distances_deg[step]
         if example.distance_deg < _ON_PLANE_DEG:
             example.plane = PLANES.index(TARGET_PLANES[recording.target])
@@ -114,13 +137,35 @@ class Examples:
     def of_masked_still(self, rng: Generator) -> Example:
         return self.of_still(self._masked[rng.integers(len(self._masked))], rng)
 
-    def of_still(self, still: Still, rng: Generator) -> Example:
+    def of_lifted_still(self, still: Still, rng: Generator) -> Example:
+        """Some lose only what is no landmark, and stay on the plane, so that the erasing itself says nothing."""
+        lost = ((True, True), (True, True), (True, False), (False, True), (False, False))[rng.integers(5)]
+
+        def lift(image: Floats, layers: Floats) -> Floats:
+            kept = [
+                cv2.dilate(layer, np.ones((13, 21))) for layer, gone in zip(layers[1:], lost, strict=True) if not gone
+            ]
+            where = 1 - blurred(np.max([0 * image, *kept], axis=0), 3)
+            return erased(image, layers[0], layers[1], where, rng) if layers[0].max() > 0.5 else image
+
+        example = self.of_still(still, rng, lift)
+        if any(lost):
+            *example.pose_deg[:], example.pose_slack_deg = _LIFTS[lost]
+            example.plane = UNLABELLED
+            example.masks[[False, *lost]], example.points[[False, *lost]] = 0, np.nan
+            example.facing[:] = np.nan if all(lost) else example.facing
+        return example
+
+    def of_still(
+        self, still: Still, rng: Generator, change: Callable[[Floats, Floats], Floats] | None = None
+    ) -> Example:
         size = self.gallery.size
         image, layers, masks = self.gallery.view(still, Framing.draw(rng, size, strength=rng.uniform(0.4, 1.2)))
-        look = Look.draw(rng, size, sector_chance=0.15, most_speckle=0.2)
+        image = change(image, layers) if change else image
+        look = Look.of_real_image(rng, size)
         example = Example.unlabelled(look.apply(image, rng))
         example.plane = UNLABELLED if still.plane is None else PLANES.index(still.plane)
-        example.brain_plane = still.plane is None
+        example.origin, example.brain_plane = Origin.REAL, still.plane is None
         example.masks[list(masks.labelled)] = layers[list(masks.labelled)]
         x, y = fractions(size)
         for index, layer in enumerate(example.masks):
@@ -131,7 +176,7 @@ class Examples:
         example.target = NO_TARGET if target is None else TARGETS.index(target)
         if still.shows_head and still.plane == UNKNOWN:
             example.target = UNLABELLED
-        elif target is not None:
+        elif target is not None and still.plane is not None:
             *pose, example.pose_slack_deg = _ANCHORS[still.plane]
             example.pose_deg[:] = pose
             backwards = (example.points[0] - example.points[1]) * size  # the CSP lies on the midline, in front
@@ -154,6 +199,7 @@ class Examples:
             placement = placement.slid(rng.normal(0, (0.06, 0.08, 0))).turned(off_plane(rng, degrees))
         cut = scene.render(placement, rng)
         example = Example.unlabelled(cut.pixels)
+        example.origin = Origin.VOLUME if volume.real else Origin.GENERATED
         if lost:
             example.plane, example.target = PLANES.index(UNKNOWN), NO_TARGET
             return example
@@ -166,18 +212,26 @@ class Examples:
         example.points[:] = scene.in_image(placement, np.vstack([np.zeros(3), landmarks]))
         inside = scene.reach(cut.points) < 1
         example.coordinates[:, inside] = cut.points[inside, :2].T
-        example.masks[:] = 0
-        if volume.target == "head":
-            example.masks[0] = inside
-            for layer, centre, part in zip(example.masks[1:], landmarks, volume.landmarks, strict=True):
-                layer[:] = ellipsoid_reach(cut.points - centre.astype(np.float32), part.radii) < 1
+        example.masks = masks_of_slice(scene, placement, cut)
         return example
+
+
+def masks_of_slice(scene: Scene, placement: Placement, cut: Slice) -> Floats:
+    """Model-labelled: ellipsoids around the volume's marks."""
+    masks = np.zeros((3, *cut.pixels.shape), np.float32)
+    if scene.volume.target == "head":
+        masks[0] = scene.reach(cut.points) < 1
+        for layer, centre, part in zip(
+            masks[1:], scene.landmark_centres(placement), scene.volume.landmarks, strict=True
+        ):
+            layer[:] = ellipsoid_reach(cut.points - centre.astype(np.float32), part.radii) < 1
+    return masks
 
 
 def spoiled(example: Example, rng: Generator) -> Example:
     index, severity = rng.integers(len(FAULTS)), rng.uniform(0.15, 1)
     example.frame = to_pixels(spoil(to_floats(example.frame), FAULTS[index], severity, rng))
-    example.faults[index] = severity
+    example.faults[index] = max(severity, example.faults[index])
     if severity > 0.55:
         example.plane = example.target = UNLABELLED
         example.brain_plane = False

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from sonoguide.engines.onnx import OnnxModel
 from sonoguide.frames import Size
 from sonoguide.vocabulary import TARGETS, Floats, Pixels
-from sonoguide_trainer.networks.encoder import FEATURES, Encoder, ServedEncoder
+from sonoguide_trainer.networks.encoder import Encoder, ServedEncoder
 from sonoguide_trainer.networks.guide import OUTPUTS, Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE
+from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier
 
 # The newest that the ONNX Runtime in Triton 24.10 reads are opset 21 and IR 10.
 _OPSET, _IR_VERSION = 18, 10
@@ -24,17 +25,24 @@ def export_encoder(encoder: Encoder, size: Size) -> bytes:
     return _export(ServedEncoder(encoder), {"frame": _frames(size)}, ["features"])
 
 
-def export_head(head: nn.Module, output: str) -> bytes:
-    return _export(head, {"features": _zeros(FEATURES)}, [output])
+def export_classifier(classifier: Classifier, encoder_graph: bytes, size: Size) -> bytes:
+    gaze = {"frame": _frames(size), "gaze_map": _zeros(*GAZE_MAP_SIZE[::-1])} if classifier.strand else {}
+    return _export(classifier, {"features": _features(encoder_graph), **gaze}, ["probabilities"])
+
+
+def export_skill(head: nn.Module, encoder_graph: bytes) -> bytes:
+    return _export(head, {"features": _features(encoder_graph)}, ["score", "landmarks"])
 
 
 def export_landmarks(segmenter: nn.Module, size: Size) -> bytes:
     return _export(nn.Sequential(segmenter, nn.Sigmoid()), {"frame": _frames(size)}, ["masks"])
 
 
-def export_guide(guide: Guide) -> bytes:
-    sizes = {"features": FEATURES, "target": len(TARGETS), "turn": 5, "gaze": 3, "state": STATE_SIZE}
-    return _export(guide, {name: _zeros(size) for name, size in sizes.items()}, OUTPUTS)
+def export_guide(guide: Guide, encoder_graph: bytes) -> bytes:
+    sizes = {"target": len(TARGETS), "turn": 5, "gaze": 3, "state": STATE_SIZE}
+    return _export(
+        guide, {"features": _features(encoder_graph)} | {name: _zeros(size) for name, size in sizes.items()}, OUTPUTS
+    )
 
 
 class FrameModel:
@@ -76,5 +84,9 @@ def _frames(size: Size) -> Tensor:
     return torch.zeros(_EXAMPLE_BATCH, size.height, size.width, dtype=torch.uint8)
 
 
-def _zeros(width: int) -> Tensor:
-    return torch.zeros(_EXAMPLE_BATCH, width)
+def _features(encoder_graph: bytes) -> Tensor:
+    return _zeros(onnx.load_from_string(encoder_graph).graph.output[0].type.tensor_type.shape.dim[1].dim_value)
+
+
+def _zeros(*shape: int) -> Tensor:
+    return torch.zeros(_EXAMPLE_BATCH, *shape)

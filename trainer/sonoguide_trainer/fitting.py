@@ -3,8 +3,8 @@
 import math
 import time
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from sonoguide.errors import InvalidInput
+from sonoguide.files import whole_or_absent
 from sonoguide_trainer.recipe import Schedule
 from sonoguide_trainer.tables import Row, Table, joined, stacked
 
@@ -69,15 +70,21 @@ class Workshop:
         schedule: Schedule,
         draw: Callable[[Generator, int], Batch],
         losses: Callable[[Any, Batch], Losses],
+        faster: Mapping[nn.Module, float] | None = None,
     ) -> None:
         """Trains `model` in place, from the checkpoint of the same `name` and `key` if there is one.
 
         A step's batch and dropout depend only on the seed and the step, so a resumed run equals an unbroken one.
+        `faster` multiplies the learning rate of parts of the model.
         """
         path = self.folder / f"{name}-{key}.pt"
         model.to(self.accelerator.device)
+        ratios = {weight: ratio for part, ratio in (faster or {}).items() for weight in part.parameters()}
+        groups: dict[float, list[nn.Parameter]] = defaultdict(list)
+        for weight in (weight for weight in model.parameters() if weight.requires_grad):
+            groups[ratios.get(weight, 1)].append(weight)
         optimizer = torch.optim.AdamW(
-            [weight for weight in model.parameters() if weight.requires_grad],
+            [{"params": weights} for weights in groups.values()],
             weight_decay=schedule.weight_decay,
             fused=True,
         )
@@ -93,8 +100,8 @@ class Workshop:
         progress, saved_at = _Progress(self.console, name, steps), time.monotonic()
         for step, batch in zip(steps, loader, strict=True):
             torch.manual_seed(int(self.rng(f"{name} dropout", step, self.accelerator.process_index).integers(2**62)))
-            for group in optimizer.param_groups:
-                group["lr"] = schedule.learning_rate * _warm_up_then_cosine(step, schedule.steps)
+            for ratio, group in zip(groups, optimizer.param_groups, strict=True):
+                group["lr"] = ratio * schedule.learning_rate * _warm_up_then_cosine(step, schedule.steps)
             terms = losses(prepared, send_to_device(batch, self.accelerator.device))
             stepper.zero_grad()
             self.accelerator.backward(torch.stack(list(terms.values())).sum())
@@ -108,18 +115,6 @@ class Workshop:
         broadcast(list(model.buffers()))  # each process ends with its own batch statistics
         self.accelerator.free_memory()
         model.cpu().eval()
-
-
-@contextmanager
-def whole_or_absent(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which becomes `path` only once it is complete."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{time.monotonic_ns()}-{path.name}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @dataclass

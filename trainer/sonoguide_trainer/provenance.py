@@ -62,6 +62,17 @@ def _scans(corpus: Corpus) -> list[DataSource]:
             ).strip(),
         )
         sources.append(volumes)
+    if clips := corpus.clips("train"):
+        amount = f"{len(clips)} clips of {len({clip.patient for clip in clips})} patients"
+        sources.append(
+            DataSource(
+                name="Annotated clips",
+                kind="real",
+                amount=amount,
+                trains=("landmarks", "skill"),
+                note="The trainer's own.",
+            )
+        )
     if recordings := corpus.recordings("train"):
         targets = ", ".join(sorted({recording.target for recording in recordings}))
         amount = f"{len(recordings)} recordings ({targets})"

@@ -7,17 +7,18 @@ from pathlib import Path
 
 import onnx
 
-from sonoguide.errors import InvalidInput
-from sonoguide.release import MANIFEST, MODELS, Manifest, ModelName, PinnedModel, read_manifest
-from sonoguide_trainer.fitting import whole_or_absent
+from sonoguide import repository
+from sonoguide.files import write_text
+from sonoguide.release import MANIFEST, MANIFEST_FORMAT, MODELS, Manifest, ModelName, PinnedModel, read_manifest
+from sonoguide_trainer.recipe import fingerprint
 
 GRAPH = "model.onnx"
-GUIDE_WEIGHTS = "weights.safetensors"  # beside GuideNet's graph, to fine-tune and evaluate it from
+WEIGHTS = "weights.safetensors"  # beside a graph, to train its model on from
 
 ModelFiles = Mapping[str, bytes]
 
 _TRITON_TYPES: dict[int, str] = {onnx.TensorProto.FLOAT: "TYPE_FP32", onnx.TensorProto.UINT8: "TYPE_UINT8"}
-_MOST_IN_BATCH = 32
+_CONFIG, _MOST_IN_BATCH = "config.pbtxt", 32
 
 
 def pin(graph: bytes) -> PinnedModel:
@@ -26,29 +27,40 @@ def pin(graph: bytes) -> PinnedModel:
     return PinnedModel(version=int(digest[:7], 16) + 1, sha256=digest)
 
 
-def publish(manifest: Manifest, models: Mapping[ModelName, ModelFiles], repository: Path) -> None:
-    """Earlier versions and their manifest stay. The last act, one rename, makes the release current."""
-    configs = {repository / name / "config.pbtxt": triton_config(name, models[name][GRAPH]) for name in MODELS}
-    if any(
-        path.exists() and _signature(path.read_text("utf-8")) != _signature(config) for path, config in configs.items()
-    ):
-        raise InvalidInput("bad_output", "The output holds models of other shapes. Choose a new folder.")
-    for name in MODELS:
-        folder = manifest.model_path(repository, name).parent
-        if not folder.exists():
-            draft = folder.with_name(".draft")  # Triton ignores a version that is not a number
-            shutil.rmtree(draft, ignore_errors=True)
-            draft.mkdir(parents=True)
-            for file, content in models[name].items():
-                (draft / file).write_bytes(content)
-            draft.rename(folder)
-    for path, config in configs.items():
-        if not path.exists():  # an operator may have tuned it
-            _write(path, config)
-    current = repository / MANIFEST
-    if current.exists() and (earlier := read_manifest(repository).release) != manifest.release:
-        _write(repository / f"manifest.{earlier}.json", current.read_text("utf-8"))
-    _write(current, manifest.model_dump_json(indent=2) + "\n")
+def named(manifest: Manifest) -> Manifest:
+    """Names a release after all that decides its answers."""
+    digests = {name: pinned.sha256 for name, pinned in manifest.models.items()}
+    release = fingerprint(digests, manifest.labels, manifest.preparation, manifest.guidance, manifest.scoring)
+    return manifest.model_copy(update={"release": release, "format": MANIFEST_FORMAT})
+
+
+def publish(
+    manifest: Manifest, models: Mapping[ModelName, ModelFiles], output: Path, *, promote: bool = True
+) -> Manifest:
+    """Earlier releases stay. Returns the manifest as it was written."""
+    pins = {name: _placed(name, manifest.models[name], models[name], output) for name in MODELS}
+    parent = manifest.parent or ((output / MANIFEST).exists() and read_manifest(output).release) or None
+    manifest = manifest.model_copy(update={"models": pins, "parent": None if parent == manifest.release else parent})
+    if (output / MANIFEST).exists() and read_manifest(output).release == manifest.release:
+        return read_manifest(output)
+    repository.shelve(output, manifest)
+    return repository.promote(output, manifest.release) if promote else manifest
+
+
+def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path) -> PinnedModel:
+    signature, config = _signature(triton_config(name, files[GRAPH])), output / name / _CONFIG
+    fits = not config.exists() or _signature(config.read_text("utf-8")) == signature
+    folder = output / (name if fits else f"{name}-{fingerprint(signature)[:6]}")
+    if not (folder / _CONFIG).exists():  # an operator may have tuned it
+        write_text(folder / _CONFIG, triton_config(folder.name, files[GRAPH]))
+    if not (folder / str(pinned.version)).exists():
+        draft = folder / ".draft"  # Triton ignores a version that is not a number
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir()
+        for file, content in files.items():
+            (draft / file).write_bytes(content)
+        draft.rename(folder / str(pinned.version))
+    return pinned.model_copy(update={"folder": None if fits else folder.name})
 
 
 def triton_config(name: str, graph: bytes) -> str:
@@ -75,8 +87,3 @@ def _tensors(role: str, tensors: Iterable[onnx.ValueInfoProto]) -> list[str]:
 
 def _signature(config: str) -> list[str]:
     return [line for line in config.splitlines() if line.startswith(("input", "output"))]
-
-
-def _write(path: Path, text: str) -> None:
-    with whole_or_absent(path) as draft:
-        draft.write_text(text, encoding="utf-8")

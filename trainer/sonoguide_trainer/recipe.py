@@ -4,18 +4,30 @@ import hashlib
 import json
 import tomllib
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 from pydantic_core import to_jsonable_python
 
 from sonoguide.errors import InvalidInput
 from sonoguide.frames import Size
 from sonoguide.phantom import Vector
+from sonoguide.release import SkillDefinition
 from sonoguide.vocabulary import PLANES, Target
 
 DEFAULT_RECIPE = Path(__file__).with_name("default_recipe.toml")
+
+Weighting = Literal["rank", "minmax"]
 
 
 class Section(BaseModel):
@@ -81,6 +93,36 @@ class HeadRecipe(Schedule):
     examples: PositiveInt  # frames whose features are cached
 
 
+class ClassifierRecipe(HeadRecipe):
+    """The head has a closed form. The schedule is the gaze strand's."""
+
+    gaze_strand: bool = False
+    refused_share: float = Field(default=0.02, ge=0, lt=1)  # of the validation patients' planes, as too remote
+
+
+class SkillWindow(Section, SkillDefinition):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Bilevel(Schedule):
+    """A round is `steps` steps of `batch_size` windows for each predictor."""
+
+    rounds: PositiveInt = 1
+    burn_in_rounds: NonNegativeInt = 0  # are never selected
+    selection_batches: PositiveInt = 6
+    weighting: Weighting = "rank"
+    skill_rate_ratio: PositiveFloat = 1  # of the skill predictor's learning rate to the task predictor's
+
+
+class SkillRecipe(HeadRecipe):
+    """The schedule is the skill head's start, on cached frames."""
+
+    patient_share: float = Field(default=0.35, gt=0, lt=1)  # of the training patients; the rest teach the segmenter
+    fault_penalty: float = 0.0
+    window: SkillWindow = SkillWindow()
+    bilevel: Bilevel = Bilevel(steps=30, batch_size=4, learning_rate=5e-5)
+
+
 class LandmarksRecipe(Schedule):
     size: Size
 
@@ -107,6 +149,26 @@ class EvaluationRecipe(Section):
     runs: PositiveInt  # closed-loop scans for each volume
     scans: PositiveInt  # scripted scans for each volume
     ablation_steps: PositiveInt
+    sequences: PositiveInt = 200  # at most, for skill
+
+
+class PaperSkill(Bilevel):
+    size: Size = Size(96, 64)
+    unet_width: PositiveInt = 8
+
+
+class TwinRecipe(Schedule):
+    backbone: str = "resnet50.a1_in1k"
+    pretrained: bool = True
+    size: Size = Size(64, 64)
+    new_steps: PositiveInt = 30  # in the second stage
+
+
+class Comparisons(Section):
+    """The papers' own networks, which are trained only to be compared."""
+
+    skill: PaperSkill = PaperSkill(steps=100, batch_size=8, learning_rate=2e-3, rounds=2)
+    twin: TwinRecipe = TwinRecipe(steps=60, batch_size=16, learning_rate=1e-3)
 
 
 class Recipe(Section):
@@ -114,12 +176,14 @@ class Recipe(Section):
     hold_out: tuple[str, ...]  # volumes and plane labels that no stage may see
     volumes: tuple[MarkedVolume, ...]
     recordings: Path | None = None  # a folder of real recordings, in the data folder
+    clips: Path | None = None  # and one of annotated clips
     encoder: EncoderRecipe
-    classifier: HeadRecipe
+    classifier: ClassifierRecipe
     landmarks: LandmarksRecipe
-    skill: HeadRecipe
+    skill: SkillRecipe
     guidenet: GuideNetRecipe
     evaluation: EvaluationRecipe
+    comparisons: Comparisons = Comparisons()
 
     @model_validator(mode="after")
     def _holds_out_what_exists(self) -> Self:
@@ -129,7 +193,7 @@ class Recipe(Section):
 
 
 def load_recipe(config: Path | None = None, base: Recipe | None = None, **overrides: Any) -> Recipe:
-    settings = base.model_dump() if base else tomllib.loads(DEFAULT_RECIPE.read_text("utf-8"))
+    settings = (base or Recipe.model_validate(tomllib.loads(DEFAULT_RECIPE.read_text("utf-8")))).model_dump()
     try:
         if config is not None:
             settings = _merged(settings, tomllib.loads(config.read_text(encoding="utf-8-sig")))

@@ -2,7 +2,7 @@
 
 import sys
 
-from sonoguide.cli.commands import app
+from sonoguide.cli.app import app
 from sonoguide.errors import SonoguideError
 
 

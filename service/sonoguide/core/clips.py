@@ -1,82 +1,108 @@
 """A clip is a session replayed: its frames and side files go through the same step function."""
 
 import asyncio
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import BinaryIO, NamedTuple
+from collections.abc import AsyncIterator
+from typing import NamedTuple
 
-import numpy as np
-
-from sonoguide.core.pipeline import Observation, Outcome, Picture, Pipeline
+from sonoguide import frames
+from sonoguide.core.pipeline import Outcome, Pipeline, Sight
+from sonoguide.core.playback import ClipFiles, Playback
+from sonoguide.core.skill import clip_skill
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import BestFrame, Clip, Plane, Step
-from sonoguide.readers.sensors import read_gaze, read_imu
-from sonoguide.readers.video import read_frames
-from sonoguide.vocabulary import TARGET_PLANES, Floats, Target
+from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary, Plane, Preview, Step
+from sonoguide.views import ASPECT, echoes_alone
+from sonoguide.vocabulary import TARGET_PLANES
 
-
-@dataclass(frozen=True)
-class ClipFiles:
-    clip: BinaryIO
-    imu: BinaryIO | None = None
-    gaze: BinaryIO | None = None
+_PREVIEW_WIDTH = 560
+_MERIT_PER_DEGREE = 0.02
 
 
 class _Candidate(NamedTuple):
     merit: float
-    picture: Picture
+    time_us: int
+    sight: Sight
     plane: Plane
 
 
-def observations(files: ClipFiles) -> Iterator[Observation]:
-    """One packet for each frame, with the sensor samples since the frame before. Decodes as it goes."""
-    imu, gaze = _Feed(read_imu(files.imu)), _Feed(read_gaze(files.gaze))
-    frames = 0
-    for frames, (time_us, decode) in enumerate(read_frames(files.clip), start=1):
-        yield Observation(frames, Picture(time_us, decode), imu.until(time_us), gaze.until(time_us))
-    if frames > 1 and gaze.is_unused():
-        raise InvalidInput(
-            "bad_table", "The gaze file starts after the clip ends. Its times count from the first frame."
-        )
-
-
-async def analyze_clip(pipeline: Pipeline, files: ClipFiles, target: Target, pixel_size_mm: float | None) -> Clip:
-    state, packets = pipeline.new_scan(target), observations(files)
-    steps: list[Step] = []
+async def analyze_clip(
+    pipeline: Pipeline, files: ClipFiles, options: ClipOptions, turn: asyncio.Semaphore
+) -> AsyncIterator[ClipEvent]:
+    """Yields each step, then the summary. Works only while it holds the `turn`, which clips share."""
+    async with turn:
+        playback = await asyncio.to_thread(Playback, files, options)
+    state, packets, scoring = (
+        pipeline.new_scan(options.target, playback.setup),
+        iter(playback),
+        pipeline.manifest.scoring,
+    )
+    scores: dict[int, float] = {}
     best: _Candidate | None = None
-    while observation := await asyncio.to_thread(next, packets, None):
-        step, state = outcome = await pipeline.step(state, observation)
-        if step.plane is None or observation.picture is None:
-            continue
-        steps.append(step)
-        merit = _merit(outcome, step.plane, pipeline.manifest.scoring.least_for_best_frame)
-        if merit > (best.merit if best else 0):
-            best = _Candidate(merit, observation.picture, step.plane)
+    while True:
+        async with turn:
+            if not (observation := await asyncio.to_thread(next, packets, None)):
+                break
+            step, state, sight = outcome = await pipeline.step(state, observation)
+            if sight is None or step.plane is None or step.time_us is None:
+                continue
+            preview = await asyncio.to_thread(_preview, sight) if options.previews else None
+            if options.previews and options.target == "head" and step.skill and "head" not in step.skill.missing:
+                step = step.model_copy(update={"landmarks": await pipeline.outline(sight, step.plane, None)})
+        assert step.plane is not None and step.time_us is not None  # noqa: PT018
+        if step.skill and step.skill.score is not None:
+            scores[step.time_us] = step.skill.score
+        if (merit := _merit(outcome, scoring.least_for_best_frame)) > (best.merit if best else 0):
+            best = _Candidate(merit, step.time_us, sight, step.plane)
+        yield ClipEvent(step=step, preview=preview, progress=playback.share_done(step.sequence))
 
-    if best is None:
-        return Clip(steps=steps, best=None)
-    if target != "head":
-        return Clip(steps=steps, best=BestFrame(time_us=best.picture.time_us))
-    found = await pipeline.landmarks(await asyncio.to_thread(best.picture.decode), best.plane, pixel_size_mm)
-    frame = BestFrame(time_us=best.picture.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
-    return Clip(steps=steps, best=frame)
+    if state.view is None:
+        raise InvalidInput("bad_clip", "The clip holds no valid frame.")
+    best_frame = best and BestFrame(time_us=best.time_us)
+    if best and options.target == "head":
+        found = await pipeline.outline(best.sight, best.plane, playback.mm_per_pixel)
+        best_frame = BestFrame(time_us=best.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
+    skill = clip_skill(list(scores), list(scores.values()), scoring) if scores else None
+    yield ClipEvent(summary=ClipSummary(best=best_frame, skill=skill, notes=playback.notes), progress=1)
 
 
-def _merit(outcome: Outcome, plane: Plane, least_score: float) -> float:
+class Transcript:
+    """A clip's result as it grows. Steps are kept as JSON, which takes a tenth of the memory of their objects."""
+
+    def __init__(self) -> None:
+        self._steps: list[bytes] = []
+        self.summary = ClipSummary(best=None)
+
+    def add(self, event: ClipEvent) -> None:
+        if event.step is not None:
+            self._steps.append(event.step.model_dump_json().encode())
+        self.summary = event.summary or self.summary
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    def __getitem__(self, index: int) -> Step:
+        return Step.model_validate_json(self._steps[index])
+
+    def json(self) -> bytes:
+        """A `Clip`."""
+        return b'{"steps":[%b],%b' % (b",".join(self._steps), self.summary.model_dump_json().encode()[1:])
+
+
+def _merit(outcome: Outcome, least_score: float) -> float:
     """How good a frame is to keep: by its own skill score or, with no skill model, by its plane. 0 if it is no good."""
-    if scores := outcome.state.frame_scores:
-        # Any standard brain plane comes before every frame that is none.
-        return scores[-1] + plane.label.startswith("brain") if scores[-1] >= least_score else 0
-    return plane.probabilities[plane.label] if plane.label == TARGET_PLANES[outcome.state.target] else 0
+    step, plane = outcome.step, outcome.step.plane
+    assert plane is not None
+    if not (scores := outcome.state.frame_scores):
+        return plane.probabilities[plane.label] if plane.label == TARGET_PLANES[outcome.state.target] else 0
+    if scores[-1] < least_score or (step.probe and step.probe.status == "frozen" and step.sequence > 1):
+        return 0
+    distance_deg = step.probe.distance_deg if step.probe and step.probe.distance_deg is not None else 20
+    # Any standard brain plane comes before every frame that is none.
+    return 2 + 2 * plane.label.startswith("brain") + scores[-1] - _MERIT_PER_DEGREE * min(distance_deg, 45)
 
 
-class _Feed:
-    def __init__(self, samples: Floats) -> None:
-        self._samples, self._times, self._sent = samples, np.ascontiguousarray(samples[:, 0]), 0
-
-    def until(self, time_us: int) -> Floats:
-        start, self._sent = self._sent, max(self._sent, int(np.searchsorted(self._times, time_us, side="right")))
-        return self._samples[start : self._sent]
-
-    def is_unused(self) -> bool:
-        return len(self._samples) > 0 and self._sent == 0
+def _preview(sight: Sight) -> Preview:
+    window = sight.view.window
+    shape = min(max(window.size.width / window.size.height, 0.5), 2 * ASPECT)
+    size = frames.Size(_PREVIEW_WIDTH, 2 * round(_PREVIEW_WIDTH / shape / 2))
+    picture = echoes_alone(sight.view.prepare(sight.pixels, size))
+    return Preview(jpeg=frames.encode_jpeg(picture), frame=sight.view.frame, window=window)

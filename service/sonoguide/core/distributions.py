@@ -1,10 +1,14 @@
-"""Turns the models' Gaussians into messages, with seeded samples on request."""
+"""Turns the models' Gaussians into messages, with seeded samples on request.
+
+Positions come in from −0.5 to 0.5, and go out as fractions of the frame.
+"""
 
 import numpy as np
 from numpy.random import Generator
 
 from sonoguide import frames
 from sonoguide.messages import GazeCentre, Point, PointDistribution, Quaternion, RotationDistribution
+from sonoguide.views import View
 from sonoguide.vocabulary import Floats
 
 _SALIENCY_SIZE = frames.Size(144, 112)
@@ -19,12 +23,16 @@ def rotation(mean: Floats, covariance: Floats, draws: int, rng: Generator) -> Ro
 
 
 def point(mean: Floats, covariance: Floats, draws: int, rng: Generator) -> PointDistribution:
-    """`mean` runs from −0.5 to 0.5, as in the models."""
     return PointDistribution(
         mean=_point(mean),
         covariance=covariance.tolist(),
         samples=[_point(sample) for sample in _draw(mean, covariance, draws, rng)],
     )
+
+
+def in_frame(view: View, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """From the models' view to the whole frame. Both run from −0.5 to 0.5."""
+    return view.to_fractions(mean) - 0.5, covariance * np.outer(view.scale, view.scale)
 
 
 def centres(weights: Floats, means: Floats, covariances: Floats, draws: int, rng: Generator) -> list[GazeCentre]:

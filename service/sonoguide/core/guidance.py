@@ -11,6 +11,7 @@ from sonoguide.core.state import Track
 from sonoguide.engines import Tensors
 from sonoguide.messages import Gaze, GazeStatus, Include, Probe, ProbeStatus
 from sonoguide.release import Guidance
+from sonoguide.views import View
 from sonoguide.vocabulary import STEPS_PER_SECOND, TARGETS, Floats, Target
 
 _LARGEST_TURN_DEG = 30  # in one step; after more, the probe may face the other way
@@ -81,7 +82,7 @@ class GuidanceStep:
             "state": self.track.network_state(self.settings.state_size),
         }
 
-    def finish(self, prediction: Prediction, include: Include) -> tuple[Probe, Gaze, Track]:
+    def finish(self, prediction: Prediction, include: Include, view: View) -> tuple[Probe, Gaze, Track]:
         if prediction.familiarity.item() <= 0:
             # A stray frame pauses the track. After a second of them, what it knew no longer holds.
             unfamiliar_steps = self.track.unfamiliar_steps + 1
@@ -96,7 +97,7 @@ class GuidanceStep:
         probe = self._probe(prediction, track, include)
         if probe.cue is not None:
             track = track.but(manoeuvre=probe.cue.manoeuvre)
-        return probe, self._gaze(prediction, track, include), track
+        return probe, self._gaze(prediction, track, include, view), track
 
     def _advanced(self, prediction: Prediction) -> Track:
         return self.track.but(
@@ -139,7 +140,7 @@ class GuidanceStep:
             return "no_imu"
         return "warming_up" if track.steps_with_imu <= self.settings.warm_up_steps else None
 
-    def _gaze(self, prediction: Prediction, track: Track, include: Include) -> Gaze:
+    def _gaze(self, prediction: Prediction, track: Track, include: Include, view: View) -> Gaze:
         status: GazeStatus = "ok"
         if self.frozen:
             status = "frozen"
@@ -148,8 +149,9 @@ class GuidanceStep:
         elif track.steps_with_gaze <= self.settings.warm_up_steps:
             status = "warming_up"
         rng = np.random.default_rng([include.seed, 1])
-        mixture = prediction.centre_weights, prediction.centre_means, prediction.centre_covariances
-        following = prediction.gaze_mean, prediction.gaze_covariance
+        centres = distributions.in_frame(view, prediction.centre_means, prediction.centre_covariances)
+        mixture = prediction.centre_weights, *centres
+        following = distributions.in_frame(view, prediction.gaze_mean, prediction.gaze_covariance)
         return Gaze(
             status=status,
             centres=distributions.centres(*mixture, include.samples, rng),

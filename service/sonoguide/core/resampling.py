@@ -12,9 +12,9 @@ from sonoguide.vocabulary import STEP_US, Floats
 
 IMU_COLUMNS, GAZE_COLUMNS = 5, 3
 
-_BREAK_US = 2_000_000
+_LEAP_US, _BREAK_US = 2 * STEP_US, 2_000_000
 _FRESH_US, _STALE_US = 50_000, 250_000
-_MOST_KEPT = 1024
+_MOST_KEPT, _FURTHEST_AHEAD_US = 1024, 60_000_000
 
 
 class Moment(NamedTuple):
@@ -22,48 +22,72 @@ class Moment(NamedTuple):
 
     orientation: Floats | None
     gaze: Floats | None
-    after_break: bool  # the clock jumped, so nothing before this step leads up to it
+    glances: Floats = np.empty((0, 2))  # every gaze sample of the step's length
 
 
-def advance(sampler: Sampler, frame_us: int | None, imu: Floats, gaze: Floats) -> tuple[Sampler, Moment | None]:
-    """Takes in one packet. The moment is None unless its frame is a step."""
-    imu, gaze = _merged(sampler.imu, imu), _merged(sampler.gaze, _on_image(gaze))
-    clock, moment = sampler.clock, None
-    if frame_us is not None:
-        clock, steps, after_break = _tick(clock, frame_us)
-        if steps:
-            moment = Moment(_reading_at(imu, frame_us), _reading_at(gaze, frame_us), after_break)
-    return Sampler(clock=clock, imu=_still_needed(imu, clock), gaze=_still_needed(gaze, clock)), moment
+class Tick(NamedTuple):
+    """What a packet means for the scan's time."""
+
+    sampler: Sampler
+    moment: Moment | None = None  # unless its frame is a step
+    leapt: bool = False  # the frame's time may be wild; the next frame will show
+    after_break: bool = False  # it leapt so far that nothing before leads up to it
+    unleapt: bool = False  # the frame before was wild, and should be forgotten
 
 
-class _Tick(NamedTuple):
-    clock: Clock
-    steps: bool
-    after_break: bool = False
+def advance(sampler: Sampler, frame_us: int | None, imu: Floats, gaze: Floats, *, dropped: bool = False) -> Tick:
+    """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break."""
+    imu, gaze = _merged(sampler.imu, imu), _merged(sampler.gaze, gaze[on_image(gaze[:, 1:])])
+    clock, before_leap = sampler.clock, sampler.before_leap
+    steps = leapt = after_break = unleapt = False
+    if frame_us is not None and not dropped:
+        if unleapt := _follows(before_leap, frame_us) and not _follows(clock, frame_us):
+            clock = before_leap
+        after_break = clock is not None and abs(frame_us - clock.frame_us) > _BREAK_US
+        leapt = after_break or (clock is not None and frame_us - clock.frame_us > _LEAP_US)
+        before_leap = clock if leapt else None
+        clock, steps = _ticked(None if after_break else clock, frame_us)
+    elif frame_us is not None and clock is not None and _follows(clock, frame_us):
+        clock, before_leap = clock.but(frame_us=frame_us), None
+
+    moment = None
+    if steps and frame_us is not None:
+        glances = gaze[(gaze[:, 0] > frame_us - STEP_US) & (gaze[:, 0] <= frame_us), 1:]
+        moment = Moment(_reading_at(imu, frame_us), _reading_at(gaze, frame_us), glances)
+    kept = Sampler(
+        clock=clock, before_leap=before_leap, imu=_still_needed(imu, clock, 0), gaze=_still_needed(gaze, clock, STEP_US)
+    )
+    return Tick(kept, moment, leapt, after_break, unleapt)
 
 
-def _tick(clock: Clock | None, time_us: int) -> _Tick:
+def on_image(fractions: Floats) -> np.ndarray:
+    return np.asarray(((fractions >= 0) & (fractions <= 1)).all(axis=-1))
+
+
+def _follows(clock: Clock | None, time_us: int) -> bool:
+    return clock is not None and 0 <= time_us - clock.frame_us <= _BREAK_US
+
+
+def _ticked(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
     """Decides whether the frame at `time_us` is a step."""
-    if clock is None or abs(time_us - clock.frame_us) > _BREAK_US:
-        return _Tick(Clock(frame_us=time_us, due_us=time_us + STEP_US), steps=True, after_break=True)
-    interval = time_us - clock.frame_us
+    if clock is None:
+        return Clock(frame_us=time_us, due_us=time_us + STEP_US), True
+    interval = min(time_us - clock.frame_us, STEP_US)
     if interval <= 0:
-        return _Tick(clock, steps=False)
+        return clock, False
+    usual = clock.usual_interval_us + (0.2 if clock.usual_interval_us else 1) * (interval - clock.usual_interval_us)
+    clock = clock.but(frame_us=time_us, usual_interval_us=usual)
     # A frame may be early by most of the sender's own interval: a 6 Hz sender with jitter then loses no step, and a
     # fast one still steps on the frame nearest to the beat.
-    if time_us + min(0.75 * interval, STEP_US / 2) < clock.due_us:
-        return _Tick(clock.but(frame_us=time_us), steps=False)
+    if time_us + max(min(0.75 * interval, STEP_US / 2), 0.85 * usual * (usual > 0.7 * STEP_US)) < clock.due_us:
+        return clock, False
     beat = clock.due_us if time_us - clock.due_us < STEP_US / 2 else time_us
-    return _Tick(Clock(frame_us=time_us, due_us=beat + STEP_US), steps=True)
+    return clock.but(due_us=beat + STEP_US), True
 
 
 def _merged(kept: bytes, arrived: Floats) -> Floats:
     samples = np.concatenate([np.frombuffer(kept, dtype="<f8").reshape(-1, arrived.shape[1]), arrived])
     return samples[np.argsort(samples[:, 0], kind="stable")]
-
-
-def _on_image(gaze: Floats) -> Floats:
-    return gaze[((gaze[:, 1:] >= 0) & (gaze[:, 1:] <= 1)).all(axis=1)]
 
 
 def _reading_at(samples: Floats, time_us: int) -> Floats | None:
@@ -80,8 +104,10 @@ def _reading_at(samples: Floats, time_us: int) -> Floats | None:
     return neighbours[gaps.argmin(), 1:] if len(gaps) and gaps.min() <= _STALE_US else None
 
 
-def _still_needed(samples: Floats, clock: Clock | None) -> bytes:
-    """The samples that a later step may read."""
+def _still_needed(samples: Floats, clock: Clock | None, back_us: float) -> bytes:
+    """The samples that a later step may read. Those with a wild time ahead would otherwise crowd out the rest."""
     if clock is not None:
-        samples = samples[max(int(np.searchsorted(samples[:, 0], clock.frame_us, side="right")) - 1, 0) :]
+        bounds = [clock.frame_us - back_us, clock.frame_us + _FURTHEST_AHEAD_US]
+        first, end = np.searchsorted(samples[:, 0], bounds, side="right")
+        samples = samples[max(first - 1, 0) : end]
     return samples[-_MOST_KEPT:].astype("<f8").tobytes()

@@ -5,7 +5,8 @@ from typing import Any, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from sonoguide.messages import Manoeuvre
+from sonoguide.messages import Manoeuvre, Reset, Setup
+from sonoguide.views import View
 from sonoguide.vocabulary import Floats, Target
 
 
@@ -19,10 +20,12 @@ class Memory(BaseModel):
 class Clock(Memory):
     frame_us: int  # the latest frame, stepped or not
     due_us: float  # the next step
+    usual_interval_us: float = 0
 
 
 class Sampler(Memory):
     clock: Clock | None = None
+    before_leap: Clock | None = None  # to go back to if the latest frame's time turns out to be wild
     imu: bytes = b""  # samples that a later step may need, as float64 rows
     gaze: bytes = b""
 
@@ -41,19 +44,31 @@ class Track(Memory):
         return np.frombuffer(self.network, dtype="<f4") if self.network else np.zeros(size, dtype=np.float32)
 
 
+class Reply(Memory):
+    sequence: int
+    packet_digest: int
+    step: bytes  # deflated JSON
+
+
 class ScanState(Memory):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2  # 2 only adds fields, each with a default
     target: Target
+    setup: Setup = Setup()
     owner: str  # the weights that made `track` and `frame_scores`
     sequence: int = -1
     sampler: Sampler = Sampler()
+    view: View | None = None
+    steps_until_view_check: int = 0
     frame_digest: int = 0
     identical_steps: int = 0
     frame_scores: tuple[float, ...] = ()
     track: Track = Track()
+    before_leap: tuple[Track, tuple[float, ...]] | None = None
+    reset: Reset | None = None  # to tell the client at the next step
+    replies: tuple[Reply, ...] = ()
 
-    def started_over(self, owner: str) -> Self:
-        return self.but(owner=owner, identical_steps=0, frame_scores=(), track=Track())
+    def started_over(self, reason: Reset) -> Self:
+        return self.but(identical_steps=0, frame_scores=(), track=Track(), before_leap=None, reset=self.reset or reason)
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json().encode()
+        return self.but(format=2).model_dump_json().encode()

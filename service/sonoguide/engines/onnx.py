@@ -30,6 +30,3 @@ class OnnxEngine:
 
     async def is_ready(self) -> bool:
         return True
-
-    async def close(self) -> None:
-        pass

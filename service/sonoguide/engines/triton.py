@@ -17,25 +17,34 @@ _CHANNEL = [
 ]
 
 
-class TritonEngine:
-    def __init__(self, url: str, manifest: Manifest) -> None:
+class Triton:
+    def __init__(self, url: str) -> None:
         self._client = InferenceServerClient(url, channel_args=_CHANNEL)
-        self._versions = {name: str(model.version) for name, model in manifest.models.items()}
+
+    def engine(self, manifest: Manifest) -> "TritonEngine":
+        return TritonEngine(self._client, manifest)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+class TritonEngine:
+    def __init__(self, client: InferenceServerClient, manifest: Manifest) -> None:
+        self._client = client
+        self._pins = {name: (manifest.folder(name), str(model.version)) for name, model in manifest.models.items()}
 
     async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
         tensors = [
             InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
             for name, array in inputs.items()
         ]
+        name, version = self._pins[model]
         try:
-            result = await self._client.infer(model, tensors, self._versions[model], client_timeout=_TIMEOUT_SECONDS)
+            result = await self._client.infer(name, tensors, version, client_timeout=_TIMEOUT_SECONDS)
         except InferenceServerException as error:
             raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.status()}).") from None
         return {output.name: result.as_numpy(output.name) for output in result.get_response().outputs}
 
     async def is_ready(self) -> bool:
-        checks = (self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._versions.items())
+        checks = (self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._pins.values())
         return all(ready is True for ready in await asyncio.gather(*checks, return_exceptions=True))
-
-    async def close(self) -> None:
-        await self._client.close()

@@ -13,7 +13,11 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 
 def new_session_from_proto(request: pb.OpenSessionRequest) -> NewSession:
-    return _validated(NewSession, {"target": request.target} if request.target else {})
+    return _validated(NewSession, _fields(request) | {"target": request.target or "head"})
+
+
+def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
+    return pb.OpenSessionRequest(**request.model_dump())
 
 
 def packet_from_proto(packet: pb.Packet) -> Packet:

@@ -8,10 +8,10 @@ CODE_METADATA = "sonoguide-error-code"
 
 STATUSES: dict[type[errors.SonoguideError], StatusCode] = {
     errors.InvalidInput: StatusCode.INVALID_ARGUMENT,
+    errors.Unauthenticated: StatusCode.UNAUTHENTICATED,
     errors.TooLarge: StatusCode.OUT_OF_RANGE,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.Conflict: StatusCode.ABORTED,
     errors.Overloaded: StatusCode.RESOURCE_EXHAUSTED,
     errors.Unavailable: StatusCode.UNAVAILABLE,
 }
-RETRYABLE = (errors.Overloaded, errors.Unavailable)

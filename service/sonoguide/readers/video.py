@@ -1,78 +1,97 @@
-"""The frames of a still or an MP4, recognised by content."""
+"""MP4, MOV, AVI, WebM and GIF, by presentation time."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Iterator
 from functools import partial
 from typing import BinaryIO
 
 import av
 import numpy as np
+from av.container import InputContainer
+from av.video import VideoStream
 
-from sonoguide import frames, limits
-from sonoguide.errors import InvalidInput, TooLarge
+from sonoguide import limits
+from sonoguide.errors import InvalidInput
+from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
 from sonoguide.vocabulary import Pixels
 
-TimedFrame = tuple[int, Callable[[], Pixels]]
+_NAMES = {"mp4": "MP4 or MOV", "avi": "AVI", "matroska": "WebM", "gif": "GIF"}
+_MAY_END_EARLY_SECONDS = 0.25
 
-_STILL_SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff")
+
+def recognises(start: bytes) -> bool:
+    return demuxer_for(start) is not None
 
 
-def read_frames(file: BinaryIO) -> Iterator[TimedFrame]:
-    """Yields each frame's microseconds since the first, and a function that converts it when it is needed."""
-    length = file.seek(0, io.SEEK_END)
-    if length > limits.CLIP_BYTES:
-        raise TooLarge("clip_too_large", f"A clip may have at most {limits.CLIP_BYTES >> 30} GiB.")
+def demuxer_for(start: bytes) -> str | None:
+    signs = {
+        "mp4": start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"),
+        "avi": start.startswith(b"RIFF") and start[8:12] == b"AVI ",
+        "matroska": start.startswith(b"\x1a\x45\xdf\xa3"),
+        "gif": start.startswith((b"GIF87a", b"GIF89a")),
+    }
+    return next((name for name, seen in signs.items() if seen), None)
+
+
+def read(file: BinaryIO, demuxer: str | None = None) -> Footage:
     file.seek(0)
-    start = file.read(8)
+    start = file.read(12)
+    demuxer = demuxer or str(demuxer_for(start))
+    kind = _NAMES.get(demuxer, "video")
+    length = file.seek(-1, io.SEEK_END) + 1
+    # FFmpeg plays what there is of these two without a word.
+    if (demuxer == "gif" and file.read(1) != b";") or (
+        demuxer == "avi" and int.from_bytes(start[4:8], "little") > length
+    ):
+        raise damaged(kind)
     file.seek(0)
-    if start.startswith(_STILL_SIGNATURES):
-        pixels = frames.decode(file)
-        yield 0, lambda: pixels
-    elif start[4:] == b"ftyp":
-        try:
-            yield from _video_frames(file)
-        except av.FFmpegError:
-            raise _damaged() from None
-    else:
-        raise InvalidInput("bad_clip", "The clip is not a PNG, JPEG or MP4." if length else "The clip is empty.")
+    try:
+        # With its format named and no protocol allowed, a file cannot pose as a playlist or point at another.
+        options = {"protocol_whitelist": "none", "max_pixels": str(limits.FRAME_PIXELS * 2)}
+        container = av.open(file, "r", format=demuxer, options=options, metadata_errors="ignore")
+    except (av.FFmpegError, OSError):
+        raise damaged(kind) from None
+    if not container.streams.video:
+        raise InvalidInput("bad_clip", f"The {kind} has no video in it, or is cut off.")
+    stream = container.streams.video[0]
+    if stream.codec_context is None or stream.time_base is None:
+        raise InvalidInput("bad_clip", f"The {kind}'s video codec is not supported, or the file is cut off.")
+    seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / av.time_base
+    check_extent(stream.width, stream.height, stream.frames, seconds)
+    count = stream.frames or round(seconds * (stream.average_rate or 0)) or None
+    return Footage(_frames(container, stream, demuxer, kind), count)
 
 
-def _video_frames(file: BinaryIO) -> Iterator[TimedFrame]:
-    # Naming the format keeps FFmpeg from reading the file as a playlist, which could point at other files.
-    with av.open(file, "r", format="mp4") as container:
-        if not container.streams.video:
-            raise InvalidInput("bad_clip", "The MP4 has no video in it, or is cut off.")
-        stream = container.streams.video[0]
-        if stream.codec_context is None or stream.time_base is None:
-            raise InvalidInput("bad_clip", "The MP4's video codec is not supported, or the file is cut off.")
-        frames.check_size(stream.width, stream.height)
-        _check_length(stream.frames, float((stream.duration or 0) * stream.time_base))
-
-        first_pts, packets = None, 0
-        for packet in container.demux(stream):
+def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[TimedFrame]:
+    assert stream.time_base is not None
+    first, packets, ends_at = None, 0, 0.0
+    slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill its packets' slots
+    try:
+        for packet in container.demux():
+            ends_at = max(ends_at, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is not stream:
+                continue
             packets += packet.size > 0
-            for frame in packet.decode():
-                if frame.pts is None or frame.is_corrupt:
-                    raise _damaged()
-                first_pts = frame.pts if first_pts is None else first_pts
-                seconds = (frame.pts - first_pts) * stream.time_base
-                frames.check_size(frame.width, frame.height)
-                _check_length(packets, float(seconds))
-                yield round(seconds * 1_000_000), partial(_grey, frame)
+            slots.append(packet.dts)
+            for frame in stream.decode(packet):
+                time = slots.popleft() if demuxer == "avi" and slots else frame.pts
+                if frame.is_corrupt or packet.is_corrupt or (time is None and demuxer in _NAMES):
+                    raise damaged(kind)
+                first = (time or 0) if first is None else first
+                seconds = ((time or first) - first) * stream.time_base
+                check_extent(frame.width, frame.height, packets, float(seconds))
+                yield None if time is None else round(seconds * 1_000_000), partial(_grey, frame)
         # The index, unlike the header's count, leaves out frames that were trimmed on purpose.
-        if first_pts is None or packets < len(stream.index_entries):
-            raise _damaged()
+        short = demuxer == "mp4" and packets < len(stream.index_entries)
+        stated = (container.duration or 0) / av.time_base if demuxer == "matroska" else 0
+        if first is None or short or ends_at < stated - min(_MAY_END_EARLY_SECONDS, stated / 10) - stated / packets:
+            raise damaged(kind)
+    except av.FFmpegError:
+        raise damaged(kind) from None
+    finally:
+        container.close()
 
 
 def _grey(frame: av.VideoFrame) -> Pixels:
     return np.rot90(frame.to_ndarray(format="gray"), round(frame.rotation / 90)).astype(np.uint8, copy=False)
-
-
-def _check_length(frame_count: int, seconds: float) -> None:
-    if frame_count > limits.CLIP_FRAMES or seconds > limits.CLIP_SECONDS:
-        most = f"{limits.CLIP_SECONDS // 60} minutes and {limits.CLIP_FRAMES:,} frames"
-        raise TooLarge("clip_too_large", f"A clip may have at most {most}.")
-
-
-def _damaged() -> InvalidInput:
-    return InvalidInput("bad_clip", "The MP4 is cut off or damaged.")

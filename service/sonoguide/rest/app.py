@@ -1,30 +1,36 @@
 """The REST routes."""
 
-import asyncio
+import json
+from collections.abc import Callable, Collection, Coroutine
 from importlib.metadata import version
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Any, Literal, NoReturn
 
-from fastapi import FastAPI, File, Form, Response, UploadFile
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse
+from fastapi.routing import APIRoute
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from sonoguide.core.clips import ClipFiles
+from sonoguide import logs, page
+from sonoguide.access import Keys
 from sonoguide.core.service import Service
-from sonoguide.errors import Unavailable
-from sonoguide.messages import Clip, Message, NewSession, Packet, PixelSize, Session, Step
+from sonoguide.errors import InvalidInput, Unavailable
+from sonoguide.messages import Message, NewSession, Packet, Session, Step
 from sonoguide.release import Manifest
-from sonoguide.rest.body_limit import BodyLimit
-from sonoguide.rest.errors import STATUSES, Failure, handle_errors
-from sonoguide.vocabulary import Target
+from sonoguide.rest.clips import clip_routes
+from sonoguide.rest.errors import FAILURES, handle_errors
+from sonoguide.rest.gate import Gate, RequestLog
+from sonoguide.rest.practice import practice_routes
+
+_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
 
 class Health(Message):
     status: Literal["ok"] = "ok"
 
 
-def create_app(service: Service) -> FastAPI:
-    failures: dict[int | str, dict[str, Any]] = {
-        status: {"model": Failure, "description": error.__doc__} for error, status in STATUSES.items()
-    }
+def create_app(service: Service, keys: Keys, allowed_origins: Collection[str]) -> FastAPI:
     app = FastAPI(
         title="Sonoguide",
         summary="Guidance for fetal ultrasound. Research software, not a medical device.",
@@ -32,21 +38,35 @@ def create_app(service: Service) -> FastAPI:
         # The interactive pages would load scripts from another host.
         docs_url=None,
         redoc_url=None,
+        redirect_slashes=False,
         # An injected OpenTelemetry agent would otherwise be handed request bodies and the text of exceptions.
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.add_middleware(BodyLimit)
+    # From the innermost to the outermost.
+    app.add_middleware(Gate, service, keys, allowed_origins)
     handle_errors(app, service.metrics)
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=list(allowed_origins),
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["authorization"],
+        expose_headers=[logs.REQUEST_ID_HEADER],
+    )
+    app.add_middleware(RequestLog)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> FileResponse:
+        return FileResponse(page.FOLDER / "index.html", headers={"content-security-policy": _PAGE_POLICY})
 
     @app.get("/healthz")
     async def liveness() -> Health:
         return Health()
 
-    @app.get("/readyz", responses={503: failures[503]})
+    @app.get("/readyz", responses={503: FAILURES[503]})
     async def readiness() -> Health:
         if not await service.is_ready():
-            raise Unavailable("not_ready", "Redis, Triton or one of the models cannot be reached.")
+            raise Unavailable("not_ready", "The service is stopping, or cannot reach Redis, Triton or a model.")
         return Health()
 
     @app.get("/metrics", response_class=Response)
@@ -57,32 +77,40 @@ def create_app(service: Service) -> FastAPI:
     async def manifest() -> Manifest:
         return service.manifest
 
-    @app.post("/v1/sessions", responses=failures)
-    async def open_session(request: NewSession = NewSession()) -> Session:  # noqa: B008
-        return Session(session_id=await service.open_session(request.target))
-
-    @app.post("/v1/sessions/{session_id}/steps", responses=failures)
-    async def step(session_id: str, packet: Packet) -> Step:
-        return await service.step(session_id, packet)
-
-    @app.delete("/v1/sessions/{session_id}", status_code=204, responses=failures)
-    async def close_session(session_id: str) -> None:
-        await service.close_session(session_id)
-
-    @app.post("/v1/clips", response_model=Clip, responses=failures)
-    async def analyze_clip(
-        clip: Annotated[UploadFile, File(description="A PNG, JPEG or MP4.")],
-        imu: Annotated[UploadFile | None, File(description="An x-IMU3 or NGIMU quaternion log.")] = None,
-        gaze: Annotated[UploadFile | None, File(description="A table of time, x and y.")] = None,
-        target: Annotated[Target, Form()] = "head",
-        pixel_size_mm: Annotated[PixelSize | None, Form()] = None,
-    ) -> Response:
-        result = await service.analyze(ClipFiles(clip.file, _chosen(imu), _chosen(gaze)), target, pixel_size_mm)
-        return Response(await asyncio.to_thread(result.model_dump_json), media_type="application/json")
-
+    for routes in (_session_routes, clip_routes, practice_routes):
+        app.include_router(routes(service))
+    app.mount("/page", StaticFiles(directory=page.FOLDER), name="page")
     return app
 
 
-def _chosen(upload: UploadFile | None) -> BinaryIO | None:
-    """A browser sends a nameless, empty part for a file input that was left blank."""
-    return upload.file if upload is not None and (upload.filename or upload.size) else None
+def _session_routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_StrictJsonRoute)
+
+    @router.post("")
+    async def open_session(request: Request, body: NewSession = NewSession()) -> Session:  # noqa: B008
+        return Session(session_id=await service.open_session(body, request.scope["tenant"]))
+
+    @router.post("/{session_id}/steps")
+    async def step(request: Request, session_id: str, packet: Packet) -> Step:
+        return await service.step(session_id, packet, request.scope["tenant"])
+
+    @router.delete("/{session_id}", status_code=204)
+    async def close_session(request: Request, session_id: str) -> None:
+        await service.close_session(session_id, request.scope["tenant"])
+
+    return router
+
+
+class _StrictJsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        return lambda request: handle(_StrictJsonRequest(request.scope, request.receive))
+
+
+class _StrictJsonRequest(Request):
+    async def json(self) -> Any:
+        return json.loads(await self.body(), parse_constant=_refuse_constant)
+
+
+def _refuse_constant(_: str) -> NoReturn:
+    raise InvalidInput("bad_request", "NaN and Infinity are not JSON. Send null for a lost gaze sample.")

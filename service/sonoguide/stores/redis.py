@@ -1,15 +1,21 @@
 """Sessions in Redis, so that any replica can serve any step."""
 
+import asyncio
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from redis.asyncio import BlockingConnectionPool, Redis
-from redis.exceptions import RedisError
+from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
+from redis.asyncio.cluster import ClusterNode
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisClusterException, RedisError
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput, Unavailable
 from sonoguide.stores import Stored
 
 _TIMEOUT_SECONDS = 2.0
+_URLS = "redis://HOST:PORT, redis+sentinel://HOST:PORT,HOST:PORT/MASTER or redis+cluster://HOST:PORT,HOST:PORT"
 # A session that does not exist counts as revision −1, so that one script creates and replaces.
 _COMPARE_AND_SET = """
 if (redis.call('HGET', KEYS[1], 'revision') or '-1') ~= ARGV[1] then return 0 end
@@ -21,12 +27,9 @@ return redis.call('PEXPIRE', KEYS[1], ARGV[3])
 class RedisStore:
     def __init__(self, url: str, idle_seconds: float = limits.SESSION_IDLE_SECONDS) -> None:
         try:
-            pool = BlockingConnectionPool.from_url(
-                url, timeout=_TIMEOUT_SECONDS, socket_timeout=_TIMEOUT_SECONDS, socket_connect_timeout=_TIMEOUT_SECONDS
-            )
+            self._redis = _client(url)
         except ValueError:
-            raise InvalidInput("bad_setting", "The Redis URL must look like redis://HOST:PORT.") from None
-        self._redis = Redis.from_pool(pool)
+            raise InvalidInput("bad_setting", f"The Redis URL must look like {_URLS}.") from None
         self._idle_ms = round(idle_seconds * 1000)
 
     async def create(self, session_id: str, state: bytes) -> None:
@@ -44,7 +47,8 @@ class RedisStore:
 
     async def is_ready(self) -> bool:
         try:
-            return bool(await self._call("PING"))
+            await self.load("ready")  # unlike a ping, it needs a master and, in a cluster, its slot
+            return True
         except Unavailable:
             return False
 
@@ -53,9 +57,36 @@ class RedisStore:
 
     async def _call(self, *command: str | bytes | int) -> Any:
         try:
-            return await self._redis.execute_command(*command)
-        except RedisError as error:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                return await self._redis.execute_command(*command)
+        except (RedisError, RedisClusterException, OSError) as error:
             raise Unavailable("store_unavailable", f"Redis failed ({type(error).__name__}).") from None
+
+
+def _client(url: str) -> Redis | RedisCluster:
+    """Each tries once more at once, which replaces a dead connection. Waiting is for the scanner's client to do."""
+    parts = urlsplit(url)
+    scheme, _, topology = parts.scheme.partition("+")
+    options: dict[str, Any] = {
+        "socket_timeout": _TIMEOUT_SECONDS / 2,
+        "socket_connect_timeout": _TIMEOUT_SECONDS / 4,
+        "retry": Retry(NoBackoff(), 1),
+    }
+    if not topology:
+        return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
+    nodes = [node.rpartition(":") for node in parts.netloc.rpartition("@")[2].split(",")]
+    addresses, master = [(host.strip("[]"), int(port)) for host, _, port in nodes], parts.path.strip("/")
+    options |= {
+        "username": unquote(parts.username) if parts.username else None,
+        "password": unquote(parts.password) if parts.password else None,
+        "ssl": scheme == "rediss",
+        "max_connections": 4 * limits.STEPS_AT_ONCE,
+    }
+    if topology == "cluster":
+        return RedisCluster(startup_nodes=[ClusterNode(*address) for address in addresses], **options)
+    if topology != "sentinel" or not master:
+        raise ValueError
+    return Sentinel(addresses, sentinel_kwargs=options, **options).master_for(master)
 
 
 def _key(session_id: str) -> str:

@@ -27,20 +27,95 @@ class OpenSessionRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     TARGET_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     target: _builtins.str
     """"head" (the default), "abdomen" or "femur"."""
+    @_builtins.property
+    def setup(self) -> Global___Setup: ...
     def __init__(
         self,
         *,
         target: _builtins.str = ...,
+        setup: Global___Setup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["setup", b"setup", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OpenSessionRequest: _TypeAlias = OpenSessionRequest  # noqa: Y015
+
+@_typing.final
+class Setup(_message.Message):
+    """How a scanner's sensors and screen are arranged."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMU_OFFSET_US_FIELD_NUMBER: _builtins.int
+    GAZE_OFFSET_US_FIELD_NUMBER: _builtins.int
+    MOUNTING_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
+    FLIPPED_FIELD_NUMBER: _builtins.int
+    imu_offset_us: _builtins.int
+    """Added to the sensor's times, to bring them onto the frames' clock."""
+    gaze_offset_us: _builtins.int
+    flipped: _builtins.bool
+    """The image is mirrored left to right from how it was when the mounting was measured."""
+    @_builtins.property
+    def mounting(self) -> Global___Quaternion:
+        """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
+
+    @_builtins.property
+    def region(self) -> Global___Region:
+        """Where the ultrasound image is on the screen. Without it, the service looks for it."""
+
+    def __init__(
+        self,
+        *,
+        imu_offset_us: _builtins.int = ...,
+        gaze_offset_us: _builtins.int = ...,
+        mounting: Global___Quaternion | None = ...,
+        region: Global___Region | None = ...,
+        flipped: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["mounting", b"mounting", "region", b"region"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flipped", b"flipped", "gaze_offset_us", b"gaze_offset_us", "imu_offset_us", b"imu_offset_us", "mounting", b"mounting", "region", b"region"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Setup: _TypeAlias = Setup  # noqa: Y015
+
+@_typing.final
+class Region(_message.Message):
+    """A rectangle, in fractions of the frame from its top left."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LEFT_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    RIGHT_FIELD_NUMBER: _builtins.int
+    BOTTOM_FIELD_NUMBER: _builtins.int
+    left: _builtins.float
+    top: _builtins.float
+    right: _builtins.float
+    bottom: _builtins.float
+    def __init__(
+        self,
+        *,
+        left: _builtins.float = ...,
+        top: _builtins.float = ...,
+        right: _builtins.float = ...,
+        bottom: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bottom", b"bottom", "left", b"left", "right", b"right", "top", b"top"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Region: _TypeAlias = Region  # noqa: Y015
 
 @_typing.final
 class OpenSessionResponse(_message.Message):
@@ -184,8 +259,14 @@ class Packet(_message.Message):
     IMU_FIELD_NUMBER: _builtins.int
     GAZE_FIELD_NUMBER: _builtins.int
     INCLUDE_FIELD_NUMBER: _builtins.int
+    TARGET_FIELD_NUMBER: _builtins.int
+    ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Increases from packet to packet, and may skip."""
+    target: _builtins.str
+    """Changes the session's target from this packet on."""
+    acknowledged: _builtins.int
+    """The latest sequence that the sender has a step for. If the session does not remember it, state was lost."""
     @_builtins.property
     def frame(self) -> Global___Frame:
         """A packet without one only adds its sensor samples."""
@@ -204,12 +285,21 @@ class Packet(_message.Message):
         imu: _abc.Iterable[Global___ImuSample] | None = ...,
         gaze: _abc.Iterable[Global___GazeSample] | None = ...,
         include: Global___Include | None = ...,
+        target: _builtins.str | None = ...,
+        acknowledged: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "include", b"include"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "include", b"include", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "gaze", b"gaze", "imu", b"imu", "include", b"include", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "gaze", b"gaze", "imu", b"imu", "include", b"include", "sequence", b"sequence", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__acknowledged: _TypeAlias = _typing.Literal["acknowledged"]  # noqa: Y015
+    _WhichOneofArgType__acknowledged: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged"]  # noqa: Y015
+    _WhichOneofReturnType__target: _TypeAlias = _typing.Literal["target"]  # noqa: Y015
+    _WhichOneofArgType__target: _TypeAlias = _typing.Literal["_target", b"_target"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__acknowledged) -> _WhichOneofReturnType__acknowledged | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__target) -> _WhichOneofReturnType__target | None: ...
 
 Global___Packet: _TypeAlias = Packet  # noqa: Y015
 
@@ -281,7 +371,7 @@ class ImuSample(_message.Message):
     time_us: _builtins.int
     @_builtins.property
     def orientation(self) -> Global___Quaternion:
-        """Maps the probe frame to any fixed world frame."""
+        """Maps the IMU's frame, which is the probe's unless the session says otherwise, to any fixed world frame."""
 
     def __init__(
         self,
@@ -374,11 +464,17 @@ class Step(_message.Message):
     PROBE_FIELD_NUMBER: _builtins.int
     GAZE_FIELD_NUMBER: _builtins.int
     LANDMARKS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
+    RESET_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     time_us: _builtins.int
     release: _builtins.str
     skipped: _builtins.bool
     """The packet fell between steps: its sensor samples were kept, and the fields below are unset."""
+    dropped: _builtins.bool
+    """It was skipped because the service had fallen behind, and a newer frame was waiting."""
+    reset: _builtins.str
+    """Why the scan started over at this step: "gap", "new_target", "new_size", "new_release" or "state_lost"."""
     @_builtins.property
     def plane(self) -> Global___Plane: ...
     @_builtins.property
@@ -401,13 +497,20 @@ class Step(_message.Message):
         probe: Global___Probe | None = ...,
         gaze: Global___Gaze | None = ...,
         landmarks: Global___Landmarks | None = ...,
+        dropped: _builtins.bool = ...,
+        reset: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "skill", b"skill", "time_us", b"time_us"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "reset", b"reset", "skill", b"skill", "time_us", b"time_us"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "release", b"release", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "dropped", b"dropped", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "release", b"release", "reset", b"reset", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__reset: _TypeAlias = _typing.Literal["reset"]  # noqa: Y015
+    _WhichOneofArgType__reset: _TypeAlias = _typing.Literal["_reset", b"_reset"]  # noqa: Y015
     _WhichOneofReturnType__time_us: _TypeAlias = _typing.Literal["time_us"]  # noqa: Y015
     _WhichOneofArgType__time_us: _TypeAlias = _typing.Literal["_time_us", b"_time_us"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reset) -> _WhichOneofReturnType__reset | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__time_us) -> _WhichOneofReturnType__time_us | None: ...
 
 Global___Step: _TypeAlias = Step  # noqa: Y015
@@ -460,16 +563,22 @@ class Skill(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     SCORE_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """From 0 to 1, over the last second. Unset for a target that has no skill model."""
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The landmarks that this frame does not seem to show."""
+
     def __init__(
         self,
         *,
         score: _builtins.float | None = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "missing", b"missing", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015

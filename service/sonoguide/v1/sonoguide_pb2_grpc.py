@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class ScanServiceStub:
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
     """
 
     def __init__(self, channel):
@@ -53,7 +54,8 @@ class ScanServiceStub:
 
 
 class ScanServiceServicer:
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
     """
 
     def OpenSession(self, request, context):
@@ -64,7 +66,7 @@ class ScanServiceServicer:
 
     def Scan(self, request_iterator, context):
         """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
-        the stream. A session outlives the stream.
+        the stream. A session outlives the stream, and a packet sent again gets the same step again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -103,7 +105,8 @@ def add_ScanServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ScanService:
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
     """
 
     @staticmethod

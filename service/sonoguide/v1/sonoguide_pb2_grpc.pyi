@@ -31,7 +31,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ScanServiceStub:
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`."""
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,24 +42,28 @@ class ScanServiceStub:
     OpenSession: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.OpenSessionRequest, _sonoguide_pb2.OpenSessionResponse]
     Scan: _grpc.StreamStreamMultiCallable[_sonoguide_pb2.ScanRequest, _sonoguide_pb2.ScanResponse]
     """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
-    the stream. A session outlives the stream.
+    the stream. A session outlives the stream, and a packet sent again gets the same step again.
     """
     CloseSession: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]
 
 @_typing.type_check_only
 class ScanServiceAsyncStub(ScanServiceStub):
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`."""
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     OpenSession: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.OpenSessionRequest, _sonoguide_pb2.OpenSessionResponse]  # type: ignore[assignment]
     Scan: _aio.StreamStreamMultiCallable[_sonoguide_pb2.ScanRequest, _sonoguide_pb2.ScanResponse]  # type: ignore[assignment]
     """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
-    the stream. A session outlives the stream.
+    the stream. A session outlives the stream, and a packet sent again gets the same step again.
     """
     CloseSession: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]  # type: ignore[assignment]
 
 class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
-    """A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`."""
+    """With API keys, every call needs the metadata `authorization: Bearer KEY`.
+    A failed call carries its stable code in the trailing metadata, as `sonoguide-error-code`.
+    """
 
     @_abc_1.abstractmethod
     def OpenSession(
@@ -73,7 +79,7 @@ class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_sonoguide_pb2.ScanResponse], _abc.AsyncIterator[_sonoguide_pb2.ScanResponse]]:
         """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
-        the stream. A session outlives the stream.
+        the stream. A session outlives the stream, and a packet sent again gets the same step again.
         """
 
     @_abc_1.abstractmethod

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sonoguide.core.landmarks import find_landmarks
+from sonoguide.core.landmarks import Look, closer_view, combined, find_landmarks
 from sonoguide.frames import Size
+from sonoguide.views import Box, View
 
 FRAME = Size(800, 450)
 X, Y = np.meshgrid((np.arange(224) + 0.5) / 224 * FRAME.width, (np.arange(160) + 0.5) / 160 * FRAME.height)
@@ -15,8 +16,30 @@ def ellipse(a, b, angle=0.0, centre=(400, 225)):
     return np.clip(0.5 + (1 - np.hypot(turned.real / a, turned.imag / b)) * b / 10, 0, 1)
 
 
-def measured(head, scale=0.2):
-    return find_landmarks(np.stack([head, 0 * head, 0 * head]), FRAME, scale)
+def look(head, frame=X * 0 + 50):
+    return Look(View(FRAME, Box(0, 0, *FRAME), Box(0, 0, *FRAME)), frame, np.stack([head, 0 * head, 0 * head]))
+
+
+def measured(head, scale=(0.2, 0.2)):
+    return find_landmarks(look(head), scale)
+
+
+def test_a_second_look_keeps_the_frames_own_pixels():
+    first = look(ellipse(70, 50, centre=(600, 120)))
+    closer = closer_view(first)
+    grid = np.stack(np.meshgrid((np.arange(224) + 0.5) / 224 - 0.5, (np.arange(160) + 0.5) / 160 - 0.5), axis=-1)
+    head = np.clip(0.5 + (1 - np.linalg.norm((closer.to_pixels(grid) - (600, 120)) / (70, 50), axis=-1)) * 5, 0, 1)
+    found = find_landmarks(combined(first, look(head)._replace(view=closer)), (1, 1))
+    assert np.mean([(p.x, p.y) for p in found.outlines[0].points], axis=0) == pytest.approx([600, 120], abs=0.3)
+    assert found.head_circumference_mm == pytest.approx(379.6, rel=0.005)
+
+
+def test_pixels_need_not_be_square():
+    assert measured(ellipse(200, 100), (0.1, 0.2)).head_circumference_mm == pytest.approx(40 * np.pi, rel=0.003)
+
+
+def test_a_head_that_leaves_the_sector_is_not_measured():
+    assert find_landmarks(look(ellipse(150, 100), 50 * (X < 450)), (0.2, 0.2)).head_circumference_mm is None
 
 
 @given(st.floats(90, 200), st.floats(0.65, 1), st.floats(0, np.pi))

@@ -13,7 +13,7 @@ NO_IMU, NO_GAZE = np.empty((0, 5)), np.empty((0, 3))
 def moments(times, imu=None):
     sampler, found = Sampler(), {}
     for index, time in enumerate(times):
-        sampler, moment = advance(sampler, int(time), NO_IMU if imu is None else imu[index], NO_GAZE)
+        sampler, moment, *_ = advance(sampler, int(time), NO_IMU if imu is None else imu[index], NO_GAZE)
         if moment is not None:
             found[int(time)] = moment
     return found
@@ -39,15 +39,21 @@ def test_a_6_hz_sender_with_jitter_loses_no_step(jitter):
     assert len(moments(np.arange(40) * STEP_US + jitter)) == 40
 
 
-def test_a_repeated_time_is_skipped_and_a_wild_one_spoils_nothing_after_it():
-    found = moments([0, 0, 166_667, 10**12, 500_000, 666_667])
-    assert {time: moment.after_break for time, moment in found.items()} == {
-        0: True,
-        166_667: False,
-        10**12: True,
-        500_000: True,
-        666_667: False,
-    }
+@given(st.lists(st.integers(-55_000, 55_000), min_size=40, max_size=40))
+def test_nor_with_much_jitter_once_its_rate_is_known(jitter):
+    assert len(moments(np.arange(45) * STEP_US + [0, 0, 0, 0, 0, *jitter])) == 45
+
+
+@given(st.sampled_from([6, 30]), st.sampled_from([-(10**12), -500_000, 450_000, 1_900_000, 10**12]), st.integers(2, 20))
+def test_a_wild_time_spoils_nothing_after_it(fps, error_us, place):
+    times = np.round(np.arange(4 * fps) * 1e6 / fps)
+    wild = times + error_us * (np.arange(len(times)) == place)
+    after = [{time for time in moments(sent) if times[place] + STEP_US < time <= times[-1]} for sent in (times, wild)]
+    assert len(after[1]) >= len(after[0]) - (fps > 6)
+
+
+def test_a_repeated_time_is_skipped():
+    assert list(moments([0, 0, 166_667, 166_667])) == [0, 166_667]
 
 
 @given(st.integers(0, 400_000))
@@ -67,6 +73,6 @@ def test_a_slow_sensor_is_read_nearest_and_a_silent_one_not_at_all():
 def test_samples_without_frames_do_not_pile_up():
     sampler, sizes = Sampler(), []
     for packet in range(4):
-        sampler, _ = advance(sampler, None, numbered(range(packet * 5000, (packet + 1) * 5000)), NO_GAZE)
+        sampler, *_ = advance(sampler, None, numbered(range(packet * 5000, (packet + 1) * 5000)), NO_GAZE)
         sizes.append(len(sampler.imu))
     assert sizes[-1] == sizes[0] < 50_000

@@ -1,14 +1,15 @@
 import asyncio
+import json
 import logging
 
 import pytest
-from tests.support.servers import REPOSITORY
+from tests.support import scans
+from tests.support.servers import FORMATS, REPOSITORY
 
-from sonoguide import limits
 from sonoguide.core.service import Service
 from sonoguide.engines.onnx import OnnxEngine
 from sonoguide.errors import Conflict, Overloaded, explained
-from sonoguide.messages import Packet, Step
+from sonoguide.messages import NewSession, Packet, Step
 from sonoguide.release import PinnedModel, read_graphs, read_manifest
 from sonoguide.stores.memory import MemoryStore
 
@@ -32,7 +33,7 @@ def packets(scan):
 async def test_state_is_bound_to_the_weights_that_made_it(manifest, engine, packets, model, status):
     store = MemoryStore()
     old = Service(manifest, engine, store)
-    session_id = await old.open_session("head")
+    session_id = await old.open_session(NewSession())
     for packet in packets[:15]:
         await old.step(session_id, packet)
     changed = manifest.model_copy(update={"models": manifest.models | {model: PinnedModel(version=2, sha256="f" * 64)}})
@@ -41,15 +42,39 @@ async def test_state_is_bound_to_the_weights_that_made_it(manifest, engine, pack
 
 async def test_two_packets_at_once_do_not_both_step(manifest, engine, packets):
     service = Service(manifest, engine, MemoryStore())
-    session_id = await service.open_session("head")
+    session_id = await service.open_session(NewSession())
     results = await asyncio.gather(*(service.step(session_id, p) for p in packets[:2]), return_exceptions=True)
     assert {type(result) for result in results} == {Step, Conflict}
 
 
-async def test_work_past_the_limit_is_refused_at_once(manifest, engine, packets, monkeypatch):
-    monkeypatch.setattr(limits, "STEPS_AT_ONCE", 2)
+async def test_a_packet_sent_twice_at_once_steps_once(manifest, engine, packets):
     service = Service(manifest, engine, MemoryStore())
-    sessions = [await service.open_session("head") for _ in range(3)]
+    session_id = await service.open_session(NewSession())
+    first, second = await asyncio.gather(*(service.step(session_id, packets[0]) for _ in range(2)))
+    assert first == second
+    assert service.metrics.registry.get_sample_value("sonoguide_packets_total", {"outcome": "stepped"}) == 1
+
+
+async def test_state_stays_small(manifest, engine):
+    store = MemoryStore()
+    service = Service(manifest, engine, store)
+    session_id = await service.open_session(NewSession())
+    for packet in scans.approach(seconds=2, fps=30).packets():
+        await service.step(session_id, Packet.model_validate(packet))
+    assert len((await store.load(session_id)).state) < 32_000
+
+
+async def test_a_session_of_format_1_goes_on(manifest, engine, packets):
+    store, stored = MemoryStore(), json.loads((FORMATS / "session-1.json").read_text("utf-8"))
+    await store.create("a" * 32, json.dumps(stored | {"owner": manifest.state_owner}).encode())
+    step = await Service(manifest, engine, store).step("a" * 32, packets[stored["sequence"]])
+    assert (step.reset, step.skipped, step.gaze.status) == (None, False, "ok")
+    assert step.probe.status != "warming_up"
+
+
+async def test_work_past_the_limit_is_refused_at_once(manifest, engine, packets):
+    service = Service(manifest, engine, MemoryStore(), max_steps=2)
+    sessions = [await service.open_session(NewSession()) for _ in range(3)]
     results = await asyncio.gather(*(service.step(name, packets[0]) for name in sessions), return_exceptions=True)
     assert [type(result) for result in results] == [Step, Step, Overloaded]
     assert (await service.step(sessions[2], packets[0])).plane

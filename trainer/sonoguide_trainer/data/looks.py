@@ -44,6 +44,11 @@ class Look:
             overlay=printing(rng, size) if rng.random() < 0.4 else np.zeros(size[::-1], np.float32),
         )
 
+    @classmethod
+    def of_real_image(cls, rng: Generator, size: Size) -> "Look":
+        """It has a sector and speckle of its own already."""
+        return cls.draw(rng, size, sector_chance=0.15, most_speckle=0.2)
+
     def apply(self, image: Floats, rng: Generator) -> Pixels:
         grains = cv2.GaussianBlur(
             rng.standard_normal(image.shape, dtype=np.float32), (0, 0), self.grain[0], sigmaY=self.grain[1]

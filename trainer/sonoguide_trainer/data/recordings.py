@@ -14,9 +14,11 @@ from pydantic import NonNegativeFloat, ValidationError
 
 from sonoguide import frames, geometry
 from sonoguide.core import resampling
-from sonoguide.core.clips import ClipFiles, observations
+from sonoguide.core.playback import ClipFiles, Playback
 from sonoguide.core.state import Sampler
 from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.messages import ClipOptions
+from sonoguide.views import View, find_view
 from sonoguide.vocabulary import STEP_US, STEPS_PER_SECOND, Floats, Pixels, Target
 from sonoguide_trainer.data.stills import Split, split_of
 from sonoguide_trainer.recipe import Section
@@ -94,20 +96,26 @@ def _read(path: Path, size: frames.Size) -> Recording:
 def _steps_until(files: ClipFiles, end_us: float, size: frames.Size) -> tuple[list[Pixels], list[Floats], list[Floats]]:
     """Resampled as the service would."""
     steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
-    sampler, last_us = Sampler(), -np.inf
-    for observation in observations(files):
+    sampler, last_us, view = Sampler(), -np.inf, None
+    for observation in Playback(files, ClipOptions()):
         picture = observation.picture
         assert picture is not None
         if picture.time_us > end_us + STEP_US / 2:
             break
-        sampler, moment = resampling.advance(sampler, picture.time_us, observation.imu, observation.gaze)
+        tick = resampling.advance(sampler, picture.time_us, observation.imu, observation.gaze)
+        sampler, moment = tick.sampler, tick.moment
         if moment is None:
             continue
-        if moment.after_break or moment.orientation is None:
+        if tick.after_break or moment.orientation is None:
             steps.clear()
         if moment.orientation is not None:
-            gaze = np.full(2, np.nan) if moment.gaze is None else moment.gaze
-            steps.append((frames.prepare(picture.decode(), size), moment.orientation, gaze))
+            pixels = picture.decode()
+            view = view or find_view(pixels)
+            seen = view or View.whole(pixels)
+            gaze = np.full(2, np.nan) if moment.gaze is None else seen.from_fractions(moment.gaze) + 0.5
+            steps.append(
+                (seen.prepare(pixels, size), moment.orientation, np.where(resampling.on_image(gaze), gaze, np.nan))
+            )
             last_us = picture.time_us
     if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:
         raise InvalidInput("bad_recording", "Video and IMU must cover the 2 seconds up to standard_plane_s.")

@@ -76,9 +76,13 @@ def read_stills(data: Path) -> list[Still]:
     return [*_fetal_planes(data / "fetal-planes", data / "head-landmarks"), *_hc18(data / "hc18")]
 
 
+def lot_of(name: str) -> float:
+    """From 0 to 1. It depends on the name alone, so that no seed or added data can move a patient."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:4]) / 2**32
+
+
 def split_of(patient: str, *, is_test: bool | None) -> Split:
-    """A patient's split depends on the name alone, so that no seed or added data can move it."""
-    draw = int.from_bytes(hashlib.sha256(patient.encode()).digest()[:4]) / 2**32
+    draw = lot_of(patient)
     if is_test or (is_test is None and draw > 1 - _TEST_SHARE):
         return "test"
     return "validation" if draw < _VALIDATION_SHARE else "train"

@@ -9,9 +9,10 @@ from pydantic import BaseModel
 from sonoguide.release import Score
 from sonoguide_trainer.corpus import Corpus
 from sonoguide_trainer.evaluation import policies
-from sonoguide_trainer.evaluation.closed_loop import score_closed_loop
+from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
 from sonoguide_trainer.evaluation.policies import Comparison
-from sonoguide_trainer.evaluation.served import Served
+from sonoguide_trainer.evaluation.served import Served, resting_on
+from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of_heads
 from sonoguide_trainer.evaluation.stills import score_stills
 from sonoguide_trainer.networks.guide import Guide
 from sonoguide_trainer.simulator.scans import simulate_scan
@@ -31,12 +32,12 @@ _ABLATIONS = {
 
 
 class Report(BaseModel):
-    scores: list[Score]
+    scores: list[Score] = []
     comparisons: dict[str, Comparison] = {}
 
     def markdown(self) -> str:
         rows = [(s.name, s.data, s.cases, s.value, s.baseline, s.baseline_value) for s in self.scores]
-        tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)]
+        tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
         for title, methods in self.comparisons.items():
             measures = list(next(iter(methods.values())))
             tables.append(_table((title, *measures), [(name, *row.values()) for name, row in methods.items()]))
@@ -46,9 +47,15 @@ class Report(BaseModel):
 def headline_scores(served: Served, corpus: Corpus) -> list[Score]:
     """What a manifest records: the real test stills, and the closed loop on the phantom and on held-out volumes."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
+    heads = sequences_of_heads(corpus.gallery("test", corpus.recipe.landmarks.size), corpus.recipe.evaluation.sequences)
+    scores += resting_on(("landmarks", "skill"), score_sequences(served, heads))
     subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
     for title, volume in [*subjects, *((f"Unseen volume {volume.name}", volume) for volume in _unseen(corpus))]:
         scores += score_closed_loop(served, volume, title, corpus.recipe.evaluation.runs)
+        if volume.real and volume.target == "head":
+            scores += resting_on(
+                ("classifier", "skill"), score_best_frames(served, volume, title, corpus.recipe.evaluation.runs)
+            )
     return scores
 
 

@@ -11,11 +11,14 @@ from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 
 from sonoguide.frames import Size
-from sonoguide.messages import Include, Landmarks
+from sonoguide.messages import Include, Landmarks, Skill
 from sonoguide.release import Score
 from sonoguide.vocabulary import LANDMARKS, UNKNOWN, Floats, Target
+from sonoguide_trainer.data.faults import spoil
+from sonoguide_trainer.data.looks import to_floats, to_pixels
+from sonoguide_trainer.data.screens import on_screen
 from sonoguide_trainer.data.stills import Still
-from sonoguide_trainer.evaluation.served import Served, scored
+from sonoguide_trainer.evaluation.served import Served, resting_on, scored
 from sonoguide_trainer.stages.landmarks import dice
 
 _GRID = Size(240, 168)  # on which masks are compared
@@ -26,6 +29,7 @@ _TRANSVENTRICULAR, _TRANSCEREBELLAR = "brain_transventricular", "brain_transcere
 class Answer:
     still: Still
     label: str
+    confidence: float
     skill: float
     distance_deg: float | None
     centres: list[tuple[float, float]]
@@ -44,6 +48,7 @@ def answer(served: Served, still: Still) -> Answer:
     return Answer(
         still,
         step.plane.label,
+        step.plane.probabilities[step.plane.label],
         step.skill.score,
         step.probe.distance_deg,
         [(centre.mean.x, centre.mean.y) for centre in step.gaze.centres or []],
@@ -57,9 +62,9 @@ def score_stills(served: Served, test: Sequence[Still], train: Sequence[Still]) 
     """Baselines that need fitting are fitted to `train`."""
     answers = [answer(served, still) for still in test]
     parts = (
-        _planes(answers, train),
-        _landmarks(answers, train),
-        _skill(answers),
+        resting_on(("classifier",), [*_planes(answers, train), *_screens(served, answers)]),
+        resting_on(("landmarks",), _landmarks(answers, train)),
+        resting_on(("landmarks", "skill"), _skill(served, answers)),
         _distance(answers),
         _gaze(answers, train),
     )
@@ -81,8 +86,29 @@ def _planes(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score
         cases = [a for a in known if a.still.machine == machine]
         yield from accuracy(f"Four main planes, accuracy on {machine}", cases, len("brain"))
     yield from accuracy("All six planes, accuracy", known, None)
+    if known:
+        sure = (_calibration_error([(a.confidence, a.label == a.still.plane) for a in known]),) * len(known)
+        always = [_calibration_error([(1, a.label == a.still.plane) for a in known])]
+        yield from scored("Expected calibration error", "real", sure, "always sure", always)
     others = (a.label == UNKNOWN for a in answers if a.still.plane == UNKNOWN)
     yield from scored("Other views called unknown", "real", others, "never abstain", [0])
+
+
+def _screens(served: Served, answers: Sequence[Answer]) -> list[Score]:
+    """Every third image. The baseline is told that the whole screen is the image."""
+    cases, found, uncropped = [a for a in answers if a.still.plane][::3], [], []
+    for seed, case in enumerate(cases):
+        screen, _ = on_screen(case.still.pixels(), np.random.default_rng(seed))
+        plane = served.still(screen).plane
+        found.append(plane is not None and plane.label[: len("brain")] == case.label[: len("brain")])
+        uncropped.append(served.label_of_whole(screen)[: len("brain")] == case.label[: len("brain")])
+    return scored("A generated screen gets its real image's main plane", "simulated", found, "no cropping", uncropped)
+
+
+def _calibration_error(cases: Sequence[tuple[float, bool]]) -> float:
+    """Over 15 bins of confidence."""
+    confidence, right = np.array(cases, dtype=float).T
+    return float(np.abs(np.bincount((confidence * 15).astype(int).clip(max=14), confidence - right)).sum() / len(cases))
 
 
 def _landmarks(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
@@ -104,12 +130,23 @@ def _landmarks(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Sc
     yield from scored("Heads measured", "real", (found is not None for _, found in truths), "measure all", [1])
 
 
-def _skill(answers: Sequence[Answer]) -> Iterator[Score]:
+def _skill(served: Served, answers: Sequence[Answer]) -> Iterator[Score]:
     cases = [a for a in answers if a.still.source == "fetal-planes" and _is_marked(a, 0)]
     skills, overlaps = [a.skill for a in cases], [a.overlaps.mean() for a in cases]
     if len(set(skills)) > 1 and len(set(overlaps)) > 1:
         correlation = spearmanr(skills, overlaps).statistic
-        yield from scored("Skill against Dice, Spearman", "real", [correlation] * len(cases), "constant score", [0])
+        yield from scored(
+            "Skill against Dice on clean stills, Spearman", "real", [correlation] * len(cases), "constant score", [0]
+        )
+    clean = [a for a in answers if a.still.plane == _TRANSVENTRICULAR]
+    yield from scored(
+        "Skill, transventricular median", "real", (a.skill for a in clean), "random score", [0.5], median=True
+    )
+    for fault in ("blur", "shadow"):
+        copies = (spoil(to_floats(a.still.pixels()), fault, 0.5, np.random.default_rng(n)) for n, a in enumerate(clean))
+        skills = [(served.still(to_pixels(copy)).skill or Skill()).score or 0 for copy in copies]
+        wins = (a.skill > skill for a, skill in zip(clean, skills, strict=True))
+        yield from scored(f"A real image outscores its copy with a {fault}", "simulated", wins, "random score", [0.5])
     low = (a.skill <= 0.2 for a in answers if not a.still.shows_head)
     yield from scored("Skill at most 0.2 with no head", "real", low, "random score", [0.2])
 

@@ -18,7 +18,8 @@ POSE = slice(256, 258)  # elevation and nod, which read the same however the fet
 FACING = slice(258, 260)  # the direction from front to back in the image
 POINTS = slice(260, 266)  # the anatomy's centre and its two landmarks
 VISIBILITY = slice(266, 269)  # each mask's highest probability
-FEATURES = 269
+FEATURES = 269  # those that guidance and skill read
+TEXTURE = slice(FEATURES, None)  # earlier layers' statistics, which keep what the training tasks had no use for
 POSE_UNIT_DEG = 10.0
 MAP_STRIDE = 8
 _FIT_RADII = (0.26, 0.19)
@@ -55,8 +56,17 @@ class Encoder(nn.Module):
         points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squared, so that a weak second peak hardly pulls
         visibility = masks.amax((2, 3)).sigmoid()
         pose = _fitted_pose(coordinates, points[:, 0].detach())
-        features = torch.cat([appearance, pose, pooled[:, 2:], points.flatten(1), visibility], dim=1)
+        features = torch.cat([appearance, pose, pooled[:, 2:], points.flatten(1), visibility, *_texture(maps)], dim=1)
         return Encoding(features, pooled[:, :2], planes, targets, faults, masks, heatmaps, coordinates)
+
+
+def _texture(maps: list[Tensor]) -> list[Tensor]:
+    """The mean over the image's centre, then the mean and the spread over all of it."""
+    middle = maps[-2]
+    mean = middle.mean((2, 3), keepdim=True)
+    rows, columns = (slice(length // 3, length - length // 3) for length in middle.shape[2:])
+    spread = ((middle - mean).square().mean((2, 3)) + 1e-6).sqrt()
+    return [middle[:, :, rows, columns].mean((2, 3)), mean.flatten(1), spread]
 
 
 def _fitted_pose(coordinates: Tensor, centre: Tensor) -> Tensor:

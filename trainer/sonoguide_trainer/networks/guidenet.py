@@ -89,7 +89,7 @@ class GuideNet(nn.Module):
         )
         image_inputs = [
             self.appearance(features[..., APPEARANCE]),
-            features[..., APPEARANCE.stop :],
+            features[..., APPEARANCE.stop : FEATURES],
             pose,
             distance_deg(features)[..., None] / POSE_UNIT_DEG,
             target[:, None].expand(-1, steps, -1),

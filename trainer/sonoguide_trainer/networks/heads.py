@@ -1,34 +1,32 @@
-"""The small networks over the encoder's features, and the landmark segmenter."""
+"""The served skill head and landmark segmenter."""
 
 import torch
 from torch import Tensor, nn
 
 from sonoguide.vocabulary import LANDMARKS
-from sonoguide_trainer.networks.encoder import FEATURES
+from sonoguide_trainer.networks.encoder import APPEARANCE, FEATURES
 from sonoguide_trainer.networks.layers import Backbone, Decoder, upsampled
 
 
-class Head(nn.Module):
-    def __init__(self, outputs: int) -> None:
+class SkillHead(nn.Module):
+    """The Dice that the segmenter can be expected to reach on a frame, for each landmark."""
+
+    def __init__(self) -> None:
         super().__init__()
+        self.standardise = nn.BatchNorm1d(FEATURES, affine=False)
+        # Few patients teach skill, and a wide view of their appearance would learn them by heart.
+        self.appearance = nn.Sequential(nn.Dropout(0.4), nn.Linear(APPEARANCE.stop, 8))
         self.layers = nn.Sequential(
-            nn.BatchNorm1d(FEATURES), nn.Dropout(0.15), nn.Linear(FEATURES, 96), nn.ReLU(), nn.Linear(96, outputs)
+            nn.Linear(8 + FEATURES - APPEARANCE.stop, 48), nn.ReLU(), nn.Linear(48, len(LANDMARKS)), nn.Sigmoid()
         )
 
-    def forward(self, features: Tensor) -> Tensor:
-        return self.layers(features)
-
-
-class Classifier(nn.Module):
-    temperature: Tensor
-
-    def __init__(self, labels: int) -> None:
-        super().__init__()
-        self.head = Head(labels)
-        self.register_buffer("temperature", torch.ones(()))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return (self.head(features) / self.temperature).softmax(1)
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """The frame's score, and its three parts."""
+        standard = self.standardise(features[:, :FEATURES])
+        parts = self.layers(
+            torch.cat([self.appearance(standard[:, APPEARANCE]), standard[:, APPEARANCE.stop :]], dim=1)
+        )
+        return parts.mean(1, keepdim=True), parts
 
 
 class Segmenter(nn.Module):

@@ -31,10 +31,7 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, frames: Tensor) -> list[Tensor]:
-        image = frames.float()[:, None] / 255
-        image = image - image.mean((2, 3), keepdim=True)
-        # The floor keeps the noise of a blank screen from being blown up into structure.
-        return self.net(image / (image.square().mean((2, 3), keepdim=True).sqrt() + 0.02))
+        return self.net(standardised(frames[:, None]))
 
     def _layers_up_to(self, stages: int) -> list[nn.Module]:
         if stages == 0:
@@ -64,6 +61,13 @@ class Decoder(nn.Module):
             finer = self.laterals[level](maps[level])
             merged = self.mixers[level](finer + upsampled(merged, finer.shape[-2:]))
         return self.output(merged)
+
+
+def standardised(frames: Tensor) -> Tensor:
+    image = frames.float() / 255
+    image = image - image.mean((2, 3), keepdim=True)
+    # The floor keeps the noise of a blank screen from being blown up into structure.
+    return image / (image.square().mean((2, 3), keepdim=True).sqrt() + 0.02)
 
 
 def pointwise(inputs: int, outputs: int) -> nn.Sequential:

@@ -53,7 +53,7 @@ def simulate_scan(
     for _ in range(SCAN_STEPS):
         features = encode(scene.render(placement, rng).pixels)
         looked_at = eye.look(scene.in_image(placement, scene.landmark_centres(placement)))
-        moment = Moment(imu.read(), tracker.read(looked_at), after_break=False)
+        moment = Moment(imu.read(), tracker.read(looked_at))
         now = moment.orientation
         to_target = placement.to_target
         to_target_deg = to_target.as_rotvec(degrees=True)

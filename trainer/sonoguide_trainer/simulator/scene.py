@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import cv2
 import numpy as np
 from numpy.random import Generator
 
@@ -17,10 +18,11 @@ from sonoguide.vocabulary import Floats, Pixels
 from sonoguide_trainer.data.looks import Look, blurred, fractions, resized, smooth_noise
 from sonoguide_trainer.data.views import Gallery
 from sonoguide_trainer.simulator.placement import Placement
-from sonoguide_trainer.simulator.volumes import Volume
+from sonoguide_trainer.simulator.volumes import Volume, phantom_volume
 
 _WARP_WAVES = 6
 _WARP_AMPLITUDE = (0.022, 0.013, 0.022)  # less across the plane, where it would falsify the label
+_PHANTOM_BRAIN = 0.15
 _COARSE = 8  # pixels between the points at which the warp is computed
 
 
@@ -55,6 +57,15 @@ class Scene:
         self._inner_haze = np.clip(rng.uniform(-0.5, 0.6) + 0.4 * smooth_noise(rng, self._size, 4), 0, 1)
         self._look = Look.draw(rng, self._size, sector_chance=0.55, most_speckle=0.28 if volume.real else 0.4)
 
+        # A modern scanner shows a darker, smoother and crisper head than these volumes do, as every real still is.
+        self._is_modern = volume.real and volume.target == "head" and rng.random() < 0.5
+        if self._is_modern:
+            self._amplitudes *= 0.6
+            self._inner_gain, self._inner_haze = self._inner_gain**0.5, 0.5 * self._inner_haze
+            self._look = Look.draw(rng, self._size, sector_chance=0.55, most_speckle=0.1)
+        self._crispness = np.clip(rng.uniform(-0.15, 0.35) + 0.1 * smooth_noise(rng, self._size, 4), 0, 1)
+        self._smoothing, self._gamma = rng.uniform(0.05, 0.25), rng.uniform(1, 1.8)
+
     def render(self, placement: Placement, rng: Generator) -> Slice:
         points = self._points(placement)
         image = self.volume.sample(points)
@@ -64,10 +75,16 @@ class Scene:
         reach = self.reach(points)
         inner = np.clip((0.9 - reach) * 6, 0, 1)
         hazy = image + self._inner_haze * (blurred(image, 3) - image)
+        if self._is_modern:  # the phantom's lines stand in for the anatomy that the volume blurs
+            lines = blurred(phantom_volume("head").sample(points), 0.6) / _PHANTOM_BRAIN
+            hazy *= np.where(reach < 0.85, lines, 1) ** self._crispness
         image = np.where(image < 0, 0.25 * self._surroundings, image + inner * (hazy * self._inner_gain - image))
         # Measured in the image, so that the size of what is kept says little about the height of the cut.
         outside = np.clip((reach - 0.5 * max(reach.min(), 0) ** 2 - self._margin) * 6 + 0.5, 0, 1)
         image += outside * (self._surroundings - image)
+        if self._is_modern:
+            image = (image / (np.quantile(image[::4, ::4], 0.995) + 1e-3)).clip(0, 1.2).astype(np.float32)
+            image = 0.85 * cv2.bilateralFilter(image, 5, self._smoothing, 1.5) ** self._gamma
         return Slice(self._look.apply(image.astype(np.float32), rng), points)
 
     def reach(self, points: Floats) -> Floats:

@@ -1,53 +1,125 @@
-"""Trains the plane classifier on cached features, and calibrates it on the validation patients."""
+"""Learns the first planes from cached features, and calibrates on the validation patients."""
 
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
+from numpy.random import Generator
+from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
-from sonoguide.vocabulary import PLANES
-from sonoguide_trainer.examples import UNLABELLED
+from sonoguide.vocabulary import PLANES, UNKNOWN
+from sonoguide_trainer.data.attention import simulated_gaze_map
+from sonoguide_trainer.examples import UNLABELLED, Origin
 from sonoguide_trainer.fitting import Losses
-from sonoguide_trainer.networks.heads import Classifier
+from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier, GazeStrand, Knowledge, descriptors
 from sonoguide_trainer.recipe import Recipe, fingerprint
+from sonoguide_trainer.stages.clusters import Cluster, learn, no_knowledge, with_witness
+from sonoguide_trainer.stages.distillation import pr_aucs
 from sonoguide_trainer.stages.features import Features
-from sonoguide_trainer.tables import Table, random_rows
+from sonoguide_trainer.tables import Row, Table, rows_of, stacked
+
+_LEAST_ROWS, _UNKNOWN_CLUSTERS = 3, 12
 
 
 def labels_of(recipe: Recipe) -> tuple[str, ...]:
     return tuple(plane for plane in PLANES if plane not in recipe.hold_out)
 
 
-def train_classifier(features: Features) -> Classifier:
-    workshop, recipe = features.workshop, features.corpus.recipe
+def train_classifier(features: Features) -> Knowledge:
+    recipe = features.corpus.recipe
+    strand = _trained_strand(features) if recipe.classifier.gaze_strand else None
+    training, validation = features.training, features.validation
+    if strand is not None:
+        describe = lambda frame, rng: strand(*_with_gaze([frame], rng))[0].detach()  # noqa: E731
+        training, validation = (features.labelled(split, describe) for split in ("train", "validation"))
+    training, validation = (
+        t | {"described": descriptors(t["features"], t.get("strand"))} for t in (training, validation)
+    )
+
     labels = labels_of(recipe)
+    known = learn(no_knowledge(labels, training["described"].shape[1], strand), list(_clusters(training, labels)))
+    if heads := list(_unnamed_heads(known, training)):
+        known = learn(no_knowledge(labels, known.means.shape[1], strand), [*_clusters(training, labels), *heads])
+    real = (validation["origin"] == Origin.REAL) & (validation["plane"] != PLANES.index(UNKNOWN))
+    return _calibrated(known, rows_of(validation, real & (validation["plane"] != UNLABELLED)), recipe)
+
+
+def _clusters(table: Table, labels: tuple[str, ...]) -> Iterator[Cluster]:
+    """Real and simulated images of one plane lie apart, and what is unknown lies all over."""
+    for label in labels:
+        for origin in Origin:
+            rows = table["described"][(table["plane"] == PLANES.index(label)) & (table["origin"] == origin)]
+            parts = min(_UNKNOWN_CLUSTERS, len(rows) // 40) if label == UNKNOWN else 1
+            groups = KMeans(parts, random_state=0).fit_predict(rows) if parts > 1 else np.zeros(len(rows))
+            for group in (rows[groups == number] for number in np.unique(groups)):
+                if len(group) >= _LEAST_ROWS:
+                    yield Cluster(label, group, origin == Origin.REAL and label != UNKNOWN)
+
+
+def _unnamed_heads(known: Knowledge, table: Table) -> Iterator[Cluster]:
+    """HC18 alone has the first trimester, but does not name its brain planes. So they are model-labelled."""
+    rows, is_brain = (
+        table["described"][table["brain_plane"]],
+        torch.tensor([n.startswith("brain") for n in known.labels]),
+    )
+    logits = (rows @ known.weights.T + known.biases).masked_fill(~is_brain[known.owners], -torch.inf)
+    named = known.owners[logits.argmax(1)]
+    for index in named.unique().tolist():
+        if is_brain[index] and (named == index).sum() >= 10 * _LEAST_ROWS:
+            yield Cluster(known.labels[index], rows[named == index], is_real_plane=True)
+
+
+def _calibrated(known: Knowledge, held_out: Table, recipe: Recipe) -> Knowledge:
+    described = held_out["described"]
+    truth = torch.tensor([known.labels.index(PLANES[plane]) for plane in held_out["plane"].tolist()], dtype=torch.long)
+
+    def error(temperature: Tensor) -> Tensor:
+        fearless = Classifier(replace(known, temperature=temperature, limits=100 * known.limits))
+        return nn.functional.nll_loss((fearless.probabilities(described) + 1e-3).log(), truth)
+
+    known = replace(known, temperature=min(torch.logspace(0, 2, 41), key=lambda t: error(t).item()).clone())
+    remoteness = Classifier(known).clusters(described)[1]
+    limit = remoteness[remoteness <= 3 * remoteness.median()].quantile(1 - recipe.classifier.refused_share)
+    # The encoder has seen the first planes' patients but not a later plane's, whose radius needs no allowance for it.
+    known = replace(known, limits=known.limits * limit, slack=limit / remoteness.median())
+    known = replace(known, pr_aucs=pr_aucs(Classifier(known).probabilities(described), truth))
+    for index in truth.unique().tolist():
+        known = with_witness(known, known.labels[index], described[truth == index])
+    return known
+
+
+def _trained_strand(features: Features) -> GazeStrand:
+    """Learns beside a linear head on the frozen encoder. Then it is frozen too, so that the closed form holds."""
+    workshop, recipe, examples = features.workshop, features.corpus.recipe.classifier, features.corpus.examples()
     torch.manual_seed(workshop.seed)
-    classifier = Classifier(len(labels))
-    draw = partial(random_rows, _with_allowed_labels(features.training, labels))
-    key = fingerprint(features.key, recipe.classifier)
-    workshop.fit("classifier", key, classifier.head, recipe.classifier, draw, _losses)
+    network = _StrandWithHead(descriptors(features.training["features"]).shape[1])
 
-    stills = [still for still in features.corpus.stills("validation") if still.plane is not None]
-    with torch.no_grad():
-        logits = classifier.head(torch.from_numpy(np.stack([features.encode(still.pixels()) for still in stills])))
-    truth = torch.tensor([labels.index(str(still.plane)) for still in stills])
-    temperatures = torch.logspace(-0.3, 0.6, 40)
-    errors = torch.stack([nn.functional.cross_entropy(logits / temperature, truth) for temperature in temperatures])
-    classifier.temperature = temperatures[errors.argmin()].clone()
-    return classifier
+    def draw(rng: Generator, count: int) -> Table:
+        chosen = [examples.draw(rng) for _ in range(count)]
+        rows: list[Row] = [{"features": features.encode(example.frame), "plane": example.plane} for example in chosen]
+        return stacked(rows) | dict(zip(("frame", "gaze_map"), _with_gaze([e.frame for e in chosen], rng), strict=True))
 
+    def losses(trained: nn.Module, batch: Table) -> Losses:
+        logits = trained(batch["features"], batch["frame"], batch["gaze_map"])
+        errors = nn.functional.cross_entropy(logits, batch["plane"], ignore_index=UNLABELLED, reduction="none")
+        return {"plane": errors.mean()}
 
-def _with_allowed_labels(table: Table, labels: tuple[str, ...]) -> Table:
-    """HC18 says only that an image is one of the brain planes, so a label here is a set."""
-    exact = table["plane"][:, None] == torch.tensor([PLANES.index(label) for label in labels])
-    brain = table["brain_plane"][:, None] & torch.tensor([label.startswith("brain") for label in labels])
-    allowed = torch.where(table["plane"][:, None] == UNLABELLED, brain, exact)
-    usable = allowed.any(1)
-    return {"features": table["features"][usable], "allowed": allowed[usable]}
+    workshop.fit("gaze-strand", fingerprint(features.key, recipe), network, recipe, draw, losses)
+    return network.strand
 
 
-def _losses(head: nn.Module, batch: Table) -> Losses:
-    log_probabilities: Tensor = head(batch["features"]).log_softmax(1)
-    right = log_probabilities.masked_fill(~batch["allowed"], -torch.inf).logsumexp(1)
-    return {"plane": -0.98 * right.mean() - 0.02 * log_probabilities.mean()}
+def _with_gaze(frames: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
+    """Half of all scanners have no eye tracker."""
+    maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in frames]
+    return torch.from_numpy(np.stack(frames)), torch.from_numpy(np.stack(maps)).float()
+
+
+class _StrandWithHead(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.strand, self.head = GazeStrand(), nn.Linear(width + GazeStrand.width, len(PLANES))
+
+    def forward(self, features: Tensor, frame: Tensor, gaze_map: Tensor) -> Tensor:
+        return self.head(descriptors(features, self.strand(frame, gaze_map)))

@@ -1,9 +1,11 @@
 """The frozen encoder, and its cached features for labelled frames."""
 
 import hashlib
+from collections.abc import Callable
 from functools import cache, cached_property, partial
 
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from sonoguide import frames
 from sonoguide.vocabulary import Floats, Pixels
@@ -26,18 +28,21 @@ class Features:
 
     @cached_property
     def training(self) -> Table:
-        return self._labelled("train", self.corpus.recipe.classifier.examples)
+        return self.labelled("train")
 
     @cached_property
     def validation(self) -> Table:
-        return self._labelled("validation", max(self.corpus.recipe.classifier.examples // 8, 50))
+        return self.labelled("validation")
 
-    def _labelled(self, split: Split, count: int) -> Table:
-        examples = cache(partial(self.corpus.examples, split))
+    def labelled(self, split: Split, strand: Callable[[Pixels, Generator], ArrayLike] | None = None) -> Table:
+        examples, recipe = cache(partial(self.corpus.examples, split)), self.corpus.recipe.classifier
 
         def make(rng: Generator) -> Row:
             example = examples().draw(rng)
-            labels = {"plane": example.plane, "brain_plane": example.brain_plane, "target": example.target}
-            return {"features": self.encode(example.frame), **labels}
+            labels = {name: getattr(example, name) for name in ("plane", "brain_plane", "target", "origin")}
+            return {"features": self.encode(example.frame), **labels} | (
+                {"strand": strand(example.frame, rng)} if strand else {}
+            )
 
-        return self.workshop.collect(f"{split}-features", self.key, count, make)
+        count = recipe.examples if split == "train" else max(recipe.examples // 5, 50)
+        return self.workshop.collect(f"{split}-features", fingerprint(self.key, strand and recipe), count, make)

@@ -15,6 +15,7 @@ from sonoguide.core.resampling import Moment
 from sonoguide.core.state import Track
 from sonoguide.errors import InvalidInput
 from sonoguide.messages import Include
+from sonoguide.views import View
 from sonoguide.vocabulary import Floats, Target
 from sonoguide_trainer.data.stills import Split
 from sonoguide_trainer.networks.gaussians import squared_mahalanobis
@@ -30,6 +31,7 @@ from sonoguide_trainer.tables import Row, Table, joined, stacked
 
 REGION = 0.9
 _PHANTOM_SHARE = 0.3
+_ANY_VIEW = View.whole(np.zeros((1, 1), np.uint8))
 
 
 def train_guide(features: Features, start: Guide | None = None) -> Guide:
@@ -151,5 +153,5 @@ class _Follower:
         step = GuidanceStep.begin(SETTINGS, self._track, moment, frozen=False)
         outputs = self._guide(*(torch.tensor(np.array(x))[None] for x in step.inputs(features, self._target).values()))
         prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
-        probe, _, self._track = step.finish(prediction, Include())
+        probe, _, self._track = step.finish(prediction, Include(), _ANY_VIEW)
         return geometry.to_degrees(prediction.to_target_mean) if probe.status == "ok" else None

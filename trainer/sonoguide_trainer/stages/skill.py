@@ -1,4 +1,4 @@
-"""Trains the skill score without skill labels: it predicts how well the segmenter does on the frame."""
+"""Trains the skill score without skill labels: it predicts how well the segmenter does."""
 
 import hashlib
 from functools import cache, partial
@@ -9,45 +9,62 @@ from numpy.random import Generator
 from torch import nn
 
 from sonoguide_trainer.examples import Example, Examples, spoiled
-from sonoguide_trainer.export import FrameModel
+from sonoguide_trainer.export import FrameModel, export_landmarks
 from sonoguide_trainer.fitting import Losses
-from sonoguide_trainer.networks.heads import Head
+from sonoguide_trainer.networks.heads import Segmenter, SkillHead
+from sonoguide_trainer.networks.skill_pair import SharedPair
 from sonoguide_trainer.recipe import fingerprint
+from sonoguide_trainer.stages.bilevel import Windows, train_pair
 from sonoguide_trainer.stages.features import Features
 from sonoguide_trainer.stages.landmarks import dice
 from sonoguide_trainer.tables import Row, Table, random_rows
 
 
-def train_skill(features: Features, landmarks_graph: bytes) -> nn.Module:
+def train_skill(features: Features, segmenter: Segmenter) -> SharedPair:
+    """Trains the segmenter on, too."""
+    corpus, recipe = features.corpus, features.corpus.recipe.skill
+    head, key = _started_head(features, segmenter)
+    pair = SharedPair(recipe.window, segmenter, head)
+    windows = (Windows(scans, recipe.window, features.encode) for scans in corpus.bilevel_scans())
+    train_pair(features.workshop, fingerprint(key, recipe, corpus.clips_key()), pair, recipe.bilevel, *windows)
+    return pair
+
+
+def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, str]:
+    """Solves the upper level once on cached frames. Alternating steps alone would take a hundred times as long."""
     workshop, corpus, recipe = features.workshop, features.corpus, features.corpus.recipe.skill
-    segment = FrameModel(landmarks_graph)
-    examples = cache(lambda: corpus.examples(size=corpus.recipe.landmarks.size))
+    graph = export_landmarks(segmenter, corpus.recipe.landmarks.size)
+    segment, examples = FrameModel(graph), cache(partial(corpus.examples_of, "skill"))
 
     def make(rng: Generator) -> Row:
         example = _fully_masked(examples(), rng)
-        overlap = dice(torch.from_numpy(segment(example.frame)), torch.from_numpy(example.masks))
-        # A frame is worth no more than what is left of it, even if the segmenter can guess the rest.
-        intact = 1 - np.nan_to_num(example.faults).max() ** 2
-        return {"features": features.encode(example.frame), "score": overlap.mean().item() * intact}
+        return {
+            "features": features.encode(example.frame),
+            "overlaps": dice(torch.from_numpy(segment(example.frame)), torch.from_numpy(example.masks)),
+            "fault": np.nan_to_num(example.faults).max(),
+        }
 
-    key = fingerprint(features.key, hashlib.sha256(landmarks_graph).hexdigest())
+    key = fingerprint(features.key, hashlib.sha256(graph).hexdigest(), recipe.patient_share)
     table = workshop.collect("skill-features", key, recipe.examples, make)
     torch.manual_seed(workshop.seed)
-    head = Head(1)
-    workshop.fit("skill", fingerprint(key, recipe), head, recipe, partial(random_rows, table), _losses)
-    return nn.Sequential(head, nn.Sigmoid())
+    head, key = SkillHead(), fingerprint(key, recipe.model_dump(exclude={"window", "bilevel"}))
+    workshop.fit("skill", key, head, recipe, partial(random_rows, table), partial(_losses, recipe.fault_penalty))
+    return head, key
 
 
 def _fully_masked(examples: Examples, rng: Generator) -> Example:
     while True:
-        if rng.random() < 0.5:
+        if rng.random() < 0.4:
             example = examples.draw(rng)
         else:
             example = examples.of_masked_still(rng)
-            example = spoiled(example, rng) if rng.random() < 0.4 else example
+            while rng.random() < 0.45:
+                example = spoiled(example, rng)
         if not np.isnan(example.masks).any():
             return example
 
 
-def _losses(head: nn.Module, batch: Table) -> Losses:
-    return {"score": 10 * nn.functional.mse_loss(head(batch["features"])[:, 0].sigmoid(), batch["score"])}
+def _losses(fault_penalty: float, head: SkillHead, batch: Table) -> Losses:
+    # A frame is worth no more than what is left of it, even if the segmenter can guess the rest.
+    wanted = batch["overlaps"] * (1 - fault_penalty * batch["fault"][:, None])
+    return {"parts": 10 * nn.functional.mse_loss(head(batch["features"])[1], wanted)}

@@ -1,0 +1,14 @@
+FROM python:3.11-slim AS build
+COPY . /source
+# hadolint ignore=DL3013
+RUN python -m venv /opt/sonoguide && /opt/sonoguide/bin/pip install --no-cache-dir /source
+
+FROM python:3.11-slim
+COPY --from=build /opt/sonoguide /opt/sonoguide
+RUN ln -s /opt/sonoguide/lib/python3.11/site-packages/sonoguide/model_repository /opt/sonoguide/model_repository
+# On this address the service refuses to start without API keys.
+ENV PATH=/opt/sonoguide/bin:$PATH SONOGUIDE_HOST=0.0.0.0
+USER 10001:10001
+EXPOSE 8080 50051
+ENTRYPOINT ["sonoguide"]
+CMD ["serve"]

@@ -1,0 +1,7 @@
+# Gives Triton a GPU, on which it then places every model: docker compose -f docker-compose.yml -f deploy/compose.gpu.yml
+services:
+  triton:
+    deploy:
+      resources:
+        reservations:
+          devices: [{ driver: nvidia, count: 1, capabilities: [gpu] }]

@@ -1,0 +1,60 @@
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: { name: sonoguide-models }
+spec:
+  accessModes: [ReadWriteMany]
+  resources: { requests: { storage: 2Gi } }
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: triton }
+spec:
+  selector: { matchLabels: { app: triton } }
+  strategy: { rollingUpdate: { maxUnavailable: 0 } }
+  template:
+    metadata: { labels: { app: triton } }
+    spec:
+      initContainers:
+        - name: first-release
+          image: sonoguide
+          command: [sh, -c, "mkdir -p /volume/repository && cp -rn /opt/sonoguide/model_repository/. /volume/repository"]
+          volumeMounts: [{ name: models, mountPath: /volume }]
+      containers:
+        - name: triton
+          image: nvcr.io/nvidia/tritonserver:24.10-py3
+          args:
+            - tritonserver
+            - --model-repository=/models
+            - --model-control-mode=poll
+            - --repository-poll-secs=2
+            - --allow-metrics=false
+          env: [{ name: ORT_DISABLE_TELEMETRY, value: "1" }]
+          startupProbe: { httpGet: { path: /v2/health/live, port: 8000 }, periodSeconds: 2, failureThreshold: 90 }
+          livenessProbe: { httpGet: { path: /v2/health/live, port: 8000 } }
+          readinessProbe: { httpGet: { path: /v2/health/ready, port: 8000 }, periodSeconds: 2 }
+          resources:
+            requests: { cpu: "2", memory: 1Gi }
+            limits: { memory: 4Gi }
+          volumeMounts:
+            - { name: models, mountPath: /models, subPath: repository, readOnly: true }
+            - { name: scratch, mountPath: /tmp }
+      volumes:
+        - { name: models, persistentVolumeClaim: { claimName: sonoguide-models } }
+        - { name: scratch, emptyDir: {} }
+---
+apiVersion: v1
+kind: Service
+metadata: { name: triton }
+spec:
+  selector: { app: triton }
+  ports: [{ name: grpc, port: 8001, appProtocol: grpc }]
+---
+# Each service replica keeps one connection, so Triton's replicas share the load as the service's own grow.
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: { name: triton }
+spec:
+  scaleTargetRef: { apiVersion: apps/v1, kind: Deployment, name: triton }
+  minReplicas: 2
+  maxReplicas: 20
+  metrics: [{ type: Resource, resource: { name: cpu, target: { type: Utilization, averageUtilization: 50 } } }]

@@ -1,0 +1,44 @@
+"""`sonoguide models`. A server that reads the same repository follows within seconds."""
+
+from typing import Annotated
+
+import typer
+
+from sonoguide import repository
+from sonoguide.cli.options import Repository
+from sonoguide.release import shipped_repository
+
+app = typer.Typer(help="List, promote and roll back a repository's releases.")
+
+
+@app.callback(invoke_without_command=True)
+def models(context: typer.Context, model_repository: Repository = None) -> None:
+    context.obj = model_repository or shipped_repository()
+    if context.invoked_subcommand is None:
+        list_releases(context)
+
+
+@app.command("list")
+def list_releases(context: typer.Context, model_repository: Repository = None) -> None:
+    """The current release comes first, marked with a star."""
+    typer.echo(f"  {'release':<14}{'made from':<14}planes")
+    for index, manifest in enumerate(repository.list_releases(model_repository or context.obj)):
+        typer.echo(
+            f"{' ' if index else '*'} {manifest.release:<14}{manifest.parent or '–':<14}{', '.join(manifest.labels)}"
+        )
+
+
+@app.command()
+def promote(
+    context: typer.Context,
+    release: Annotated[str, typer.Argument(help="As `sonoguide models` lists it.")],
+    model_repository: Repository = None,
+) -> None:
+    """Make a release the current one."""
+    typer.echo(f"Release {repository.promote(model_repository or context.obj, release).release} is current.")
+
+
+@app.command()
+def rollback(context: typer.Context, model_repository: Repository = None) -> None:
+    """Go back to the release that the current one was made from."""
+    typer.echo(f"Release {repository.roll_back(model_repository or context.obj).release} is current.")

@@ -1,0 +1,83 @@
+"""Reads a stream ahead of its answers, so that the newest frame can win when the service falls behind."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import AsyncGenerator, AsyncIterator
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from cachetools import LRUCache
+
+from sonoguide import limits
+from sonoguide.vocabulary import STEP_US
+
+Request = TypeVar("Request")
+
+_PATIENCE_SECONDS, _CLOCK_JUMP_US = STEP_US / 1e6, 2_000_000
+
+
+@dataclass
+class Arrival(Generic[Request]):
+    request: Request
+    session_id: str
+    frame_us: int | None
+    size: int
+    at: float = field(default_factory=time.monotonic)
+
+
+class Backlog(Generic[Request]):
+    """When it is full it stops reading, and the transport's flow control holds the sender back."""
+
+    def __init__(self) -> None:
+        self._waiting: deque[Arrival[Request]] = deque()
+        self._changed, self._ended = asyncio.Condition(), False
+        # For each session: its latest frame, and the moment at which its clock would have read zero.
+        self._clocks: LRUCache[str, tuple[int, float]] = LRUCache(limits.PACKETS_WAITING)
+
+    async def through(self, arrivals: AsyncIterator[Arrival[Request]]) -> AsyncGenerator[tuple[Request, bool], None]:
+        """Yields every request in order, and whether its frame is to be dropped."""
+        reader = asyncio.create_task(self._read(arrivals))
+        try:
+            while True:
+                async with self._changed:
+                    await self._changed.wait_for(lambda: self._waiting or self._ended)
+                    if not self._waiting:
+                        break
+                    arrival = self._waiting.popleft()
+                    self._changed.notify_all()
+                yield arrival.request, self._is_late(arrival) and self._has_newer_frame(arrival)
+            await reader
+        finally:
+            reader.cancel()
+
+    async def _read(self, arrivals: AsyncIterator[Arrival[Request]]) -> None:
+        try:
+            async for arrival in arrivals:
+                async with self._changed:
+                    if not self._has_room():
+                        arrival.at = self._waiting[-1].at  # it has been waiting in the transport
+                    await self._changed.wait_for(self._has_room)
+                    self._waiting.append(arrival)
+                    self._changed.notify_all()
+        finally:
+            self._ended = True
+            async with self._changed:
+                self._changed.notify_all()
+
+    def _has_room(self) -> bool:
+        waiting = self._waiting
+        return len(waiting) < limits.PACKETS_WAITING and sum(arrival.size for arrival in waiting) < limits.BYTES_WAITING
+
+    def _is_late(self, arrival: Arrival[Request]) -> bool:
+        """By the sender's clock too, so that a recording sent faster than it was made loses nothing."""
+        if arrival.frame_us is None:
+            return False
+        latest_us, origin = self._clocks.get(arrival.session_id, (None, 0.0))
+        if latest_us is None or abs(arrival.frame_us - latest_us) > _CLOCK_JUMP_US:
+            origin = arrival.at - arrival.frame_us / 1e6
+        self._clocks[arrival.session_id] = arrival.frame_us, origin
+        return time.monotonic() - max(arrival.at, origin + arrival.frame_us / 1e6) > _PATIENCE_SECONDS
+
+    def _has_newer_frame(self, arrival: Arrival[Request]) -> bool:
+        return any(other.session_id == arrival.session_id and other.frame_us is not None for other in self._waiting)

@@ -1,0 +1,102 @@
+"""Everything that is checked before a body is read: its origin, its key, its size and whether there is room."""
+
+import logging
+import time
+from collections.abc import Collection
+from contextlib import nullcontext
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from sonoguide import limits, logs
+from sonoguide.access import Keys, is_loopback
+from sonoguide.core.service import Service
+from sonoguide.errors import Forbidden, TooLarge
+
+logger = logging.getLogger(__name__)
+
+CLIPS = "/v1/clips"
+_CLIP_REQUEST_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
+_KEY_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, but it can offer subprotocols
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, service: Service, keys: Keys, allowed_origins: Collection[str]) -> None:
+        self._app, self._service, self._keys, self._allowed_origins = app, service, keys, allowed_origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers, path = Headers(scope=scope), scope["path"]
+        if path not in ("/healthz", "/readyz"):
+            self._check_origin(headers)
+        if path.startswith(("/v1", "/metrics")):
+            scope["tenant"] = self._keys.tenant(headers.get("authorization") or _offered_key(scope))
+        most, received = _CLIP_REQUEST_BYTES if path == CLIPS else limits.PACKET_BYTES, 0
+
+        def check(length: int) -> None:
+            if length > most:
+                raise TooLarge("body_too_large", f"This request may have at most {most >> 20} MiB.")
+
+        async def counted() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            check(received)
+            return message
+
+        check(int(headers.get("content-length", 0)))
+        with self._service.admitted("clips") if path == CLIPS else nullcontext():
+            await self._app(scope, counted, send)
+
+    def _check_origin(self, headers: Headers) -> None:
+        """A key is proof enough. Without keys, any page that the user has open could otherwise drive the service."""
+        if self._keys:
+            return
+        host, origin = headers.get("host", "localhost"), headers.get("origin")
+        try:
+            # Another name is a foreign site's, pointed at this machine.
+            is_ours = is_loopback(urlsplit(f"//{host}").hostname)
+        except ValueError:
+            is_ours = False
+        if not is_ours or origin not in (None, f"http://{host}", f"https://{host}", *self._allowed_origins):
+            raise Forbidden("foreign_origin", "Without API keys, only loopback and the allowed origins may call.")
+
+
+class RequestLog:
+    """Logs a route's pattern, never its path. Steps and probes are logged only when they fail."""
+
+    _QUIET = ("step", "liveness", "readiness", "metrics")
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request_id, started, status = logs.begin_request(), time.perf_counter(), 200
+
+        async def stamped(message: Message) -> None:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                MutableHeaders(scope=message).update(
+                    {
+                        logs.REQUEST_ID_HEADER: request_id,
+                        "cache-control": "no-store",
+                        "x-content-type-options": "nosniff",
+                    }
+                )
+            await send(message)
+
+        await self._app(scope, receive, stamped)
+        route = getattr(scope.get("route"), "name", None)
+        if status >= 400 or route not in self._QUIET:
+            milliseconds = round(1000 * (time.perf_counter() - started))
+            fields = {"route": route, "status": status, "code": scope.get("error_code"), "ms": milliseconds}
+            logger.info("Request", extra={"fields": fields})
+
+
+def _offered_key(scope: Scope) -> str | None:
+    offered = (name for name in scope.get("subprotocols", ()) if name.startswith(_KEY_PROTOCOL))
+    try:
+        return next((f"Bearer {bytes.fromhex(name.removeprefix(_KEY_PROTOCOL)).decode()}" for name in offered), None)
+    except ValueError:
+        return None

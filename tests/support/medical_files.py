@@ -1,0 +1,79 @@
+"""DICOM files and PLUS sequences, written from generated frames."""
+
+import io
+import zlib
+
+import av
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom import encaps, uid
+from pydicom.dataset import Dataset, FileMetaDataset
+
+from sonoguide import geometry
+
+PATIENT = "Doe^Jane"
+
+
+def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, bits=8, encoded=None, **tags):
+    """`encoded` holds the frames, or the video, that pydicom cannot compress itself."""
+    data = Dataset()
+    data.file_meta = FileMetaDataset()
+    data.SOPClassUID, data.SOPInstanceUID, data.PatientName = uid.UltrasoundMultiFrameImageStorage, "1.2.3", PATIENT
+    data.set_pixel_data(np.stack(pictures) if len(pictures) > 1 else pictures[0], photometric, bits)
+    for name, value in tags.items():
+        setattr(data, name, value)
+    if encoded:
+        data.PixelData = encaps.encapsulate(encoded)
+        data["PixelData"].VR = "OB"
+    elif syntax.is_compressed:
+        data.compress(syntax)
+    data.file_meta.TransferSyntaxUID = syntax
+    pydicom.dcmwrite(file := io.BytesIO(), data, enforce_file_format=True)
+    return file.getvalue()
+
+
+def region(box, cm_per_pixel, spatial_format=1):
+    item = Dataset()
+    item.RegionSpatialFormat, item.PhysicalUnitsXDirection, item.PhysicalUnitsYDirection = spatial_format, 3, 3
+    item.RegionLocationMinX0, item.RegionLocationMinY0, item.RegionLocationMaxX1, item.RegionLocationMaxY1 = box
+    item.PhysicalDeltaX = item.PhysicalDeltaY = cm_per_pixel
+    return item
+
+
+def saved(pixels, kind, **options):
+    Image.fromarray(pixels).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def lossless_jpeg(rgb):
+    codec = av.CodecContext.create("ljpeg", "w")
+    (codec.height, codec.width, _), codec.pix_fmt = rgb.shape, "bgr24"
+    return bytes(codec.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24"))[0])
+
+
+def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
+    """`marker` turns the probe frame into that of a tracked marker, and is stated as PLUS states a calibration."""
+    (height, width), count, sign = scan.frames[0].shape, len(scan.frames), " = " if kind == "mha" else ":="
+
+    def transform(rotation, scale=1.0):
+        matrix = np.eye(4)
+        matrix[:3, :3] = rotation.as_matrix() * scale
+        return " ".join(map(str, matrix.ravel()))
+
+    if marker:
+        fields["ImageToProbeTransform"] = transform(marker * geometry.from_degrees([90, 0, 0]), 0.08)
+    for index in range(count):
+        pose = geometry.from_quaternion(scan.imu[scan.time_us(index) // 20_000, 1:])
+        fields[f"Seq_Frame{index:04}_ProbeToTrackerTransform"] = transform(pose * marker.inv() if marker else pose)
+        fields[f"Seq_Frame{index:04}_Timestamp"] = f"{345 + scan.time_us(index) / 1e6:.6f}"
+    listed, pixels = (
+        "".join(f"{name}{sign}{value}\n" for name, value in fields.items()),
+        np.stack(scan.frames).tobytes(),
+    )
+    if kind == "mha":
+        header = f"ObjectType = Image\nCompressedData = {deflated}\nDimSize = {width} {height} {count}\n"
+        header += f"ElementType = MET_UCHAR\n{listed}ElementDataFile = LOCAL\n"
+    else:
+        header = f"NRRD0004\ntype: uint8\nsizes: {width} {height} {count}\nencoding: {'gz' if deflated else 'raw'}\n{listed}\n"
+    return header.encode() + (zlib.compress(pixels, 1, 15 if kind == "mha" else 31) if deflated else pixels)

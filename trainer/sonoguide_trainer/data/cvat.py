@@ -1,0 +1,183 @@
+"""Real annotated clips: a `clips.csv` beside CVAT's exports, each a folder or a zip."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, cast, get_args
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import cv2
+import numpy as np
+
+from sonoguide import frames
+from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.readers.clips import is_clip, read_clip
+from sonoguide.readers.tables import Row, read_table
+from sonoguide.views import View, find_view
+from sonoguide.vocabulary import LANDMARKS, STEP_US, Pixels
+from sonoguide_trainer.data.stills import Split, split_of
+
+Export = Path | zipfile.Path
+_NumberedFrame = tuple[int, float, Callable[[], Pixels]]
+
+_NAMES = (r"head|hc|skull|brain|head circumference", r"csp|cavum.*", r"lv|(lateral )?ventricle")
+_SHAPES = ("box", "polygon", "ellipse", "mask")
+
+
+@dataclass(frozen=True, eq=False)
+class AnnotatedClip:
+    """At 6 Hz, as the models see it."""
+
+    patient: str
+    split: Split
+    frames: Pixels
+    masks: Pixels  # steps × LANDMARKS × rows × columns
+    labelled: tuple[bool, ...]  # a landmark that the CVAT task has no label for is unknown, not absent
+    chosen: int  # the step that the sonographer kept
+    label: float  # for the supervised baseline; NaN if there is none
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.patient.encode() + self.frames.tobytes() + self.masks.tobytes()).hexdigest()
+
+
+def read_annotated_clips(folder: Path, size: frames.Size) -> list[AnnotatedClip]:
+    if not (folder / "clips.csv").is_file():
+        raise InvalidInput("missing_data", "The folder of annotated clips has no clips.csv.")
+    clips = []
+    with (folder / "clips.csv").open("rb") as file:
+        for row in read_table(file, "clips.csv", ("clip", "patient")):
+            try:
+                clips.append(_read(folder / row.cells["clip"], row, size))
+            except (OSError, zipfile.BadZipFile, ElementTree.ParseError, ValueError, KeyError):
+                raise row.problem("the clip is no CVAT 1.1 export with a whole annotations.xml") from None
+            except SonoguideError as error:  # by line, since a clip may be named after its patient
+                raise error if error.code == "bad_table" else row.problem(error.message.rstrip(".")) from None
+    if len({(clip.patient, clip.split) for clip in clips}) > len({clip.patient for clip in clips}):
+        raise InvalidInput("bad_table", "In clips.csv, one patient's clips are in different splits.")
+    return clips
+
+
+def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
+    patient, split = row.cells["patient"].lower(), row.cells.get("split", "").lower()
+    if not patient or split not in ("", *get_args(Split)):
+        raise row.problem("it needs a patient, and a split that is train, validation, test or empty")
+    export: Export = path if path.is_dir() else zipfile.Path(path)
+    root = ElementTree.fromstring((export / "annotations.xml").read_bytes())
+    shapes, annotated = _shapes(root), _annotated_frames(root)
+
+    numbers, pictures, masks, view, due_us = [], [], [], None, -np.inf
+    for number, time_us, decode in _frames(export, root, row):
+        if number not in annotated or time_us < due_us - STEP_US / 10:
+            continue
+        pixels, due_us = decode(), time_us + STEP_US
+        view = view or find_view(pixels)
+        seen, layers = view or View.whole(pixels), np.zeros((len(LANDMARKS), *pixels.shape), np.uint8)
+        for landmark, shape in shapes[number]:
+            _draw(layers[landmark], shape)
+        numbers.append(number)
+        pictures.append(seen.prepare(pixels, size))
+        masks.append([seen.prepare(layer, size) for layer in layers])
+    if not np.any(masks):
+        raise row.problem("no frame has a shape labelled head, CSP or ventricle")
+
+    named = {_landmark(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
+    chosen = row.number("chosen_frame")
+    return AnnotatedClip(
+        patient,
+        cast(Split, split) or split_of(f"clip-{patient}", is_test=None),
+        np.stack(pictures),
+        np.array(masks),
+        tuple(index in named for index in range(len(LANDMARKS))),
+        len(numbers) - 1 if np.isnan(chosen) else int(np.abs(np.subtract(numbers, chosen)).argmin()),
+        row.number("label"),
+    )
+
+
+def _frames(export: Export, root: Element, row: Row) -> Iterator[_NumberedFrame]:
+    rate = row.number("frame_rate")
+
+    def time_us(number: int, stated_us: int | None = None) -> float:
+        if stated_us is None and not rate > 0:
+            raise row.problem("its frames have no times, so it needs a frame_rate")
+        return number * 1e6 / rate if stated_us is None else stated_us
+
+    if (export / "images").is_dir():
+        ids = {Path(image.attrib["name"]).stem: int(image.attrib["id"]) for image in root.iterfind("image")}
+        files = {
+            ids[file.stem] if file.stem in ids else int(file.stem.removeprefix("frame_")): file
+            for file in (export / "images").iterdir()
+            if not file.name.startswith(".")
+        }
+        for number in sorted(files):
+            yield number, time_us(number), partial(frames.decode, io.BytesIO(files[number].read_bytes()))
+        return
+    for entry in export.iterdir():
+        with cast(BinaryIO, entry.open("rb")) if entry.is_file() else io.BytesIO() as file:
+            if is_clip(file):
+                for number, (stated_us, decode) in enumerate(read_clip(file).frames):
+                    yield number, time_us(number, stated_us), decode
+                return
+    raise row.problem("it has neither an images folder nor a video")
+
+
+def _annotated_frames(root: Element) -> range | set[int]:
+    if images := root.findall("image"):
+        return {int(image.attrib["id"]) for image in images}
+    step = re.search(r"step=(\d+)", root.findtext("meta//frame_filter") or "")
+    start, stop = int(root.findtext("meta//start_frame") or 0), int(root.findtext("meta//stop_frame") or 2**31)
+    return range(start, stop + 1, int(step[1]) if step else 1)
+
+
+def _shapes(root: Element) -> dict[int, list[tuple[int, Element]]]:
+    """By frame. CVAT writes a track's shape for every frame, the interpolated ones too."""
+    found = defaultdict(list)
+    for parent in (*root.iterfind("image"), *root.iterfind("track")):
+        for shape in parent:
+            landmark = _landmark(shape.get("label") or parent.get("label"))
+            if shape.tag in _SHAPES and landmark is not None and shape.get("outside") != "1":
+                found[int(shape.get("frame") or parent.attrib["id"])].append((landmark, shape))
+    return found
+
+
+def _landmark(label: str | None) -> int | None:
+    name = " ".join((label or "").lower().replace("_", " ").split())
+    return next((index for index, names in enumerate(_NAMES) if re.fullmatch(names, name)), None)
+
+
+def _draw(layer: Pixels, shape: Element) -> None:
+    def numbers(*names: str) -> np.ndarray:
+        return np.array([float(shape.attrib[name]) for name in names])
+
+    if shape.tag == "mask":  # runs of 0 and 1 in turn, over its bounding box
+        left, top, width, height = numbers("left", "top", "width", "height").astype(int)
+        runs = np.array(shape.attrib["rle"].split(","), dtype=int)
+        if runs.sum() != width * height or width * height > layer.size:
+            raise ValueError
+        filled = np.repeat(np.arange(len(runs)) % 2, runs).reshape(height, width)
+        layer[top : top + height, left : left + width][filled > 0] = 255
+        return
+    if shape.tag == "polygon":
+        points = np.array([pair.split(",") for pair in shape.attrib["points"].split(";")], dtype=float)
+    else:
+        if shape.tag == "box":
+            corners = numbers("xtl", "ytl", "xbr", "ybr").reshape(2, 2)
+            centre, radii, unit = (
+                corners.mean(0),
+                (corners[1] - corners[0]) / 2,
+                np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j]),
+            )
+        else:
+            centre, radii, unit = numbers("cx", "cy"), numbers("rx", "ry"), np.exp(2j * np.pi * np.arange(64) / 64)
+        turned = (unit.real * radii[0] + 1j * unit.imag * radii[1]) * np.exp(
+            1j * np.radians(float(shape.get("rotation", 0)))
+        )
+        points = centre + np.column_stack([turned.real, turned.imag])
+    cv2.fillPoly(layer, [(points - 0.5).round().astype(np.int32)], 255)
