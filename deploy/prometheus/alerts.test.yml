@@ -2,7 +2,8 @@
 rule_files: [alerts.yml]
 
 tests:
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'up{job="sonoguide"}', values: 1x10 0x10 }
     alert_rule_test:
       - { alertname: SonoguideDown, eval_time: 9m }
@@ -13,7 +14,8 @@ tests:
             exp_annotations:
               summary: A replica does not answer.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_errors_total{code="bad_frame"}', values: 0+600x20 }
       - { series: 'sonoguide_errors_total{code="store_unavailable"}', values: 0x10 0+60x10 }
     alert_rule_test:
@@ -25,7 +27,8 @@ tests:
             exp_annotations:
               summary: Triton, Redis or the service is failing requests.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_stage_seconds_bucket{stage="step", le="0.167"}', values: 0+360x10 3940+340x15 }
       - { series: 'sonoguide_stage_seconds_count{stage="step"}', values: 0+360x26 }
     alert_rule_test:
@@ -37,7 +40,8 @@ tests:
             exp_annotations:
               summary: Over 1% of steps take longer than a step lasts.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_packets_total{outcome="dropped"}', values: 0+1x10 100+90x15 }
     alert_rule_test:
       - { alertname: SonoguideOverloaded, eval_time: 9m }
@@ -48,7 +52,8 @@ tests:
             exp_annotations:
               summary: Frames are dropped or refused. Add replicas.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_resets_total{reason="gap"}', values: 0+5x20 }
       - { series: 'sonoguide_resets_total{reason="state_lost"}', values: 0x10 3x10 }
     alert_rule_test:
@@ -60,7 +65,8 @@ tests:
             exp_annotations:
               summary: Redis lost the state of live scans.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_release_waiting', values: 0 1 1 0x7 1x10 }
     alert_rule_test:
       - { alertname: SonoguideReleaseStuck, eval_time: 2m }
@@ -71,7 +77,8 @@ tests:
             exp_annotations:
               summary: The repository's current release cannot be loaded.
 
-  - input_series:
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_probe_status_total{status="ok"}', values: 0+300x60 18000x120 }
       - { series: 'sonoguide_probe_status_total{status="unfamiliar_imagery"}', values: 0+60x181 }
     alert_rule_test:

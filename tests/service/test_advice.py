@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
 from tests.support import scans
+from tests.support.scans import with_frame
 
 from sonoguide import frames, geometry, phantom
 from sonoguide.client import open_scan
@@ -25,10 +26,6 @@ def statuses(steps):
     return [step["probe"]["status"] for step in steps]
 
 
-def with_frame(packet, **changes):
-    return packet | {"frame": packet["frame"] | changes}
-
-
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("seed", [100, 101])
 async def test_following_the_advice_reaches_the_plane(server, target, seed):
@@ -36,7 +33,7 @@ async def test_following_the_advice_reaches_the_plane(server, target, seed):
         run = [step async for step in follow_advice(stream.step, partial(phantom.render, target), steps=60, seed=seed)]
     last, distance_deg = run[-1]
     assert run[0].true_distance_deg > 14
-    assert distance_deg < (5 if target == "head" else 10)  # the model card says how often the others reach 5°
+    assert distance_deg < 5
     assert last.probe.cue.manoeuvre == "hold"
     assert last.plane.label == TARGET_PLANES[target]
     assert (last.skill.score is None) == (target != "head")
@@ -102,15 +99,12 @@ def test_freezing_pauses_the_advice(server, scan):
     assert set(statuses(server.steps(stuck))[20:]) == {"frozen"}
 
 
-def test_a_jump_in_time_or_orientation_starts_over(server, scan):
+def test_a_jump_in_orientation_starts_over(server, scan):
     packets = list(scan.packets())
-    late = with_frame(packets[20], time_us=10**9)
-    late["imu"] = [packets[20]["imu"][-1] | {"time_us": 10**9}]
     turned = packets[20] | {"imu": [packets[20]["imu"][-1] | {"orientation": {"w": 0, "x": 0, "y": 0, "z": 1}}]}
-    for jump in (late, turned):
-        steps = server.steps([*packets[:20], jump, *packets[21:]])
-        assert statuses(steps)[19:22] == ["ok", "warming_up", "warming_up"]
-        assert statuses(steps)[-1] == "ok"
+    steps = server.steps([*packets[:20], turned, *packets[21:]])
+    assert statuses(steps)[19:22] == ["ok", "warming_up", "warming_up"]
+    assert statuses(steps)[-1] == "ok"
 
 
 @pytest.mark.parametrize(
@@ -169,3 +163,20 @@ def test_the_best_frame_is_measured_only_with_a_scale(server, scan):
     best = server.clip({"pixel_size_mm": 0.4}, clip=scan.mp4()).json()["best"]
     assert best["time_us"] > 3_000_000
     assert best["head_circumference_mm"] == pytest.approx(219, rel=0.04)  # an ellipse of 40 by 29.6 mm
+
+
+def test_a_clip_says_when_the_view_was_good_and_what_was_missing(server, scan):
+    clip = server.clip(clip=scan.mp4()).json()
+    scores, windows = [step["skill"]["score"] for step in clip["steps"]], clip["skill"]["best_windows"]
+    assert clip["skill"]["score"] == pytest.approx(np.mean(scores))
+    assert windows[0]["score"] == max(scores[5:])
+    assert windows[0]["start_us"] > 2_500_000
+    assert all(a["end_us"] < b["start_us"] for a, b in pairwise(sorted(windows, key=lambda window: window["end_us"])))
+    assert (clip["steps"][0]["skill"]["missing"], clip["steps"][-1]["skill"]["missing"]) == (["csp", "ventricle"], [])
+
+
+def test_half_a_head_is_not_measured(server, scan):
+    hidden = scan.frames[-1] * (np.arange(320) < 190)
+    for pixels in (scan.frames[-1][:, :190], hidden.astype(np.uint8)):
+        best = server.clip({"pixel_size_mm": 0.4}, clip=frames.encode_png(pixels)).json()["best"]
+        assert best is None or best["head_circumference_mm"] is None

@@ -1,12 +1,17 @@
+import csv
 import json
 import os
 import subprocess
 import sys
 import sysconfig
 
+import av
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
 from tests.support import servers
 
-from sonoguide import frames
+from sonoguide import frames, geometry
 
 
 def test_demo_needs_no_data_or_server():
@@ -46,3 +51,63 @@ def test_the_wheel_works_outside_the_checkout_without_torch(scan, tmp_path):
     output = subprocess.check_output(command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path})
     assert json.loads(output)["steps"][0]["plane"]["label"] == "brain_transventricular"
     assert (tmp_path / "site/sonoguide_trainer/default_recipe.toml").exists()
+    assert (tmp_path / "site/sonoguide/page/files/index.html").exists()
+
+
+def test_analyze_goes_through_a_folder_and_writes_every_format(scan, tmp_path):
+    (tmp_path / "in/Jane Doe").mkdir(parents=True)
+    for name, content in {
+        "a": scan.mp4(),
+        "Jane Doe/b": scan.mp4()[:9000],
+        "c": frames.encode_png(scan.frames[-1]),
+        "d.csv": b"x",
+    }.items():
+        (tmp_path / "in" / name).write_bytes(content)
+    formats = [f"--format={kind}" for kind in ("json", "csv", "html", "video")]
+    result = servers.sonoguide("analyze", "in", "--output", "out", "--json", *formats, cwd=tmp_path)
+    broken, clip, still = map(json.loads, result.stdout.splitlines())
+    assert (result.returncode, broken["clip"], len(clip["clip"]["steps"]), still["file"]) == (1, None, 30, "in/c")
+    assert result.stderr == "sonoguide: clip-001: The MP4 or MOV is cut off or damaged. (bad_clip)\n"
+
+    out = tmp_path / "out"
+    assert {path.name for path in out.iterdir()} == {
+        f"clip-00{n}.{x}" for n in (2, 3) for x in ("json", "csv", "html", "webm")
+    }
+    assert json.loads((out / "clip-002.json").read_bytes()) == clip["clip"]
+    rows = list(csv.DictReader((out / "clip-002.csv").read_text("utf-8").splitlines()))
+    assert [float(row["skill_score"]) for row in rows] == [step["skill"]["score"] for step in clip["clip"]["steps"]]
+    with av.open(out / "clip-002.webm") as overlay:
+        pictures = [frame.to_ndarray(format="rgb24") for frame in overlay.decode(video=0)]
+    assert len(pictures) == 30
+    assert (np.ptp(pictures[-1], axis=-1) > 60).sum() > 500  # the drawings are in colour
+    assert "earlier results" in servers.sonoguide("analyze", "in", "--output", "out", cwd=tmp_path).stderr
+
+
+def test_replay_gives_a_clips_steps(server, scan, tmp_path):
+    (tmp_path / "clip").write_bytes(scan.mp4())
+    (tmp_path / "imu").write_bytes(scan.imu_csv())
+    result = servers.sonoguide(
+        "replay", "clip", "--imu=imu", "--address", server.grpc, "--speed=10", "--json", cwd=tmp_path
+    )
+    assert (
+        list(map(json.loads, result.stdout.splitlines()))
+        == server.clip(clip=scan.mp4(), imu=scan.imu_csv()).json()["steps"]
+    )
+
+
+@pytest.mark.parametrize(("axes", "cause"), [("yzyz", None), ("yzy", "3 movements"), ("yzxz", "off its axis")])
+def test_mounting_is_estimated_from_the_prescribed_movements(tmp_path, axes, cause):
+    rng = np.random.default_rng(0)
+    mounting, room = Rotation.random(rng=rng), Rotation.random(rng=rng)
+    trips = [
+        np.outer(30 * np.sin(np.linspace(0, np.pi, 60)) ** 2, np.eye(3)["xyz".index(a)] + rng.normal(0, 0.03, 3))
+        for a in axes
+    ]
+    readings = geometry.to_quaternion(room * geometry.from_degrees(np.concatenate(trips)) * mounting.inv())
+    rows = np.column_stack([np.arange(len(readings)) / 50, readings])
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="time_s,qw,qx,qy,qz", comments="")
+    result = servers.sonoguide("mounting", tmp_path / "log.csv")
+    if cause:
+        assert cause in result.stderr
+    else:
+        assert np.degrees((geometry.from_quaternion(result.stdout.split(",")) * mounting.inv()).magnitude()) < 3

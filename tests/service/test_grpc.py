@@ -64,8 +64,8 @@ def test_each_packet_is_answered_in_order_without_waiting(channel):
     packets = [
         pb.Packet(sequence=1),
         pb.Packet(sequence=2, imu=[pb.ImuSample()]),
-        pb.Packet(sequence=1),
-        pb.Packet(sequence=5),
+        pb.Packet(sequence=0),
+        pb.Packet(sequence=5, gaze=[pb.GazeSample(x=float("nan"))]),
     ]
     replies = list(stub.Scan(pb.ScanRequest(session_id=session_id, packet=packet) for packet in packets))
     assert [(reply.step.sequence, reply.error.code) for reply in replies] == [

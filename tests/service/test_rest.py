@@ -6,7 +6,6 @@ import socket
 import numpy as np
 import pytest
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_families
 from tests.support import scans
 
 from sonoguide import limits
@@ -65,8 +64,9 @@ BAD_PACKETS = {
     "short raw": ({"frame": {"time_us": 0, "raw": {"width": 9, "height": 9, "pixels": "AAAA"}}}, 422, "bad_request"),
     "zero quaternion": ({"imu": [{"time_us": 0, "orientation": dict.fromkeys("wxyz", 0)}]}, 422, "bad_request"),
     "NaN quaternion": ({"imu": [{"time_us": 0, "orientation": dict.fromkeys("wxyz", np.nan)}]}, 422, "bad_request"),
+    "NaN gaze": ({"gaze": [{"time_us": 0, "x": np.nan, "y": 0.5}]}, 422, "bad_request"),
     "text for a number": ({"sequence": SECRET}, 422, "bad_request"),
-    "misspelt field": ({"imus": []}, 422, "bad_request"),
+    "misspelt field": ({SECRET: []}, 422, "bad_request"),
     "too many samples": ({"include": {"samples": limits.DRAWS_PER_STEP + 1}}, 422, "bad_request"),
     "old sequence": ({"sequence": 10}, 409, "stale_sequence"),
 }
@@ -128,15 +128,12 @@ def test_a_bad_file_is_refused_without_its_name_or_content(server, scan, files, 
 
 
 def test_metrics_count_steps_and_errors(server, scan):
-    def samples():
-        families = list(text_string_to_metric_families(server.http.get("/metrics").text))
-        assert all(family.name.startswith("sonoguide_") for family in families)
-        return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
-
-    before = samples()
+    before = server.metrics()
     server.steps([*list(scan.packets())[:3], {"sequence": 9}])
     server.post("0" * 32, {"sequence": 1})
-    grown = {key: value - before.get(key, 0) for key, value in samples().items()}
+    grown = {key: value - before[key] for key, value in server.metrics().items()}
+    assert all(name.startswith("sonoguide_") for name, *_ in grown)
+    assert grown["sonoguide_stage_seconds_bucket", "0.167", "step"] <= 3
     assert grown["sonoguide_packets_total", "stepped"] == grown["sonoguide_stage_seconds_count", "encoder"] == 3
     assert grown["sonoguide_packets_total", "skipped"] == 1
     assert grown["sonoguide_errors_total", "session_not_found", "rest"] == 1

@@ -2,10 +2,10 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
 from tests.support import scans, servers
+from tests.support.scans import assert_same
 
 from sonoguide.client import open_scan
 from sonoguide.messages import Packet
@@ -31,18 +31,6 @@ def deployment(request, tmp_path_factory):
     flags = [f"--{name}-url={request.getfixturevalue(f'{name}_url')}" for name in backends]
     with servers.service(tmp_path_factory.mktemp("deployment"), *flags) as running:
         yield running
-
-
-def leaves(value, path=""):
-    if isinstance(value, dict | list):
-        items = value.items() if isinstance(value, dict) else enumerate(value)
-        return {name: leaf for key, item in items for name, leaf in leaves(item, f"{path}/{key}").items()}
-    return {path: value}
-
-
-def assert_same(found, expected):
-    close = partial(pytest.approx, rel=1e-3, abs=1e-5)
-    assert leaves(found) == {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}
 
 
 def test_rest_steps(deployment, scan, reference):

@@ -5,12 +5,22 @@ import pytest
 from tests.support import servers
 
 
-def test_sigterm_stops_it_cleanly(tmp_path):
-    with servers.service(tmp_path) as server:
+def test_sigterm_turns_unready_drains_and_exits(tmp_path, scan):
+    with servers.service(tmp_path, "--drain-seconds", 600) as server:
+        session_id = server.open()
+        server.process.terminate()
+        server.wait_until(lambda: server.http.get("/readyz").status_code == 503)
         assert server.http.get("/healthz").json() == {"status": "ok"}
+        assert server.post(session_id, next(scan.packets())).status_code == 200
         server.process.terminate()
         assert server.process.wait(30) == 0
-    assert "Traceback" not in server.log.read_text("utf-8")
+    assert {json.loads(line)["level"] for line in server.log.read_text("utf-8").splitlines()} == {"info"}
+
+
+def test_a_failed_request_can_be_found_in_the_log_by_its_id(server):
+    request_id = server.post("0" * 32, {"sequence": 1}).headers["x-request-id"]
+    found = server.wait_until(lambda: [x for x in server.log.read_text("utf-8").splitlines() if request_id in x])
+    assert {"route": "step", "status": 404, "code": "session_not_found"}.items() <= json.loads(found[0]).items()
 
 
 @pytest.mark.parametrize("taken", ["--http-port", "--grpc-port"])
@@ -45,8 +55,8 @@ def test_a_release_that_triton_lacks_is_not_served(triton_url, scan, tmp_path):
     ("file", "content", "cause"),
     [
         ("manifest.json", "{", "no readable manifest"),
-        ("manifest.json", '{"format": 2}', "later version"),
-        ("skill/*/model.onnx", "other weights", "not the file that the manifest pins"),
+        ("manifest.json", '{"format": 99}', "later version"),
+        ("skill*/*/model.onnx", "other weights", "not the file that the manifest pins"),
     ],
 )
 def test_a_damaged_repository_is_a_start_up_error(tmp_path, file, content, cause):

@@ -60,6 +60,19 @@ async def test_an_idle_session_expires(make_store, name):
     await store.close()
 
 
+async def test_a_cancelled_load_never_hands_its_reply_to_another(store):
+    names = [secrets.token_hex(16) for _ in range(8)]
+    for name in names:
+        await store.create(name, name.encode() * 2000)
+    for turns in range(200):
+        abandoned = asyncio.create_task(store.load(names[0]))
+        for _ in range(turns % 12):
+            await asyncio.sleep(0)
+        abandoned.cancel()
+        other = names[1 + turns % 7]
+        assert (await store.load(other)).state == other.encode() * 2000
+
+
 async def test_a_full_process_refuses_new_sessions_and_keeps_the_old():
     store = MemoryStore(capacity=1)
     await store.create("first", b"start")

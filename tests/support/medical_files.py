@@ -75,5 +75,6 @@ def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
         header = f"ObjectType = Image\nCompressedData = {deflated}\nDimSize = {width} {height} {count}\n"
         header += f"ElementType = MET_UCHAR\n{listed}ElementDataFile = LOCAL\n"
     else:
-        header = f"NRRD0004\ntype: uint8\nsizes: {width} {height} {count}\nencoding: {'gz' if deflated else 'raw'}\n{listed}\n"
+        header = f"NRRD0004\ntype: uint8\nsizes: {width} {height} {count}\nencoding: {'gz' if deflated else 'raw'}\n"
+        header += f"{listed}\n"
     return header.encode() + (zlib.compress(pixels, 1, 15 if kind == "mha" else 31) if deflated else pixels)

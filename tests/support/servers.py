@@ -20,6 +20,12 @@ from prometheus_client.parser import text_string_to_metric_families
 ROOT = Path(__file__).parents[2]
 REPOSITORY = ROOT / "model_repository"
 FORMATS = ROOT / "tests/service/formats"  # files as earlier releases wrote them
+OFFLINE_BROWSER = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 SONOGUIDE = [sys.executable, "-m", "sonoguide"]
 
 

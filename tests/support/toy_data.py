@@ -23,11 +23,23 @@ landmarks = [{{ at = [-15, 0, 0] }}, {{ at = [15, -1, 12], paired = true }}]
 RECIPE = (
     """
 recordings = "recordings"
-classifier = { examples = 120, steps = 3, batch_size = 8 }
+clips = "clips"
+classifier = { examples = 120, steps = 3, batch_size = 8, gaze_strand = true }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
-skill = { examples = 12, steps = 3, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
-evaluation = { runs = 1, scans = 3, ablation_steps = 2 }
+evaluation = { runs = 1, scans = 3, ablation_steps = 2, sequences = 1 }
+
+[skill]
+examples = 12
+steps = 3
+batch_size = 4
+patient_share = 0.5
+window = { definition = "top", top_share = 0.5, window_steps = 3, stride_steps = 2 }
+bilevel = { steps = 1, rounds = 2, batch_size = 2, selection_batches = 1 }
+
+[comparisons]
+skill = { steps = 2, rounds = 1, batch_size = 2, selection_batches = 1, size = [64, 48], unet_width = 2 }
+twin = { backbone = "test_resnet", pretrained = false, steps = 2, new_steps = 1, batch_size = 4, size = [32, 32] }
 
 [encoder]
 backbone = "test_efficientnet"
@@ -45,6 +57,7 @@ _VIEWS = [
     ("head", "Fetal brain", "Trans-cerebellum", 15),
     ("abdomen", "Fetal abdomen", "Not A Brain", 0),
     ("femur", "Fetal femur", "Not A Brain", 0),
+    ("abdomen", "Fetal thorax", "Not A Brain", 40),
 ]
 
 
@@ -56,6 +69,7 @@ def write_data(folder):
         SimpleITK.WriteImage(head_volume(), folder / f"{name}.nrrd")
     for number, split in enumerate(("train", "validation", "test")):
         write_recording(folder / "recordings" / f"scan-{number}", approach("abdomen", seed=number), split=split)
+    write_clips(folder / "clips", ["train"] * 4 + ["test"])
     (folder / "recipe.toml").write_text(RECIPE)
     return folder
 
@@ -80,6 +94,37 @@ def write_recording(folder, scan, *, split="train", standard_plane_s=4.5):
     (folder / "gaze.csv").write_bytes(scan.gaze_csv())
     about = f'patient = "{folder.name}"\ntarget = "abdomen"\nstandard_plane_s = {standard_plane_s}\nsplit = "{split}"'
     (folder / "recording.toml").write_text(f"format = 1\n{about}\n")
+
+
+def write_clips(folder, splits):
+    """As CVAT exports a video task, with the video put beside it."""
+    rows = ["Clip;Patient;Label;Split"]
+    for number, split in enumerate(splits):
+        (folder / f"clip {number}").mkdir(parents=True)
+        (folder / f"clip {number}/video.mp4").write_bytes(approach(seconds=2, start=(8, 0, 0), seed=number).mp4())
+        (folder / f"clip {number}/annotations.xml").write_text(cvat_tracks(12))
+        rows.append(f"clip {number};p{number};{2 * number},5;{split}")
+    (folder / "clips.csv").write_text("\n".join(rows))
+
+
+SHAPES = {
+    "HC": 'ellipse cx="160" cy="120" rx="100" ry="74"',
+    "CSP": 'box xtl="108" ytl="113" xbr="136" ybr="127"',
+    "Lateral ventricle": 'polygon points="170,149;198,138;226,149;198,160"',
+}
+
+
+def cvat_tracks(count, shapes=SHAPES):
+    """The small landmarks come into view halfway."""
+    labels = "".join(f"<label><name>{name}</name></label>" for name in shapes)
+    tracks = "".join(
+        f'<track id="0" label="{name}">'
+        + "".join(f'<{shape} frame="{n}" outside="{int(name != "HC" and n < count // 2)}"/>' for n in range(count))
+        + "</track>"
+        for name, shape in shapes.items()
+    )
+    meta = f"<meta><task><stop_frame>{count - 1}</stop_frame><labels>{labels}</labels></task></meta>"
+    return f"<annotations><version>1.1</version>{meta}{tracks}</annotations>"
 
 
 def ellipse(centre, radii):

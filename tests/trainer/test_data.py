@@ -27,6 +27,16 @@ def test_what_is_held_out_reaches_no_example(toy_data):
     assert {still.split for still in examples.gallery.stills} == {r.split for r in examples.recordings} == {"train"}
 
 
+def test_the_two_predictors_share_no_patient_and_no_volume(toy_data):
+    corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml"))
+    task, skill = (
+        {still.patient for still in examples.gallery.stills} | {v.name for v in examples.volumes if v.real}
+        for examples in map(corpus.examples_of, ("task", "skill"))
+    )
+    assert not task & skill
+    assert task | skill == {still.patient for still in corpus.stills("train")} | {"first", "second"}
+
+
 def test_a_recording_is_the_ten_seconds_up_to_its_plane(tmp_path):
     write_recording(
         tmp_path / "one", scans.approach("abdomen", seconds=14, fps=12, start=(20, 0, 0)), standard_plane_s=12

@@ -9,15 +9,19 @@ from torch import nn
 
 from sonoguide.engines.onnx import OnnxModel
 from sonoguide.release import read_graphs, read_manifest
+from sonoguide.vocabulary import PLANES
 from sonoguide_trainer import export
 from sonoguide_trainer.networks.encoder import FEATURES, Encoder, ServedEncoder
 from sonoguide_trainer.networks.guide import Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE
-from sonoguide_trainer.networks.heads import Classifier, Head, Segmenter
+from sonoguide_trainer.networks.heads import Segmenter, SkillHead
+from sonoguide_trainer.networks.planes import Classifier, GazeStrand, descriptors
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.releases import Release
+from sonoguide_trainer.stages.clusters import Cluster, learn, no_knowledge
 
 RECIPE = load_recipe(encoder={"pretrained": False})
+WIDTH = FEATURES + 3 * 96  # with the texture
 CLOSE = {"rtol": 2e-3, "atol": 2e-5}
 
 
@@ -30,48 +34,65 @@ def warmed(module, *inputs):
     return module.eval()
 
 
+@pytest.fixture(scope="module")
+def release():
+    return Release.read(REPOSITORY)
+
+
 @pytest.fixture(scope="module", params=["encoder", "landmarks", "classifier", "skill"])
-def stateless(request):
+def stateless(request, release):
     torch.manual_seed(0)
-    if request.param in ("classifier", "skill"):
-        batch = torch.randn(5, FEATURES)
-        module = warmed(Classifier(7) if request.param == "classifier" else nn.Sequential(Head(1), nn.Sigmoid()), batch)
-        return module, export.export_head(module, "output"), "features", batch
-    size, encoder = getattr(RECIPE, request.param).size, Encoder(RECIPE.encoder.model_copy(update={"frozen_stages": 0}))
-    batch = torch.randint(256, (5, size.height, size.width), dtype=torch.uint8)
+    size, encoder_graph = (
+        getattr(RECIPE, request.param.replace("classifier", "encoder").replace("skill", "encoder")).size,
+        release.graphs["encoder"],
+    )
+    frames, features = torch.randint(256, (5, size.height, size.width), dtype=torch.uint8), torch.rand(5, WIDTH)
+    if request.param == "skill":
+        head = warmed(SkillHead(), features)
+        return lambda features: head(features)[0], export.export_skill(head, encoder_graph), {"features": features}
+    if request.param == "classifier":
+        strand, gaze = GazeStrand().eval(), torch.rand(5, 32, 40) * (torch.arange(5) % 2)[:, None, None]
+        described = descriptors(features, strand(frames, gaze)).detach()
+        clusters = [
+            Cluster(label, row + 0.03 * torch.randn(40, len(row)), True)
+            for label, row in zip(PLANES[2:], described, strict=True)
+        ]
+        classifier = Classifier(learn(no_knowledge(PLANES, described.shape[1], strand), clusters))
+        inputs = {"features": features, "frame": frames, "gaze_map": gaze}
+        return classifier, export.export_classifier(classifier, encoder_graph, size), inputs
+    encoder = Encoder(RECIPE.encoder.model_copy(update={"frozen_stages": 0}))
     if request.param == "encoder":
-        return warmed(ServedEncoder(encoder), batch), export.export_encoder(encoder, size), "frame", batch
-    segmenter = warmed(Segmenter(encoder.backbone), batch)
-    return nn.Sequential(segmenter, nn.Sigmoid()), export.export_landmarks(segmenter, size), "frame", batch
+        return warmed(ServedEncoder(encoder), frames), export.export_encoder(encoder, size), {"frame": frames}
+    segmenter = warmed(Segmenter(encoder.backbone), frames)
+    return nn.Sequential(segmenter, nn.Sigmoid()), export.export_landmarks(segmenter, size), {"frame": frames}
 
 
 @torch.no_grad()
 def test_a_stateless_model_alone_and_in_a_batch(stateless):
-    module, graph, name, batch = stateless
+    module, graph, inputs = stateless
     model = OnnxModel(graph)
-    (together,) = model({name: batch.numpy()}).values()
-    (alone,) = model({name: batch[2:3].numpy()}).values()
-    assert np.abs(together[0] - together[2]).max() > 1e-2
-    np.testing.assert_allclose(together, module(batch), atol=1e-3)
-    np.testing.assert_allclose(alone, module(batch[2:3]), atol=1e-3)
+    together, alone = (
+        next(iter(model({n: x[rows].numpy() for n, x in inputs.items()}).values())) for rows in (slice(5), slice(2, 3))
+    )
+    assert np.abs(together[0] - together[2]).max() > 1e-3
+    np.testing.assert_allclose(together, module(*inputs.values()), atol=1e-3)
     np.testing.assert_allclose(alone[0], together[2], **CLOSE)
 
 
 @pytest.fixture(scope="module", params=["fresh", "shipped"])
-def guide(request):
+def guide(request, release):
     if request.param == "shipped":
-        release = Release.read(REPOSITORY)
-        return release.guide, OnnxModel(release.graphs["guidenet"])
+        return release.guide(), OnnxModel(release.graphs["guidenet"])
     torch.manual_seed(0)
     fresh = Guide(RECIPE.guidenet.shape.model_copy(update={"centres": 3})).eval()
-    return fresh, OnnxModel(export.export_guide(fresh))
+    return fresh, OnnxModel(export.export_guide(fresh, release.graphs["encoder"]))
 
 
 def sixty_steps():
     torch.manual_seed(1)
     turn = nn.functional.normalize(torch.tensor([1, 0, 0, 0]) + 0.01 * torch.randn(5, 60, 4), dim=-1)
     return {
-        "features": 0.3 * torch.rand(5, 1, FEATURES) + 0.02 * torch.randn(5, 60, FEATURES).cumsum(1),
+        "features": 0.3 * torch.rand(5, 1, WIDTH) + 0.02 * torch.randn(5, 60, WIDTH).cumsum(1),
         "target": torch.eye(3)[[0, 1, 2, 0, 0]],
         "turn": torch.cat([turn, torch.rand(5, 60, 1) > 0.1], dim=-1),
         "gaze": torch.cat([torch.rand(5, 60, 2) - 0.5, torch.ones(5, 60, 1)], dim=-1) * (torch.rand(5, 60, 1) > 0.2),

@@ -4,7 +4,6 @@ from pathlib import Path
 import pytest
 from tests.support.servers import REPOSITORY
 
-from sonoguide.errors import InvalidInput
 from sonoguide.release import read_graphs, read_manifest
 from sonoguide_trainer.publishing import GRAPH, pin, publish
 
@@ -20,11 +19,11 @@ def next_release(repository, skill_graph=None):
     graphs["skill"] = skill_graph or graphs["skill"] + b"\x32\x03new"  # adds a doc string
     models = {name: {GRAPH: graph} for name, graph in graphs.items()}
     return manifest.model_copy(
-        update={"release": "next", "models": {name: pin(graph) for name, graph in graphs.items()}}
+        update={"release": "next", "parent": None, "models": {name: pin(graph) for name, graph in graphs.items()}}
     ), models
 
 
-@pytest.mark.parametrize("renames", range(3))
+@pytest.mark.parametrize("renames", range(4))
 def test_an_interrupted_publication_leaves_the_old_release(repository, monkeypatch, renames):
     old, (new, models), allowed = read_manifest(repository), next_release(repository), iter(range(renames))
 
@@ -43,13 +42,20 @@ def test_an_interrupted_publication_leaves_the_old_release(repository, monkeypat
             publish(new, models, repository)
     assert read_manifest(repository) == old
 
-    publish(new, models, repository)
-    assert read_manifest(repository) == new
+    assert publish(new, models, repository) == read_manifest(repository)
+    assert (read_manifest(repository).release, read_manifest(repository).parent) == ("next", old.release)
     assert read_graphs(repository, new)["skill"] != read_graphs(repository, old)["skill"]
     assert not list(repository.rglob(".draft*"))
 
 
-def test_models_of_another_shape_need_another_folder(repository):
-    classifier = read_graphs(repository, read_manifest(repository))["classifier"]
-    with pytest.raises(InvalidInput, match="other shapes"):
-        publish(*next_release(repository, classifier), repository)
+def test_a_model_of_another_shape_gets_a_folder_of_its_own(repository):
+    config, classifier = (
+        (repository / "skill/config.pbtxt").read_bytes(),
+        read_graphs(repository, read_manifest(repository))["classifier"],
+    )
+    published = publish(*next_release(repository, classifier), repository)
+    assert read_graphs(repository, published)["skill"] == classifier
+    assert f'name: "{published.folder("skill")}"' in (
+        repository / published.folder("skill") / "config.pbtxt"
+    ).read_text("utf-8")
+    assert (repository / "skill/config.pbtxt").read_bytes() == config

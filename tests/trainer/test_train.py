@@ -1,5 +1,6 @@
 """`sonoguide train` as a user runs it, on toy data."""
 
+import asyncio
 import json
 import shutil
 import sys
@@ -10,7 +11,11 @@ from safetensors.torch import load_file
 from tests.support import scans, servers
 from tests.support.toy_data import write_recording
 
-from sonoguide.release import MODELS, read_manifest
+from sonoguide.core.service import Service
+from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.messages import NewSession, Packet
+from sonoguide.release import MODELS, read_graphs, read_manifest
+from sonoguide.stores.memory import MemoryStore
 
 
 def arguments(data, folder):
@@ -48,12 +53,57 @@ def test_the_release_says_what_it_was_made_from(trained):
 def test_triton_serves_the_new_repository(trained, scan, tmp_path):
     repository = trained / "models"
     with (
-        servers.triton(tmp_path, repository) as url,
-        servers.service(tmp_path, "--model-repository", repository, "--triton-url", url) as server,
+        servers.triton(tmp_path, repository) as triton,
+        servers.service(tmp_path, "--model-repository", repository, "--triton-url", triton.url) as server,
     ):
         step = server.steps(scan.packets(include={"landmarks": True}))[-1]
     assert step["release"] == read_manifest(repository).release
     assert step["landmarks"] is not None
+
+
+def test_the_gaze_strand_is_served(trained, scan):
+    manifest = read_manifest(trained / "models")
+    given = []
+
+    class Listening(OnnxEngine):
+        async def run(self, model, inputs):
+            given.extend([inputs["gaze_map"][0]] if model == "classifier" else [])
+            return await super().run(model, inputs)
+
+    async def step(**sensors):
+        service = Service(manifest, Listening(read_graphs(trained / "models", manifest)), MemoryStore())
+        session_id = await service.open_session(NewSession())
+        for packet in list(scan.packets(**sensors))[:2]:
+            await service.step(session_id, Packet.model_validate(packet))
+        return given[-1]
+
+    looked, blind = asyncio.run(step()), asyncio.run(step(gaze=False))
+    assert np.unravel_index(looked.argmax(), looked.shape) in {(15, 15), (16, 15)}
+    assert not blind.any()
+
+
+@pytest.mark.parametrize(
+    ("paper", "table", "rows", "measures"),
+    [
+        (
+            "skill",
+            "Skill; real test clips",
+            {"sharpness", "shared encoder, minmax, min", "U-Net and ResNet-18", "ResNet-18, supervised by the label"},
+            {"MSE", "R_top1", "R_top5", "top 1 is chosen", "seconds from chosen"},
+        ),
+        (
+            "planes",
+            "Twin test_resnet; real images, simulated gaze",
+            {"weighted distillation, with gaze", "unweighted distillation, no gaze", "joint training, no gaze"},
+            {"AccDiff", "AUCDiff", "thorax PR-AUC"},
+        ),
+    ],
+)
+def test_the_papers_own_networks_train_and_evaluate(trained, toy_data, paper, table, rows, measures):
+    options = ["--data", toy_data, "--work", trained / "work", "--model-repository", trained / "models", "--json"]
+    found = json.loads(succeeded(servers.sonoguide("train", "compare", paper, *options)).stdout)["comparisons"][table]
+    assert rows < set(found)
+    assert all(measures < set(row) for row in found.values())
 
 
 def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
@@ -73,7 +123,7 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     before = read_manifest(repository)
     config = tmp_path / "tune.toml"
     config.write_text(
-        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1 }\n'
+        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1, sequences = 1 }\n'
         "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
         "batch_size = 4, learning_rate = 1e-4 }"
     )

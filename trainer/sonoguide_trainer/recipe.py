@@ -147,6 +147,7 @@ class GuideNetRecipe(Schedule):
 
 class EvaluationRecipe(Section):
     runs: PositiveInt  # closed-loop scans for each volume
+    phantom_runs: PositiveInt | None = None  # for each of the phantom's, if not as many
     scans: PositiveInt  # scripted scans for each volume
     ablation_steps: PositiveInt
     sequences: PositiveInt = 200  # at most, for skill

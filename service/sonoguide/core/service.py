@@ -26,7 +26,7 @@ from sonoguide.metrics import Metrics
 from sonoguide.release import Manifest
 from sonoguide.stores import SessionStore
 
-Work = Literal["steps", "clips", "practice"]
+Work = Literal["requests", "steps", "clips", "practice"]
 
 _SESSION_ID = re.compile("[0-9a-f]{32}")
 
@@ -39,7 +39,12 @@ class Service:
     ) -> None:
         self.metrics, self.draining = Metrics(), False
         self._store = store
-        self._most = {"steps": max_steps, "clips": limits.CLIPS_AT_ONCE, "practice": limits.PRACTICE_AT_ONCE}
+        self._most = {
+            "requests": 2 * max_steps,
+            "steps": max_steps,
+            "clips": limits.CLIPS_AT_ONCE,
+            "practice": limits.PRACTICE_AT_ONCE,
+        }
         self._in_flight: Counter[str] = Counter()
         self._clips_turn = asyncio.Semaphore(max((os.cpu_count() or 1) // 2, 1))  # the rest is for live scans
         self.switch_to(manifest, engine)

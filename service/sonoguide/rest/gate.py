@@ -45,7 +45,12 @@ class Gate:
             return message
 
         check(int(headers.get("content-length", 0)))
-        with self._service.admitted("clips") if path == CLIPS else nullcontext():
+        # Bodies on their way in would otherwise be a queue with no bound.
+        with (
+            self._service.admitted("clips" if path == CLIPS else "requests")
+            if scope.get("method") == "POST"
+            else nullcontext()
+        ):
             await self._app(scope, counted, send)
 
     def _check_origin(self, headers: Headers) -> None:

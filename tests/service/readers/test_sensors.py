@@ -20,7 +20,8 @@ TRACKERS = {
     "16\t\t-1\t-1\t0\t-1\t-1\t0\n27\t\t9\t9\t0\t600\t50\t1",
     "Pro Lab": "Recording timestamp [μs]\tSensor\tGaze point X [MCSnorm]\tGaze point Y [MCSnorm]\n0\t\t\t\n"
     "70\tEye Tracker\t0,25\t0,5\n99\tMouse\t\t\n11070\tEye Tracker\t\t\n22070\tEye Tracker\t0,75\t0,125",
-    "Pupil": "gaze_timestamp,confidence,norm_pos_x,norm_pos_y\n50,1,0.25,0.5\n50.011,0.1,0.4,0.4\n50.022,0.9,0.75,0.875",
+    "Pupil": "gaze_timestamp,confidence,norm_pos_x,norm_pos_y\n50,1,0.25,0.5\n"
+    "50.011,0.1,0.4,0.4\n50.022,0.9,0.75,0.875",
 }
 
 

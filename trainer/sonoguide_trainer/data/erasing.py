@@ -15,7 +15,7 @@ from sonoguide_trainer.data.looks import blurred, smooth_noise
 
 
 def erased(image: Floats, head: Floats, csp: Floats, where: Floats, rng: Generator) -> Floats:
-    """Smears the inside of the `head` along the midline, which runs through the `csp`, and gives it fresh speckle so that blur is no sign."""
+    """Smears the `head` along the midline through the `csp`, and gives it fresh speckle so that blur is no sign."""
     centre, front = (np.array(center_of_mass(mask + 1e-9))[::-1] for mask in (head, csp))
     angle, radius = np.arctan2(*(front - centre)[::-1]), np.sqrt(head.sum() / np.pi)
     inside = np.clip((blurred(head, 0.2 * radius + 0.1) - 0.75) * 7, 0, 1)

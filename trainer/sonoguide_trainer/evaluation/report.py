@@ -14,6 +14,7 @@ from sonoguide_trainer.evaluation.policies import Comparison
 from sonoguide_trainer.evaluation.served import Served, resting_on
 from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of_heads
 from sonoguide_trainer.evaluation.stills import score_stills
+from sonoguide_trainer.evaluation.strangers import score_strangers
 from sonoguide_trainer.networks.guide import Guide
 from sonoguide_trainer.simulator.scans import simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
@@ -47,11 +48,13 @@ class Report(BaseModel):
 def headline_scores(served: Served, corpus: Corpus) -> list[Score]:
     """What a manifest records: the real test stills, and the closed loop on the phantom and on held-out volumes."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
+    scores += resting_on(("classifier",), score_strangers(served, corpus.data))
     heads = sequences_of_heads(corpus.gallery("test", corpus.recipe.landmarks.size), corpus.recipe.evaluation.sequences)
     scores += resting_on(("landmarks", "skill"), score_sequences(served, heads))
     subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
     for title, volume in [*subjects, *((f"Unseen volume {volume.name}", volume) for volume in _unseen(corpus))]:
-        scores += score_closed_loop(served, volume, title, corpus.recipe.evaluation.runs)
+        runs = (not volume.real and corpus.recipe.evaluation.phantom_runs) or corpus.recipe.evaluation.runs
+        scores += score_closed_loop(served, volume, title, runs)
         if volume.real and volume.target == "head":
             scores += resting_on(
                 ("classifier", "skill"), score_best_frames(served, volume, title, corpus.recipe.evaluation.runs)

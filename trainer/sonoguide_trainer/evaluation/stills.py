@@ -22,6 +22,7 @@ from sonoguide_trainer.evaluation.served import Served, resting_on, scored
 from sonoguide_trainer.stages.landmarks import dice
 
 _GRID = Size(240, 168)  # on which masks are compared
+_FIRST_TRIMESTER_MM = 100  # a head at about 14 weeks
 _TRANSVENTRICULAR, _TRANSCEREBELLAR = "brain_transventricular", "brain_transcerebellar"
 
 
@@ -128,6 +129,8 @@ def _landmarks(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Sc
     errors, guesses = (abs(found - truth) for truth, found in measured), (abs(usual - truth) for truth, _ in measured)
     yield from scored("Head circumference, mean error in mm", "real", errors, "mean circumference", guesses)
     yield from scored("Heads measured", "real", (found is not None for _, found in truths), "measure all", [1])
+    early = (found is not None for truth, found in truths if truth < _FIRST_TRIMESTER_MM)
+    yield from scored("Heads measured, first trimester", "real", early, "measure all", [1])
 
 
 def _skill(served: Served, answers: Sequence[Answer]) -> Iterator[Score]:

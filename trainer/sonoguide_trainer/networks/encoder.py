@@ -22,6 +22,7 @@ FEATURES = 269  # those that guidance and skill read
 TEXTURE = slice(FEATURES, None)  # earlier layers' statistics, which keep what the training tasks had no use for
 POSE_UNIT_DEG = 10.0
 MAP_STRIDE = 8
+_LANDMARKS_GONE_DEG = 9  # as in the training volumes
 _FIT_RADII = (0.26, 0.19)
 
 
@@ -88,4 +89,17 @@ class ServedEncoder(nn.Module):
         self.encoder = encoder
 
     def forward(self, frame: Tensor) -> Tensor:
-        return self.encoder(frame).features
+        features = self.encoder(frame).features
+        return torch.cat([features[:, : POSE.start], _plausible_pose(features), features[:, POSE.stop :]], dim=1)
+
+
+def _plausible_pose(features: Tensor) -> Tensor:
+    """A head that shows neither landmark is not on the plane, whatever the heights say.
+
+    Landmarks are learnt from hundreds of patients and heights from four. What the pose leaves unexplained is taken to
+    lie above the plane, where a head has the fewest features.
+    """
+    pose, (head, csp, ventricle) = features[:, POSE], features[:, VISIBILITY].unbind(1)
+    least = head * ((0.8 - torch.maximum(csp, ventricle)) / 0.5).clamp(0, 1) * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG
+    unexplained = (least - pose.square().sum(1).sqrt()).relu()
+    return torch.stack([pose[:, 0] - unexplained, pose[:, 1]], dim=1)

@@ -33,13 +33,17 @@ class Batch(NamedTuple):
 
 
 def train_encoder(workshop: Workshop, corpus: Corpus) -> tuple[Encoder, str]:
-    """Returns the encoder and the key of what it was made from."""
+    """Returns the encoder and the key of what it was made from. Skips a phase that brings only held-out volumes."""
     recipe = corpus.recipe.encoder
     torch.manual_seed(workshop.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
     key = fingerprint(recipe.model_dump(exclude={"phases"}))
+    left_out: set[str] = set()
     for number, phase in enumerate(recipe.phases, start=1):
+        joining, left_out = left_out - set(phase.without), set(phase.without)
+        if joining and joining <= set(corpus.recipe.hold_out):
+            continue
         key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)

@@ -35,11 +35,14 @@ def as_if_unseen(scans: Table, rng: Generator) -> Table:
         return torch.from_numpy(rng.normal(0, spread, shape)).float()
 
     # Nod shows less plainly than elevation, so it suffers more.
-    gains = torch.from_numpy(rng.uniform((0.7, 0.5), 1.1, (count, 1, 2))).float()
+    gains = torch.from_numpy(rng.uniform((0.65, 0.4), 1.1, (count, 1, 2))).float()
+    # Above the plane a head has few features, and a new fetus's may not show a nod at all.
+    above = (-pose[..., :1] / 0.2).sigmoid() * torch.tensor([0.3, 1])
+    gains = gains * (1 - above * torch.from_numpy(rng.uniform(-0.8, 0.8, (count, 1, 1))).float().relu())
     bends = torch.sin(pose @ normal(1.5, count, 2, 4) + normal(3, count, 1, 4)) @ (
         normal(0.08, count, 4, 2) * torch.tensor([1, 1.6])
     )
-    offsets = normal(0.2, count, 1, 2) + normal(0.05, count, steps, 2)
+    offsets = normal(0.24, count, 1, 2) + normal(0.05, count, steps, 2)
     features[chosen, :, POSE] = pose * gains + pose @ normal(0.12, count, 2, 2) + bends + offsets
     features[chosen, :, FACING] *= (2 + torch.sin(pose @ normal(0.7, count, 2, 1)) + normal(1, count, 1, 1)).tanh()
     appearance = features[chosen][..., APPEARANCE]
