@@ -82,12 +82,11 @@ def test_lines_report_progress_and_end_with_the_summary(server, scan, reference)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_preview_holds_nothing_that_the_scanner_printed(server, scan, seed):
     screen, _ = on_screen(scan.frames[-1] // 2, np.random.default_rng(seed))
-    screen[-4:] = 255
     response = server.http.post(
         "/v1/clips", files={"clip": frames.encode_png(screen)}, data={"previews": True}, headers=LINES
     )
     picture = frames.decode(io.BytesIO(base64.b64decode(json.loads(response.text.splitlines()[0])["preview"]["jpeg"])))
-    assert 100 < picture.max() < 160 < np.quantile(screen, 0.999)
+    assert 100 < picture.max() < 160 < screen.max()
 
 
 @pytest.mark.parametrize("accept", ["*/*", LINES["accept"]])

@@ -75,7 +75,7 @@ def test_a_dicom_cine_plays_seeks_and_downloads(page, server, scan, tmp_path):
         page.keyboard.press(key)
     expect(timeline).to_have_attribute("aria-valuenow", "29")
     expect(cue).to_contain_text("Hold")
-    assert page.locator(".player canvas").evaluate(COLOURED_PIXELS) > 3000
+    assert page.locator(".player .stage canvas").evaluate(COLOURED_PIXELS) > 3000
 
     assert json.loads(downloaded(page, "Download JSON")) == expected
     servers.sonoguide("analyze", "clip", "--imu=imu", "--gaze=gaze", "--output=out", "--format=csv", cwd=tmp_path)

@@ -97,7 +97,7 @@ class ClassifierRecipe(HeadRecipe):
     """The head has a closed form. The schedule is the gaze strand's."""
 
     gaze_strand: bool = False
-    refused_share: float = Field(default=0.02, ge=0, lt=1)  # of the validation patients' planes, as too remote
+    refused_share: float = Field(default=0.015, ge=0, lt=1)  # of varied validation planes, for being remote
 
 
 class SkillWindow(Section, SkillDefinition):

@@ -45,7 +45,7 @@ def _both_eyes(row: Row, columns: tuple[str, ...], is_valid: Callable[[float], b
 
 
 def _pro_lab(row: Row, columns: tuple[str, ...]) -> Reading | None:
-    return _point(row, columns[1:]) if row.cells["sensor"].lower() == "eye tracker" else None
+    return _point(row, columns[1:]) if row.cells["sensor"].lower().split() == ["eye", "tracker"] else None
 
 
 def _pupil(row: Row, columns: tuple[str, ...]) -> Reading:

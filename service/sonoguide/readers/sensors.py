@@ -36,7 +36,7 @@ def read_gaze(file: BinaryIO) -> Floats:
     preamble = _preamble(file, _GAZE)
     samples, dialect = _samples(file, _GAZE, EYE_TRACKERS, _GAZE_HEADERS)
     if dialect.in_pixels:
-        if not (screen := re.search(rb"(?i)display resolution: *([1-9]\d*) *x *([1-9]\d*)", preamble)):
+        if not (screen := re.search(rb"(?i)display\W+resolution\W+([1-9]\d*)\W*x\W*([1-9]\d*)", preamble)):
             raise InvalidInput(
                 "bad_table", f"{_GAZE} is in pixels. Add a first line such as 'display resolution: 1920x1080'."
             )

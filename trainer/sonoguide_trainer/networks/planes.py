@@ -75,6 +75,7 @@ class Knowledge:
     covariance_count: Tensor
     weights: Tensor  # the linear head over the clusters
     biases: Tensor
+    head_start: Tensor  # of every plane's logit over those of the unknown clusters
     temperature: Tensor
     slack: Tensor  # a limit over its cluster's median distance
     pr_aucs: Tensor  # for each label, on held-out patients
@@ -116,7 +117,7 @@ class Classifier(nn.Module):
             "shapes": knowledge.shapes[planes],
             "limits": knowledge.limits[planes],
             "weights": knowledge.weights.T / knowledge.temperature,
-            "biases": (knowledge.biases + knowledge.weights @ centre) / knowledge.temperature,
+            "biases": (knowledge.biases + knowledge.weights @ centre + knowledge.head_start * planes) / knowledge.temperature,
             "membership": one_hot[knowledge.owners],
             "unknown": one_hot[knowledge.labels.index(UNKNOWN)],
         }

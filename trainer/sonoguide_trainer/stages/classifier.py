@@ -74,6 +74,9 @@ def _unnamed_heads(known: Knowledge, table: Table) -> Iterator[Cluster]:
 def _calibrated(known: Knowledge, held_out: Table, recipe: Recipe) -> Knowledge:
     described = held_out["described"]
     truth = torch.tensor([known.labels.index(PLANES[plane]) for plane in held_out["plane"].tolist()], dtype=torch.long)
+    logits, is_unknown = described @ known.weights.T + known.biases, known.owners == known.labels.index(UNKNOWN)
+    deficits = logits[:, is_unknown].amax(1) - logits[:, ~is_unknown].amax(1)
+    known = replace(known, head_start=deficits.quantile(1 - recipe.classifier.refused_share / 3).relu())
 
     def error(temperature: Tensor) -> Tensor:
         fearless = Classifier(replace(known, temperature=temperature, limits=100 * known.limits))

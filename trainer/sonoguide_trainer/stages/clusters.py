@@ -35,6 +35,7 @@ def no_knowledge(labels: tuple[str, ...], width: int, strand: GazeStrand | None)
         covariance_count=torch.tensor(0.0),
         weights=nothing,
         biases=none,
+        head_start=torch.tensor(0.0),
         temperature=torch.tensor(1.0),
         slack=torch.tensor(1.0),
         pr_aucs=torch.ones(len(labels)),

@@ -3,6 +3,7 @@
 const byId = (id) => document.getElementById(id);
 const form = byId("upload");
 let analysis = null;
+let sentFields = new Set();
 
 function showError(id, message) {
   Object.assign(byId(id), { hidden: !message, textContent: message ?? "" });
@@ -37,6 +38,7 @@ async function analyse() {
   analysis?.abort();
   const { signal } = (analysis = new AbortController());
   const body = new FormData(form);
+  sentFields = new Set(form.querySelectorAll("input:not([name=clip], [name=mounting])"));
   body.set("previews", "true");
   const progress = byId("working").querySelector("progress");
   progress.removeAttribute("value");
@@ -72,13 +74,18 @@ async function roleOf(file) {
   return /gaze/i.test(start) || !/\bq?w\b/i.test(start) ? "gaze" : "imu";
 }
 
+// An earlier clip's logs, scale or timing would give wrong advice and measurements for the next.
+function forgetEarlierClip() {
+  for (const field of sentFields) field.value = "";
+  sentFields.clear();
+}
+
 async function dropped(files) {
   const roles = await Promise.all(files.map(roleOf));
   if (new Set(roles).size < roles.length) {
     return showError("upload-error", "Drop one clip at a time, with at most one IMU log and one gaze log.");
   }
-  // Side files that were chosen for an earlier clip would give wrong advice for this one.
-  if (roles.includes("clip") && form.clip.files.length) form.imu.value = form.gaze.value = "";
+  if (roles.includes("clip")) forgetEarlierClip();
   files.forEach((file, index) => {
     const chosen = new DataTransfer();
     chosen.items.add(file);
@@ -91,9 +98,7 @@ form.onsubmit = (event) => {
   event.preventDefault();
   analyse();
 };
-form.clip.onchange = () => {
-  if (analysis) form.imu.value = form.gaze.value = "";
-};
+form.onchange = ({ target }) => (target === form.clip ? forgetEarlierClip() : sentFields.delete(target));
 byId("cancel").onclick = () => analysis.abort();
 document.ondragover = document.ondragleave = document.ondrop = (event) => {
   event.preventDefault();

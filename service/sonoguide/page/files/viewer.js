@@ -17,21 +17,23 @@ class Viewer {
     root.innerHTML = `
       <p class="card notes" hidden></p>
       <div class="split">
-        <section class="card player" aria-label="Player"></section>
+        <section class="card player" aria-label="Player">
+          <div class="timeline">
+            <button class="play">Play</button>
+            <canvas width="1200" height="180" tabindex="0" role="slider" aria-label="Skill and plane over time"
+                    aria-valuemin="0" aria-valuemax="${this.frames.length - 1}"></canvas>
+            <span class="time"></span>
+            <ul class="legend"></ul>
+          </div>
+        </section>
         <aside class="card">
           <h2 class="best-title"></h2>
           <div class="best"></div>
+          <ul class="legend drawings"></ul>
           <dl></dl>
           <div class="row"><button class="json">Download JSON</button><button class="csv">Download CSV</button></div>
         </aside>
-      </div>
-      <section class="card timeline" aria-label="Timeline">
-        <button class="play">Play</button>
-        <canvas width="1600" height="180" tabindex="0" role="slider" aria-label="Skill and plane over time"
-                aria-valuemin="0" aria-valuemax="${this.frames.length - 1}"></canvas>
-        <span class="time"></span>
-        <ul class="legend"></ul>
-      </section>`;
+      </div>`;
     this.find = (selector) => root.querySelector(selector);
     this.stage = new Stage(this.find(".player"));
     this.timeline = this.find(".timeline canvas");
@@ -124,8 +126,11 @@ class Viewer {
     const seen = new Set(this.frames.map(({ step }) => step.plane.label));
     const entries = [...seen].map((label) => [planeName(label), this.colours.get(label)]);
     if (this.summary.skill) entries.unshift(["skill, from 0 to 1", "#e8eef5"]);
-    for (const [name, colour] of entries) {
-      this.find(".legend").appendChild(element("li", name)).style.setProperty("--colour", colour);
+    const drawings = Object.entries(LANDMARK_COLOURS).map(([name, colour]) => [LANDMARK_NAMES[name], colour]);
+    for (const [list, items] of [[".timeline .legend", entries], [".drawings", [...drawings, ["gaze", "#fb923c"]]]]) {
+      for (const [name, colour] of items) {
+        this.find(list).appendChild(element("li", name)).style.setProperty("--colour", colour);
+      }
     }
   }
 
