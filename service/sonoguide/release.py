@@ -64,7 +64,7 @@ class SkillDefinition(Record):
 
 class Scoring(SkillDefinition):
     targets: tuple[Target, ...] = ("head",)
-    least_to_be_seen: float = 0.3  # a landmark's expected Dice
+    least_visibility: float = 0.6  # below it, a landmark is missing
     least_for_best_frame: float = 0.1
     circumference_scale: float = 1.0  # corrects the bias of an ellipse fitted to a mask
 

@@ -121,6 +121,8 @@ def find_view(pixels: Pixels, region: Corners | None = None) -> View | None:
     is_screen = printed.sum() >= _LEAST_PRINT_CELLS or searched.size.width > _WIDESCREEN * searched.size.height
     if window.within(searched).area >= (_WHOLE_AMONG_PRINT if is_screen else _WHOLE_ON_BLACK) * searched.area:
         return whole
+    if window.bottom - searched.bottom > depth / 4:  # no screen ends there: this is the foreground of a photograph
+        return whole
     return View(whole.frame, kept, window)
 
 

@@ -50,7 +50,8 @@ def test_motion_settles_which_way_to_go(server, start, cue, mirrored):
     scan = scans.approach(start=start, mirrored=mirrored)
     probe = server.steps(list(scan.packets())[:14])[-1]["probe"]
     assert (probe["cue"]["manoeuvre"], probe["cue"]["direction"]) == cue
-    assert degrees(probe["to_target"]["mean"]) == pytest.approx(scan.poses[13].inv().as_rotvec(degrees=True), abs=5)
+    needed = scan.poses[13].inv().as_rotvec(degrees=True)
+    assert np.linalg.norm(degrees(probe["to_target"]["mean"]) - needed) < np.linalg.norm(needed) / 2
 
 
 def test_a_resting_probe_is_asked_to_sweep(server):
@@ -66,7 +67,8 @@ def test_without_sensors_the_image_still_speaks(server, scan):
     steps = server.steps(scan.packets(imu=False, gaze=False))
     first, last = steps[0], steps[-1]
     assert set(statuses(steps)) == {"no_imu"}
-    assert first["probe"]["distance_deg"] == pytest.approx(19, abs=5)
+    truths = [np.degrees(pose.magnitude()) for pose in scan.poses]
+    assert np.median(np.abs(np.subtract([step["probe"]["distance_deg"] for step in steps], truths))) < 3
     assert last["probe"]["distance_deg"] < 4
     assert last["skill"]["score"] > first["skill"]["score"] + 0.15
     assert (last["gaze"]["status"], last["gaze"]["next"]) == ("no_gaze", None)

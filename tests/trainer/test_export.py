@@ -49,7 +49,11 @@ def stateless(request, release):
     frames, features = torch.randint(256, (5, size.height, size.width), dtype=torch.uint8), torch.rand(5, WIDTH)
     if request.param == "skill":
         head = warmed(SkillHead(), features)
-        return lambda features: head(features)[0], export.export_skill(head, encoder_graph), {"features": features}
+        return (
+            lambda features: head(features).mean(1, keepdim=True),
+            export.export_skill(head, encoder_graph),
+            {"features": features},
+        )
     if request.param == "classifier":
         strand, gaze = GazeStrand().eval(), torch.rand(5, 32, 40) * (torch.arange(5) % 2)[:, None, None]
         described = descriptors(features, strand(frames, gaze)).detach()

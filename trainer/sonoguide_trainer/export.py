@@ -14,6 +14,7 @@ from sonoguide.vocabulary import TARGETS, Floats, Pixels
 from sonoguide_trainer.networks.encoder import Encoder, ServedEncoder
 from sonoguide_trainer.networks.guide import OUTPUTS, Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE
+from sonoguide_trainer.networks.heads import ServedSkill
 from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier
 
 # The newest that the ONNX Runtime in Triton 24.10 reads are opset 21 and IR 10.
@@ -31,7 +32,7 @@ def export_classifier(classifier: Classifier, encoder_graph: bytes, size: Size) 
 
 
 def export_skill(head: nn.Module, encoder_graph: bytes) -> bytes:
-    return _export(head, {"features": _features(encoder_graph)}, ["score", "landmarks"])
+    return _export(ServedSkill(head), {"features": _features(encoder_graph)}, ["score", "visibility"])
 
 
 def export_landmarks(segmenter: nn.Module, size: Size) -> bytes:

@@ -198,7 +198,9 @@ def _train_image_models(workshop: Workshop, corpus: Corpus) -> tuple[Models, Fea
     graph = export.export_encoder(encoder, recipe.encoder.size)
     features = Features(workshop, corpus, graph)
     knowledge = train_classifier(features)
-    pair = train_skill(features, train_landmarks(workshop, corpus, encoder.backbone, encoder_key))
+    pair = train_skill(
+        features, train_landmarks(workshop, corpus, encoder.backbone, encoder_key), encoder.fault_reader()
+    )
     models: Models = {"encoder": {GRAPH: graph}, "classifier": classifier_files(knowledge, graph, recipe.encoder.size)}
     return models | skill_files(pair, graph, recipe.landmarks.size), features, knowledge.labels
 

@@ -89,15 +89,14 @@ class Transcript:
 
 def _merit(outcome: Outcome, least_score: float) -> float:
     """How good a frame is to keep: by its own skill score or, with no skill model, by its plane. 0 if it is no good."""
-    step, plane = outcome.step, outcome.step.plane
-    assert plane is not None
+    plane, probe = outcome.step.plane, outcome.step.probe
+    assert plane is not None and probe is not None  # noqa: PT018
     if not (scores := outcome.state.frame_scores):
         return plane.probabilities[plane.label] if plane.label == TARGET_PLANES[outcome.state.target] else 0
-    if scores[-1] < least_score or (step.probe and step.probe.status == "frozen" and step.sequence > 1):
+    if scores[-1] < least_score or probe.status == "frozen" or probe.distance_deg is None:
         return 0
-    distance_deg = step.probe.distance_deg if step.probe and step.probe.distance_deg is not None else 20
     # Any standard brain plane comes before every frame that is none.
-    return 2 + 2 * plane.label.startswith("brain") + scores[-1] - _MERIT_PER_DEGREE * min(distance_deg, 45)
+    return 2 + 2 * plane.label.startswith("brain") + scores[-1] - _MERIT_PER_DEGREE * min(probe.distance_deg, 45)
 
 
 def _preview(sight: Sight) -> Preview:

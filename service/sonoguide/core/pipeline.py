@@ -98,6 +98,8 @@ class Pipeline:
         )
         probe, gaze_advice, track = guidance.finish(Prediction(**predicted), include, sight.view)
         scale = (include.pixel_size_mm, include.pixel_size_mm) if include.pixel_size_mm else None
+        if state.target == "head" and probe.distance_deg is None:  # a second opinion on whether this is a head
+            scale = None
         step = Step(
             sequence=state.sequence,
             time_us=picture.time_us,
@@ -135,8 +137,8 @@ class Pipeline:
             return Skill(), ()
         found = await self._run("skill", {"features": features})
         frame_scores = (*state.frame_scores, found["score"].item())[-scoring.span_steps :]
-        expected_dice = zip(LANDMARKS, found.get("landmarks", ()), strict=False)
-        missing = [name for name, dice in expected_dice if dice < scoring.least_to_be_seen]
+        visibilities = zip(LANDMARKS, found.get("visibility", ()), strict=False)  # the first release has none
+        missing = [name for name, visibility in visibilities if visibility < scoring.least_visibility]
         return Skill(score=window_score(frame_scores, scoring), missing=missing), frame_scores
 
     async def _look(self, sight: Sight) -> landmarks.Look:

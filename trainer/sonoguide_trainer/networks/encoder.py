@@ -48,6 +48,10 @@ class Encoder(nn.Module):
         self._answers = (4, len(PLANES), len(TARGETS) + 1, len(FAULTS))
         self.answer = nn.Linear(APPEARANCE.stop, sum(self._answers))
 
+    def fault_reader(self) -> dict[str, Tensor]:
+        """The weights of a linear layer from the appearance to each fault's severity."""
+        return {name: weights[-len(FAULTS) :] for name, weights in self.answer.state_dict().items()}
+
     def forward(self, frames: Tensor) -> Encoding:
         maps = self.backbone(frames)
         appearance = self.summary(maps[-1]).mean((2, 3))

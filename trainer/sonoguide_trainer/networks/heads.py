@@ -4,29 +4,38 @@ import torch
 from torch import Tensor, nn
 
 from sonoguide.vocabulary import LANDMARKS
-from sonoguide_trainer.networks.encoder import APPEARANCE, FEATURES
+from sonoguide_trainer.data.faults import FAULTS
+from sonoguide_trainer.networks.encoder import APPEARANCE, FEATURES, VISIBILITY
 from sonoguide_trainer.networks.layers import Backbone, Decoder, upsampled
 
 
 class SkillHead(nn.Module):
-    """The Dice that the segmenter can be expected to reach on a frame, for each landmark."""
+    """The Dice that the segmenter can be expected to reach on a frame, for each landmark.
+
+    Of the appearance it reads only the faults. Few patients teach skill, and it would learn their scanners by heart.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.standardise = nn.BatchNorm1d(FEATURES, affine=False)
-        # Few patients teach skill, and a wide view of their appearance would learn them by heart.
-        self.appearance = nn.Sequential(nn.Dropout(0.4), nn.Linear(APPEARANCE.stop, 8))
+        width = len(FAULTS) + FEATURES - APPEARANCE.stop
+        self.faults = nn.Linear(APPEARANCE.stop, len(FAULTS)).requires_grad_(False)  # a copy of the encoder's own
         self.layers = nn.Sequential(
-            nn.Linear(8 + FEATURES - APPEARANCE.stop, 48), nn.ReLU(), nn.Linear(48, len(LANDMARKS)), nn.Sigmoid()
+            nn.BatchNorm1d(width), nn.Linear(width, 48), nn.ReLU(), nn.Linear(48, len(LANDMARKS)), nn.Sigmoid()
         )
 
+    def forward(self, features: Tensor) -> Tensor:
+        faults = self.faults(features[:, APPEARANCE])
+        return self.layers(torch.cat([faults, features[:, APPEARANCE.stop : FEATURES]], dim=1))
+
+
+class ServedSkill(nn.Module):
+    def __init__(self, head: nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """The frame's score, and its three parts."""
-        standard = self.standardise(features[:, :FEATURES])
-        parts = self.layers(
-            torch.cat([self.appearance(standard[:, APPEARANCE]), standard[:, APPEARANCE.stop :]], dim=1)
-        )
-        return parts.mean(1, keepdim=True), parts
+        """The frame's score, and how visible each landmark is."""
+        return self.head(features).mean(1, keepdim=True), features[:, VISIBILITY]
 
 
 class Segmenter(nn.Module):

@@ -69,8 +69,8 @@ class Knowledge:
     labels: tuple[str, ...]
     owners: Tensor  # each cluster's label
     means: Tensor
-    shapes: Tensor  # each cluster's main directions, scaled by how much of an offset along them to forgive
-    limits: Tensor  # the distance from each mean beyond which a frame is unknown
+    shapes: Tensor  # each plane cluster's main directions, scaled by how much of an offset along them to forgive
+    limits: Tensor  # the distance from its mean beyond which a frame is unknown
     covariance_sum: Tensor  # over the clusters of real planes
     covariance_count: Tensor
     weights: Tensor  # the linear head over the clusters
@@ -83,6 +83,10 @@ class Knowledge:
     witness_means: Tensor
     witness_factors: Tensor
     strand: GazeStrand | None = None
+
+    @property
+    def is_plane(self) -> Tensor:
+        return self.owners != self.labels.index(UNKNOWN)
 
     @property
     def whitening(self) -> Tensor:
@@ -109,15 +113,16 @@ class Classifier(nn.Module):
     def __init__(self, knowledge: Knowledge) -> None:
         super().__init__()
         self.strand, centre, one_hot = knowledge.strand, knowledge.means.mean(0), torch.eye(len(knowledge.labels))
-        planes = knowledge.owners != knowledge.labels.index(UNKNOWN)
+        planes = knowledge.is_plane
         constants = {
             "centre": centre,
             "planes": torch.eye(len(planes))[:, planes],
             "means": knowledge.means[planes, None],
-            "shapes": knowledge.shapes[planes],
-            "limits": knowledge.limits[planes],
+            "shapes": knowledge.shapes,
+            "limits": knowledge.limits,
             "weights": knowledge.weights.T / knowledge.temperature,
-            "biases": (knowledge.biases + knowledge.weights @ centre + knowledge.head_start * planes) / knowledge.temperature,
+            "biases": (knowledge.biases + knowledge.weights @ centre + knowledge.head_start * planes)
+            / knowledge.temperature,
             "membership": one_hot[knowledge.owners],
             "unknown": one_hot[knowledge.labels.index(UNKNOWN)],
         }

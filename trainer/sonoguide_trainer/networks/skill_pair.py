@@ -62,7 +62,7 @@ class SharedPair(SkillPair):
         return self.task(windows.flatten(0, 1)).unflatten(0, windows.shape[:2])
 
     def score(self, windows: Tensor, features: Tensor) -> tuple[Tensor, Tensor | None]:
-        parts = self.skill(features.flatten(0, 1))[1].unflatten(0, features.shape[:2])
+        parts = self.skill(features.flatten(0, 1)).unflatten(0, features.shape[:2])
         return counted_mean(parts.mean(-1), self.definition), parts
 
 

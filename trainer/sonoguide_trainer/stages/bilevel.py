@@ -95,7 +95,7 @@ def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
 @torch.no_grad()
 def _true_skill(pair: SkillPair, batch: Table) -> tuple[Tensor, Tensor]:
     """1 − L for each window, and the Dice of each of its frames' landmarks."""
-    overlaps = dice(pair.segment(batch["frames"]).sigmoid(), batch["masks"])
+    overlaps = dice(pair.segment(batch["frames"]).sigmoid().round(), batch["masks"])
     return counted_mean(overlaps.mean(-1), pair.definition), overlaps
 
 

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
+from sonoguide import frames
 from sonoguide.vocabulary import PLANES, UNKNOWN
 from sonoguide_trainer.data.attention import simulated_gaze_map
 from sonoguide_trainer.examples import UNLABELLED, Origin
@@ -20,6 +21,8 @@ from sonoguide_trainer.stages.distillation import pr_aucs
 from sonoguide_trainer.stages.features import Features
 from sonoguide_trainer.tables import Row, Table, rows_of, stacked
 
+_USUAL_TEMPERATURE = 10.0
+_LEAST_UNNAMED_ROWS = 120  # a smaller cluster has a loose limit, and takes in other organs
 _LEAST_ROWS, _UNKNOWN_CLUSTERS = 3, 12
 
 
@@ -43,7 +46,8 @@ def train_classifier(features: Features) -> Knowledge:
     if heads := list(_unnamed_heads(known, training)):
         known = learn(no_knowledge(labels, known.means.shape[1], strand), [*_clusters(training, labels), *heads])
     real = (validation["origin"] == Origin.REAL) & (validation["plane"] != PLANES.index(UNKNOWN))
-    return _calibrated(known, rows_of(validation, real & (validation["plane"] != UNLABELLED)), recipe)
+    varied = rows_of(validation, real & (validation["plane"] != UNLABELLED))
+    return _with_temperature(_with_limits(known, varied, recipe), features)
 
 
 def _clusters(table: Table, labels: tuple[str, ...]) -> Iterator[Cluster]:
@@ -67,22 +71,18 @@ def _unnamed_heads(known: Knowledge, table: Table) -> Iterator[Cluster]:
     logits = (rows @ known.weights.T + known.biases).masked_fill(~is_brain[known.owners], -torch.inf)
     named = known.owners[logits.argmax(1)]
     for index in named.unique().tolist():
-        if is_brain[index] and (named == index).sum() >= 10 * _LEAST_ROWS:
+        if is_brain[index] and (named == index).sum() >= _LEAST_UNNAMED_ROWS:
             yield Cluster(known.labels[index], rows[named == index], is_real_plane=True)
 
 
-def _calibrated(known: Knowledge, held_out: Table, recipe: Recipe) -> Knowledge:
+def _with_limits(known: Knowledge, held_out: Table, recipe: Recipe) -> Knowledge:
+    """Set on varied views, which stand in for other scanners."""
     described = held_out["described"]
     truth = torch.tensor([known.labels.index(PLANES[plane]) for plane in held_out["plane"].tolist()], dtype=torch.long)
-    logits, is_unknown = described @ known.weights.T + known.biases, known.owners == known.labels.index(UNKNOWN)
-    deficits = logits[:, is_unknown].amax(1) - logits[:, ~is_unknown].amax(1)
+    logits = described @ known.weights.T + known.biases
+    deficits = logits[:, ~known.is_plane].amax(1) - logits[:, known.is_plane].amax(1)
     known = replace(known, head_start=deficits.quantile(1 - recipe.classifier.refused_share / 3).relu())
-
-    def error(temperature: Tensor) -> Tensor:
-        fearless = Classifier(replace(known, temperature=temperature, limits=100 * known.limits))
-        return nn.functional.nll_loss((fearless.probabilities(described) + 1e-3).log(), truth)
-
-    known = replace(known, temperature=min(torch.logspace(0, 2, 41), key=lambda t: error(t).item()).clone())
+    known = replace(known, temperature=torch.tensor(_USUAL_TEMPERATURE))
     remoteness = Classifier(known).clusters(described)[1]
     limit = remoteness[remoteness <= 3 * remoteness.median()].quantile(1 - recipe.classifier.refused_share)
     # The encoder has seen the first planes' patients but not a later plane's, whose radius needs no allowance for it.
@@ -91,6 +91,26 @@ def _calibrated(known: Knowledge, held_out: Table, recipe: Recipe) -> Knowledge:
     for index in truth.unique().tolist():
         known = with_witness(known, known.labels[index], described[truth == index])
     return known
+
+
+def _with_temperature(known: Knowledge, features: Features) -> Knowledge:
+    """Set on the images as they are. On varied views, the head would learn to doubt itself too much."""
+    stills = [still for still in features.corpus.stills("validation") if still.plane not in (None, UNKNOWN)]
+    pictures = np.stack([frames.prepare(still.pixels(), features.corpus.recipe.encoder.size) for still in stills])
+    inputs = [
+        np.stack(list(map(features.encode, pictures))),
+        pictures,
+        np.zeros((len(stills), *GAZE_MAP_SIZE[::-1]), np.float32),
+    ]
+    truth = torch.tensor([known.labels.index(str(still.plane)) for still in stills])
+
+    @torch.no_grad()
+    def error(candidate: Knowledge) -> float:
+        """The Brier score, which one mislabelled image cannot swing."""
+        found = Classifier(candidate)(*map(torch.from_numpy, inputs))
+        return (found - torch.eye(len(known.labels))[truth]).square().sum().item()
+
+    return min((replace(known, temperature=temperature.clone()) for temperature in torch.logspace(0, 2, 41)), key=error)
 
 
 def _trained_strand(features: Features) -> GazeStrand:
@@ -113,10 +133,10 @@ def _trained_strand(features: Features) -> GazeStrand:
     return network.strand
 
 
-def _with_gaze(frames: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
+def _with_gaze(pictures: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
     """Half of all scanners have no eye tracker."""
-    maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in frames]
-    return torch.from_numpy(np.stack(frames)), torch.from_numpy(np.stack(maps)).float()
+    maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in pictures]
+    return torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(maps)).float()
 
 
 class _StrandWithHead(nn.Module):

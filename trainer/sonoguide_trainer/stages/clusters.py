@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
+from sonoguide.vocabulary import UNKNOWN
 from sonoguide_trainer.networks.planes import Classifier, GazeStrand, Knowledge, familiar_width, own_distances
 from sonoguide_trainer.stages.distillation import distillation_losses
 
@@ -49,12 +50,13 @@ def learn(known: Knowledge, clusters: Sequence[Cluster], method: Method = "analy
     """The analytic head is the one that training on all clusters at once would give, whatever their order."""
     grown = with_labels(known, tuple(dict.fromkeys([*known.labels, *(cluster.label for cluster in clusters)])))
     means, real = torch.stack([c.described.mean(0) for c in clusters]), [c for c in clusters if c.is_real_plane]
+    planes = [cluster.described for cluster in clusters if cluster.label != UNKNOWN]
     grown = replace(
         grown,
         owners=torch.cat([grown.owners, torch.tensor([grown.labels.index(cluster.label) for cluster in clusters])]),
         means=torch.cat([grown.means, means]),
-        shapes=torch.cat([grown.shapes, torch.stack([_shape(cluster.described) for cluster in clusters])]),
-        limits=torch.cat([grown.limits, grown.slack * torch.stack([_radius(c.described) for c in clusters])]),
+        shapes=torch.stack([*grown.shapes, *map(_shape, planes)]),
+        limits=torch.stack([*grown.limits, *(grown.slack * _radius(described) for described in planes)]),
         covariance_sum=grown.covariance_sum + sum(cluster.described.T.cov(correction=0) for cluster in real),
         covariance_count=grown.covariance_count + len(real),
     )
@@ -78,7 +80,8 @@ def with_labels(known: Knowledge, labels: tuple[str, ...]) -> Knowledge:
         known,
         labels=labels,
         owners=places[known.owners][kept],
-        **{name: getattr(known, name)[kept] for name in ("means", "shapes", "limits", "weights", "biases")},
+        **{name: getattr(known, name)[kept] for name in ("means", "weights", "biases")},
+        **{name: getattr(known, name)[kept[known.is_plane]] for name in ("shapes", "limits")},
         **{name: getattr(blank, name) for name in ("pr_aucs", "witness_means", "witness_factors")},
     )
 
