@@ -40,6 +40,7 @@ class Preparation(Record):
 
 class Guidance(Record):
     state_size: int
+    least_familiarity: float = 0.0  # log odds that the imagery is the target's
     warm_up_steps: int = 6
     side_confidence: float = 0.9  # below it, the service asks for a sweep
     hold_within_deg: float = 3.5

@@ -99,6 +99,9 @@ def process(command, log, env=None):
     try:
         yield Running(started, log)
     finally:
+        with suppress(psutil.NoSuchProcess):
+            if "strace" in str(command[0]):  # it would let its child run on
+                Running(started, log).kill()
         started.terminate()
         try:
             started.wait(20)

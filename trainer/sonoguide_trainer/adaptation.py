@@ -3,8 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from sonoguide.errors import InvalidInput
 from sonoguide.release import DataSource, Manifest
+from sonoguide.vocabulary import LANDMARKS
 from sonoguide_trainer import sequences
 from sonoguide_trainer.data.cvat import read_annotated_clips
 from sonoguide_trainer.data.stills import lot_of
@@ -24,8 +27,12 @@ class Adaptation(NamedTuple):
 
     @property
     def is_better(self) -> bool:
-        before, after = self.measures.values()
-        return after["MSE"] < before["MSE"] and after["Dice, head"] > before["Dice, head"] - 0.005
+        """Whether the mean Dice rose by more than the skill's root mean squared error did."""
+        before, after = (
+            np.nanmean([row[f"Dice, {name}"] for name in LANDMARKS]) - row["MSE"] ** 0.5
+            for row in self.measures.values()
+        )
+        return bool(after > before)
 
 
 def adapt(workshop: Workshop, base: Release, site: Path, share: float, recipe: Bilevel) -> Adaptation:

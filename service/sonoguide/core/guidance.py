@@ -35,7 +35,7 @@ def gaze_input(gaze: Floats | None) -> Floats:
 class Prediction:
     """GuideNet's outputs for one step."""
 
-    familiarity: Floats  # positive when the imagery is like the target's training data
+    familiarity: Floats  # the higher, the more the imagery is like the target's training data
     distance_deg: Floats
     remaining_deg: Floats  # the tilt and twist still needed, from the whole scan so far
     side_confidence: Floats
@@ -83,7 +83,7 @@ class GuidanceStep:
         }
 
     def finish(self, prediction: Prediction, include: Include, view: View) -> tuple[Probe, Gaze, Track]:
-        if prediction.familiarity.item() <= 0:
+        if prediction.familiarity.item() <= self.settings.least_familiarity:
             # A stray frame pauses the track. After a second of them, what it knew no longer holds.
             unfamiliar_steps = self.track.unfamiliar_steps + 1
             track = (

@@ -13,7 +13,8 @@ from sonoguide_trainer.recipe import GuideNetShape
 from sonoguide_trainer.simulator.scans import Source
 from sonoguide_trainer.tables import Table, random_rows
 
-SETTINGS = Guidance(state_size=STATE_SIZE)
+# Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
+SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2)
 GAZE_WINDOW = 5  # F
 _QUATERNION_PRIOR = 50  # η
 _STEPS_WITH_LOSS = 36

@@ -113,7 +113,9 @@ def recorded_scans(features: Features, split: Split) -> list[Table]:
 
 def _check_familiar(guide: Guide, features: Features) -> None:
     """Fine-tuning leaves the encoder as it is, and its pose means nothing on imagery that it never saw."""
-    recorded = [run_scans(guide, scan)["familiarity"] > 0 for scan in recorded_scans(features, "train")]
+    recorded = [
+        run_scans(guide, scan)["familiarity"] > SETTINGS.least_familiarity for scan in recorded_scans(features, "train")
+    ]
     if recorded and torch.cat(recorded).float().mean() < 0.5:
         raise InvalidInput(
             "unfamiliar_recordings", "The release does not know this imagery. Train without --fine-tune."
