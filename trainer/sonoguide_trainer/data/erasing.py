@@ -22,7 +22,8 @@ def erased(image: Floats, head: Floats, csp: Floats, where: Floats, rng: Generat
 
     half = max(round(radius * rng.uniform(0.4, 0.8)), 1)
     line, reach = np.zeros((2 * half + 1,) * 2, np.float32), half * np.array([np.cos(angle), np.sin(angle)])
-    cv2.line(line, *((half + side * reach).round().astype(int).tolist() for side in (-1, 1)), 1.0)
+    start, end = ((half + side * reach).round().astype(int).tolist() for side in (-1, 1))
+    cv2.line(line, start, end, 1.0)
     smeared = cv2.filter2D(image * inside, -1, line) / (cv2.filter2D(inside, -1, line) + 1e-3)
 
     grains = cv2.GaussianBlur(rng.standard_normal(image.shape, dtype=np.float32), (0, 0), 1.2, sigmaY=0.6)
