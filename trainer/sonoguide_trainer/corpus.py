@@ -90,6 +90,8 @@ class Corpus:
         return [marks for marks in self.recipe.volumes if marks.name not in {*self.recipe.hold_out, *without}]
 
     def key(self, without: Collection[str] = ()) -> str:
+        if absent := [marks.name for marks in self.marks(without) if not (self.data / marks.path).exists()]:
+            raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
         stills = [(s.path.name, s.path.stat().st_size, s.plane, s.mask_path is None) for s in self.stills("train")]
         volumes = [(m.model_dump(exclude={"credit"}), (self.data / m.path).stat().st_size) for m in self.marks(without)]
         return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
