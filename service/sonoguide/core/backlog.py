@@ -10,11 +10,12 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache
 
 from sonoguide import limits
+from sonoguide.core.resampling import BREAK_US
 from sonoguide.vocabulary import STEP_US
 
 Request = TypeVar("Request")
 
-_PATIENCE_SECONDS, _CLOCK_JUMP_US = STEP_US / 1e6, 2_000_000
+_PATIENCE_SECONDS = STEP_US / 1e6
 
 
 @dataclass
@@ -74,7 +75,7 @@ class Backlog(Generic[Request]):
         if arrival.frame_us is None:
             return False
         latest_us, origin = self._clocks.get(arrival.session_id, (None, 0.0))
-        if latest_us is None or abs(arrival.frame_us - latest_us) > _CLOCK_JUMP_US:
+        if latest_us is None or abs(arrival.frame_us - latest_us) > BREAK_US:
             origin = arrival.at - arrival.frame_us / 1e6
         self._clocks[arrival.session_id] = arrival.frame_us, origin
         return time.monotonic() - max(arrival.at, origin + arrival.frame_us / 1e6) > _PATIENCE_SECONDS

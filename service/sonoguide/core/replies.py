@@ -19,7 +19,7 @@ def digest(packet: Packet) -> int:
 
 def recalled(replies: tuple[Reply, ...], packet: Packet) -> Step | None:
     for reply in replies:
-        if (reply.sequence, reply.packet_digest) == (packet.sequence, digest(packet)):
+        if reply.sequence == packet.sequence and reply.packet_digest == digest(packet):
             return Step.model_validate_json(zlib.decompress(reply.step))
     return None
 

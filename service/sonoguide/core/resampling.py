@@ -12,7 +12,7 @@ from sonoguide.vocabulary import STEP_US, Floats
 
 IMU_COLUMNS, GAZE_COLUMNS = 5, 3
 
-_LEAP_US, _BREAK_US = 2 * STEP_US, 2_000_000
+_LEAP_US, BREAK_US = 2 * STEP_US, 2_000_000
 _FRESH_US, _STALE_US = 50_000, 250_000
 _MOST_KEPT, _FURTHEST_AHEAD_US = 1024, 60_000_000
 
@@ -43,7 +43,7 @@ def advance(sampler: Sampler, frame_us: int | None, imu: Floats, gaze: Floats, *
     if frame_us is not None and not dropped:
         if unleapt := _follows(before_leap, frame_us) and not _follows(clock, frame_us):
             clock = before_leap
-        after_break = clock is not None and abs(frame_us - clock.frame_us) > _BREAK_US
+        after_break = clock is not None and abs(frame_us - clock.frame_us) > BREAK_US
         leapt = after_break or (clock is not None and frame_us - clock.frame_us > _LEAP_US)
         before_leap = clock if leapt else None
         clock, steps = _ticked(None if after_break else clock, frame_us)
@@ -65,7 +65,7 @@ def on_image(fractions: Floats) -> np.ndarray:
 
 
 def _follows(clock: Clock | None, time_us: int) -> bool:
-    return clock is not None and 0 <= time_us - clock.frame_us <= _BREAK_US
+    return clock is not None and 0 <= time_us - clock.frame_us <= BREAK_US
 
 
 def _ticked(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
