@@ -21,14 +21,15 @@ _POLL_SECONDS = 1
 async def open_service(settings: Settings, *, following: bool = False) -> AsyncIterator[Service]:
     manifest, store = read_manifest(settings.model_repository), _store(settings)
     engines = _Engines(settings)
-    service = Service(manifest, await engines.of(manifest), store, settings.max_steps)
+    service = Service(manifest, await engines.of(manifest), store, settings.max_steps, settings.threads)
     follower = asyncio.create_task(_follow(service, engines, settings)) if following else None
     try:
         yield service
     finally:
         if follower:
             follower.cancel()
-        await asyncio.gather(store.close(), engines.close())
+        await store.close()
+        engines.close()
 
 
 def _store(settings: Settings) -> SessionStore:
@@ -45,7 +46,7 @@ class _Engines:
     """An engine for each release. Those on Triton share one connection, which outlives them."""
 
     def __init__(self, settings: Settings) -> None:
-        self._repository, self._triton = settings.model_repository, None
+        self._repository, self._device, self._triton = settings.model_repository, settings.device, None
         if settings.triton_url:
             from sonoguide.engines.triton import Triton
 
@@ -60,11 +61,11 @@ class _Engines:
             return self._triton.engine(manifest)
         from sonoguide.engines.onnx import OnnxEngine
 
-        return await asyncio.to_thread(lambda: OnnxEngine(read_graphs(self._repository, manifest)))
+        return await asyncio.to_thread(lambda: OnnxEngine(read_graphs(self._repository, manifest), self._device))
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._triton:
-            await self._triton.close()
+            self._triton.close()
 
 
 async def _follow(service: Service, engines: _Engines, settings: Settings) -> None:
@@ -76,7 +77,8 @@ async def _follow(service: Service, engines: _Engines, settings: Settings) -> No
         try:
             manifest = await asyncio.to_thread(read_manifest, settings.model_repository)
             if manifest != service.manifest:
-                if not await (engine := await engines.of(manifest)).is_ready():
+                engine = await engines.of(manifest)
+                if not await asyncio.to_thread(engine.is_ready):
                     raise Unavailable("engine_unavailable", "Triton has not loaded its models.")
                 service.switch_to(manifest, engine)
                 logger.info("Now serving release %s", manifest.release)

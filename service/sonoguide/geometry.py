@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 from sonoguide.vocabulary import Floats
 
 NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
+_CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
 
 
 def from_quaternion(wxyz: ArrayLike) -> Rotation:
@@ -27,12 +28,27 @@ def from_degrees(tilt_rock_twist: ArrayLike) -> Rotation:
 
 def to_degrees(wxyz: ArrayLike) -> Floats:
     """The rotation vector: tilt, rock and twist."""
-    return from_quaternion(wxyz).as_rotvec(degrees=True)
+    w, x, y, z = np.array(wxyz, dtype=float).T
+    sine = np.maximum((x * x + y * y + z * z) ** 0.5, 1e-300)
+    scale = np.copysign(np.arctan2(sine, abs(w)) / sine * (360 / np.pi), w)
+    return np.array([x * scale, y * scale, z * scale]).T
+
+
+def product(first: ArrayLike, second: ArrayLike) -> Floats:
+    """Of unit length, with w ≥ 0. Written out, since SciPy is slow on the single quaternions of a live step."""
+    (a, b, c, d), (w, x, y, z) = np.array(first, dtype=float).T, np.array(second, dtype=float).T
+    w, x, y, z = (
+        a * w - b * x - c * y - d * z,
+        a * x + b * w + c * z - d * y,
+        a * y - b * z + c * w + d * x,
+        a * z + b * y - c * x + d * w,
+    )
+    return (np.array([w, x, y, z]) / np.copysign((w * w + x * x + y * y + z * z) ** 0.5, w)).T
 
 
 def turn_between(before: ArrayLike, after: ArrayLike) -> Floats:
     """conj(before) · after: the turn as the probe feels it, whatever the IMU's world frame."""
-    return to_quaternion(from_quaternion(before).inv() * from_quaternion(after))
+    return product(np.multiply(before, _CONJUGATE), after)
 
 
 def at_most(turn_deg: Floats, degrees: float) -> Floats:

@@ -31,7 +31,7 @@ def _packet(observation: Observation) -> Packet:
         frame=Frame(time_us=observation.picture.time_us, raw=raw),
         imu=[
             ImuSample(time_us=round(time_us), orientation=Quaternion(w=w, x=x, y=y, z=z))
-            for time_us, w, x, y, z in observation.imu[-_MOST:].tolist()
+            for time_us, w, x, y, z in observation.imu[-_MOST:]
         ],
-        gaze=[GazeSample(time_us=round(time_us), x=x, y=y) for time_us, x, y in observation.gaze[-_MOST:].tolist()],
+        gaze=[GazeSample(time_us=round(time_us), x=x, y=y) for time_us, x, y in observation.gaze[-_MOST:]],
     )

@@ -1,6 +1,7 @@
 """Serves a service on both transports, and owns the process's signals."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -11,6 +12,7 @@ from typing import NamedTuple
 
 import grpc
 import uvicorn
+from fastapi import FastAPI
 
 from sonoguide.access import Keys, is_loopback
 from sonoguide.backends import open_service
@@ -19,6 +21,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide.grpc.app import create_server
 from sonoguide.rest.app import create_app
 from sonoguide.settings import Settings
+from sonoguide.team import Team
 
 logger = logging.getLogger(__name__)
 
@@ -33,40 +36,40 @@ class Running(NamedTuple):
 
 
 @asynccontextmanager
-async def running(settings: Settings) -> AsyncIterator[Running]:
+async def running(settings: Settings, team: Team | None = None) -> AsyncIterator[Running]:
     """Serves both ports until the block ends, then lets the requests in progress finish. Port 0 picks a free one."""
-    keys, is_ipv6 = Keys(settings.api_keys), ":" in settings.host
+    keys, shared = Keys(settings.api_keys), team is not None
     if not keys and not is_loopback(settings.host):
         raise InvalidInput("bad_setting", "An address other than loopback needs API keys: set SONOGUIDE_API_KEYS.")
-    host = f"[{settings.host}]" if is_ipv6 else settings.host
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
     async with AsyncExitStack() as stack:
         service = await stack.enter_async_context(open_service(settings, following=True))
-        http_server, grpc_server = _http_server(service, keys, settings), create_server(service, keys)
+        if team:
+            stack.callback(asyncio.create_task(team.keep_publishing(service.metrics.registry)).cancel)
+        http_server = _http_server(create_app(service, keys, settings.allowed_origins, team), settings)
+        http = stack.enter_context(listener(settings, settings.http_port, shared=shared))
+        grpc_server = create_server(service, keys, shared=shared)
         try:
-            family = socket.AF_INET6 if is_ipv6 else socket.AF_INET
-            listener = stack.enter_context(socket.create_server((settings.host, settings.http_port), family=family))
             grpc_port = _listen(grpc_server, f"{host}:{settings.grpc_port}", settings)
         except (OSError, RuntimeError):
-            ports = f"ports {settings.http_port} and {settings.grpc_port}"
-            raise InvalidInput("bad_setting", f"Cannot listen on {host}, {ports}. Is one in use?") from None
-        # asyncio sets this only on sockets that it made itself. Without it, each reply waits 40 ms for an ACK.
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            raise _cannot_listen(settings.host, settings.grpc_port) from None
         await grpc_server.start()
-        serving = asyncio.create_task(http_server.serve([listener]))
+        serving = asyncio.create_task(http_server.serve([http]))
         scheme = "https" if settings.tls_certificate else "http"
         try:
-            yield Running(service, f"{scheme}://{host}:{listener.getsockname()[1]}", f"{host}:{grpc_port}")
+            yield Running(service, f"{scheme}://{host}:{http.getsockname()[1]}", f"{host}:{grpc_port}")
         finally:
             http_server.should_exit = service.draining = True
             await asyncio.gather(serving, grpc_server.stop(_GRACE_SECONDS))
 
 
-async def serve(settings: Settings) -> None:
+async def serve(settings: Settings, team: Team | None = None) -> None:
     received: asyncio.Queue[int] = asyncio.Queue()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
-    async with running(settings) as server:
+    async with running(settings, team) as server:
+        gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
         logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
         if await received.get() == signal.SIGTERM:
             # A load balancer needs time to see that the replica is unready. A second signal ends the wait.
@@ -77,13 +80,28 @@ async def serve(settings: Settings) -> None:
         logger.info("Stopping")
 
 
-def _http_server(service: Service, keys: Keys, settings: Settings) -> uvicorn.Server:
+def listener(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        opened = socket.create_server((settings.host, port), family=family, reuse_port=shared)
+    except OSError:
+        raise _cannot_listen(settings.host, port) from None
+    # asyncio sets this only on sockets that it made itself. Without it, each reply waits 40 ms for an ACK.
+    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return opened
+
+
+def _cannot_listen(host: str, port: int) -> InvalidInput:
+    return InvalidInput("bad_setting", f"Cannot listen on {host}, port {port}. Is it in use?")
+
+
+def _http_server(app: FastAPI, settings: Settings) -> uvicorn.Server:
     if (settings.tls_key or settings.tls_client_ca or settings.tls_certificate) and not (
         settings.tls_certificate and settings.tls_key
     ):
         raise InvalidInput("bad_setting", "TLS needs both a certificate and its key.")
     config = uvicorn.Config(
-        create_app(service, keys, settings.allowed_origins),
+        app,
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=_PRACTICE_MESSAGE_BYTES,

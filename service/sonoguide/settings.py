@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from sonoguide import limits
 from sonoguide.release import shipped_repository
+
+Device = Literal["cpu", "cuda"]
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,9 @@ class Settings:
     redis_url: str | None = field(default=None, repr=False)
     triton_url: str | None = None
     model_repository: Path = field(default_factory=shipped_repository)
+    device: Device = "cpu"
+    workers: int = 1
+    threads: int | None = None  # in each worker; by default, its share of the cores
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_origins: tuple[str, ...] = ()
     tls_certificate: Path | None = None

@@ -67,13 +67,8 @@ class View(NamedTuple):
 
     def prepare(self, pixels: Pixels, size: Size) -> Pixels:
         kept, window = self.kept, self.window
-        rows, columns = (
-            (kept.top - window.top, window.bottom - kept.bottom),
-            (
-                kept.left - window.left,
-                window.right - kept.right,
-            ),
-        )
+        rows = kept.top - window.top, window.bottom - kept.bottom
+        columns = kept.left - window.left, window.right - kept.right
         return frames.prepare(kept.cut(pixels) if kept == window else np.pad(kept.cut(pixels), (rows, columns)), size)
 
     def around_head(self, outline: ArrayLike) -> "View":
@@ -83,6 +78,10 @@ class View(NamedTuple):
         half = max(height, width / _USUAL_HEAD_ASPECT, 8) / _USUAL_HEAD_SHARE / 2 * np.array([ASPECT, 1])
         window = Box(*np.round([*(middle - half), *(middle + half)]).astype(int).tolist())
         return View(self.frame, self.kept.within(window), window)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.window == (0, 0, *self.frame)
 
     @property
     def scale(self) -> Floats:

@@ -40,15 +40,15 @@ async def test_one_of_several_writers_wins(store, name):
     await store.create(name, b"start")
     revision = (await store.load(name)).revision
     won = await asyncio.gather(*(store.replace(name, revision, bytes([n])) for n in range(8)))
-    assert sum(won) == 1
-    assert (await store.load(name)).state == bytes([won.index(True)])
+    (winner,) = [n for n, saved in enumerate(won) if saved is not None]
+    assert await store.load(name) == (won[winner], bytes([winner]))
 
 
 async def test_a_deleted_session_cannot_be_written_back(store, name):
     await store.create(name, b"start")
     revision = (await store.load(name)).revision
     assert await store.delete(name)
-    assert not await store.replace(name, revision, b"late")
+    assert await store.replace(name, revision, b"late") is None
     assert not await store.delete(name)
 
 

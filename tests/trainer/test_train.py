@@ -66,9 +66,9 @@ def test_the_gaze_strand_is_served(trained, scan):
     given = []
 
     class Listening(OnnxEngine):
-        async def run(self, model, inputs):
+        def run(self, model, inputs):
             given.extend([inputs["gaze_map"][0]] if model == "classifier" else [])
-            return await super().run(model, inputs)
+            return super().run(model, inputs)
 
     async def step(**sensors):
         service = Service(manifest, Listening(read_graphs(trained / "models", manifest)), MemoryStore())

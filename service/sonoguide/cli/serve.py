@@ -1,6 +1,5 @@
 """`sonoguide serve`. Each flag is declared once here, with its variable, default and help."""
 
-import asyncio
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,7 +10,7 @@ from sonoguide import logs
 from sonoguide.cli.options import Repository
 from sonoguide.errors import InvalidInput
 from sonoguide.release import shipped_repository
-from sonoguide.settings import Settings
+from sonoguide.settings import Device, Settings
 
 
 def _flag(name: str, text: str, **options: Any) -> Any:
@@ -31,6 +30,13 @@ def serve(
     redis_url: Annotated[str | None, _flag("REDIS_URL", "Keep sessions in Redis.", metavar="URL")] = None,
     triton_url: Annotated[str | None, _flag("TRITON_URL", "Run the models on Triton.", metavar="HOST:PORT")] = None,
     model_repository: Repository = None,
+    device: Annotated[Device, _flag("DEVICE", "Where the models run without Triton.")] = Settings.device,
+    workers: Annotated[
+        int, _flag("WORKERS", "Processes on these ports. Several need Redis.", min=1)
+    ] = Settings.workers,
+    threads: Annotated[
+        int | None, _flag("THREADS", "For each worker's steps. By default, its share of the CPU quota.", min=1)
+    ] = None,
     api_keys_file: Annotated[
         Path | None, _file("API_KEYS_FILE", "One key a line. Or set SONOGUIDE_API_KEYS, with commas.")
     ] = None,
@@ -48,7 +54,7 @@ def serve(
     ] = Settings.drain_seconds,
 ) -> None:
     """Serve REST, gRPC and the page. By default the models and the sessions stay in this process."""
-    from sonoguide import server  # the other commands start sooner without FastAPI
+    from sonoguide.workers import serve  # the other commands start sooner without FastAPI
 
     logs.log_as_json()
     # Keys have no flag, since every user of a machine can read a command line.
@@ -65,6 +71,9 @@ def serve(
         redis_url=redis_url,
         triton_url=triton_url,
         model_repository=model_repository or shipped_repository(),
+        device=device,
+        workers=workers,
+        threads=threads,
         api_keys=keys,
         allowed_origins=origins,
         tls_certificate=tls_certificate,
@@ -73,7 +82,7 @@ def serve(
         max_steps=max_steps,
         drain_seconds=drain_seconds,
     )
-    asyncio.run(server.serve(settings))
+    serve(settings)
 
 
 def _listed(text: str) -> tuple[str, ...]:

@@ -32,43 +32,37 @@ class Backlog(Generic[Request]):
 
     def __init__(self) -> None:
         self._waiting: deque[Arrival[Request]] = deque()
-        self._changed, self._ended = asyncio.Condition(), False
+        self._bytes, self._arrived, self._taken = 0, asyncio.Event(), asyncio.Event()
         # For each session: its latest frame, and the moment at which its clock would have read zero.
         self._clocks: LRUCache[str, tuple[int, float]] = LRUCache(limits.PACKETS_WAITING)
 
     async def through(self, arrivals: AsyncIterator[Arrival[Request]]) -> AsyncGenerator[tuple[Request, bool], None]:
         """Yields every request in order, and whether its frame is to be dropped."""
         reader = asyncio.create_task(self._read(arrivals))
+        reader.add_done_callback(lambda _: self._arrived.set())
         try:
-            while True:
-                async with self._changed:
-                    await self._changed.wait_for(lambda: self._waiting or self._ended)
-                    if not self._waiting:
-                        break
-                    arrival = self._waiting.popleft()
-                    self._changed.notify_all()
+            while self._waiting or not reader.done():
+                if not self._waiting:
+                    self._arrived.clear()
+                    await self._arrived.wait()
+                    continue
+                arrival = self._waiting.popleft()
+                self._bytes -= arrival.size
+                self._taken.set()
                 yield arrival.request, self._is_late(arrival) and self._has_newer_frame(arrival)
             await reader
         finally:
             reader.cancel()
 
     async def _read(self, arrivals: AsyncIterator[Arrival[Request]]) -> None:
-        try:
-            async for arrival in arrivals:
-                async with self._changed:
-                    if not self._has_room():
-                        arrival.at = self._waiting[-1].at  # it has been waiting in the transport
-                    await self._changed.wait_for(self._has_room)
-                    self._waiting.append(arrival)
-                    self._changed.notify_all()
-        finally:
-            self._ended = True
-            async with self._changed:
-                self._changed.notify_all()
-
-    def _has_room(self) -> bool:
-        waiting = self._waiting
-        return len(waiting) < limits.PACKETS_WAITING and sum(arrival.size for arrival in waiting) < limits.BYTES_WAITING
+        async for arrival in arrivals:
+            while len(self._waiting) >= limits.PACKETS_WAITING or self._bytes >= limits.BYTES_WAITING:
+                arrival.at = self._waiting[-1].at  # it has been waiting in the transport
+                self._taken.clear()
+                await self._taken.wait()
+            self._waiting.append(arrival)
+            self._bytes += arrival.size
+            self._arrived.set()
 
     def _is_late(self, arrival: Arrival[Request]) -> bool:
         """By the sender's clock too, so that a recording sent faster than it was made loses nothing."""

@@ -1,11 +1,11 @@
 """A clip is a session replayed: its frames and side files go through the same step function."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from sonoguide import frames
-from sonoguide.core.pipeline import Outcome, Pipeline, Sight
+from sonoguide.core.framing import Sight
+from sonoguide.core.pipeline import Outcome, Pipeline
 from sonoguide.core.playback import ClipFiles, Playback
 from sonoguide.core.skill import clip_skill
 from sonoguide.errors import InvalidInput
@@ -15,6 +15,7 @@ from sonoguide.vocabulary import TARGET_PLANES
 
 _PREVIEW_WIDTH = 560
 _MERIT_PER_DEGREE = 0.02
+_FRAMES_PER_PAUSE = 32
 
 
 class _Candidate(NamedTuple):
@@ -24,41 +25,33 @@ class _Candidate(NamedTuple):
     plane: Plane
 
 
-async def analyze_clip(
-    pipeline: Pipeline, files: ClipFiles, options: ClipOptions, turn: asyncio.Semaphore
-) -> AsyncIterator[ClipEvent]:
-    """Yields each step, then the summary. Works only while it holds the `turn`, which clips share."""
-    async with turn:
-        playback = await asyncio.to_thread(Playback, files, options)
-    state, packets, scoring = (
-        pipeline.new_scan(options.target, playback.setup),
-        iter(playback),
-        pipeline.manifest.scoring,
-    )
+def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> Iterator[ClipEvent | None]:
+    """Yields each step, then the summary. Among skipped frames it yields None, so that the caller can pause or stop."""
+    playback, scoring = Playback(files, options), pipeline.manifest.scoring
+    state = pipeline.new_scan(options.target, playback.setup)
     scores: dict[int, float] = {}
     best: _Candidate | None = None
-    while True:
-        async with turn:
-            if not (observation := await asyncio.to_thread(next, packets, None)):
-                break
-            step, state, sight = outcome = await pipeline.step(state, observation)
-            if sight is None or step.plane is None or step.time_us is None:
-                continue
-            preview = await asyncio.to_thread(_preview, sight) if options.previews else None
-            if options.previews and options.target == "head" and step.skill and "head" not in step.skill.missing:
-                step = step.model_copy(update={"landmarks": await pipeline.outline(sight, step.plane, None)})
-        assert step.plane is not None and step.time_us is not None  # noqa: PT018
+    for observation in playback:
+        step, state, sight = outcome = pipeline.step(state, observation)
+        plane, time_us = step.plane, step.time_us
+        if sight is None or plane is None or time_us is None:
+            if step.sequence % _FRAMES_PER_PAUSE == 0:
+                yield None
+            continue
         if step.skill and step.skill.score is not None:
-            scores[step.time_us] = step.skill.score
+            scores[time_us] = step.skill.score
         if (merit := _merit(outcome, scoring.least_for_best_frame)) > (best.merit if best else 0):
-            best = _Candidate(merit, step.time_us, sight, step.plane)
+            best = _Candidate(merit, time_us, sight, plane)
+        if options.previews and options.target == "head" and step.skill and "head" not in step.skill.missing:
+            step = step.model_copy(update={"landmarks": pipeline.outline(sight, plane, None)})
+        preview = _preview(sight) if options.previews else None
         yield ClipEvent(step=step, preview=preview, progress=playback.share_done(step.sequence))
 
     if state.view is None:
         raise InvalidInput("bad_clip", "The clip holds no valid frame.")
     best_frame = best and BestFrame(time_us=best.time_us)
     if best and options.target == "head":
-        found = await pipeline.outline(best.sight, best.plane, playback.mm_per_pixel)
+        found = pipeline.outline(best.sight, best.plane, playback.mm_per_pixel)
         best_frame = BestFrame(time_us=best.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
     skill = clip_skill(list(scores), list(scores.values()), scoring) if scores else None
     yield ClipEvent(summary=ClipSummary(best=best_frame, skill=skill, notes=playback.notes), progress=1)

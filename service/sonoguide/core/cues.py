@@ -1,7 +1,7 @@
 """Reduces the turn to the target to one manoeuvre that a person can follow."""
 
-import numpy as np
-from scipy.special import ndtr
+import math
+from statistics import NormalDist
 
 from sonoguide import geometry
 from sonoguide.messages import Cue, Direction, Manoeuvre
@@ -16,27 +16,30 @@ _DIRECTIONS: tuple[tuple[Direction, Direction], ...] = (
     ("right", "left"),
     ("clockwise", "anticlockwise"),
 )
-_URGENCY = np.array([1.0, 0.4, 1.0])  # rock only centres the anatomy; it does not change the plane
+_URGENCY = (1.0, 0.4, 1.0)  # rock only centres the anatomy; it does not change the plane
 _LOYALTY = 2.0  # another axis must be this much more urgent to take over, so that the cue does not flicker
 _HOLD_WITHIN_DEG = 5.0
 
 
 def turn_cue(mean: Floats, covariance: Floats, previous: Manoeuvre | None) -> Cue:
-    degrees, spread = _in_degrees(mean, covariance)
-    axis = int(np.argmax(np.abs(degrees) * _URGENCY * [_LOYALTY if name == previous else 1 for name in _AXES]))
+    turns = _in_degrees(mean, covariance)
+    axis = max(range(3), key=lambda i: abs(turns[i].mean) * _URGENCY[i] * (_LOYALTY if _AXES[i] == previous else 1))
+    degrees, negative = turns[axis].mean, turns[axis].cdf(0)
     return Cue(
         manoeuvre=_AXES[axis],
-        direction=_DIRECTIONS[axis][int(degrees[axis] < 0)],
-        degrees=abs(degrees[axis]),
-        confidence=ndtr(abs(degrees[axis]) / spread[axis]),
+        direction=_DIRECTIONS[axis][degrees < 0],
+        degrees=abs(degrees),
+        confidence=max(negative, 1 - negative),
     )
 
 
 def hold_cue(mean: Floats, covariance: Floats) -> Cue:
-    degrees, spread = _in_degrees(mean, covariance)
-    tilt, _, twist = ndtr((_HOLD_WITHIN_DEG - degrees) / spread) - ndtr((-_HOLD_WITHIN_DEG - degrees) / spread)
+    tilt, _, twist = (
+        turn.cdf(_HOLD_WITHIN_DEG) - turn.cdf(-_HOLD_WITHIN_DEG) for turn in _in_degrees(mean, covariance)
+    )
     return Cue(manoeuvre="hold", degrees=0, confidence=tilt * twist)
 
 
-def _in_degrees(mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-    return geometry.to_degrees(mean), np.degrees(2 * np.sqrt(np.diag(covariance)[1:]))
+def _in_degrees(mean: Floats, covariance: Floats) -> list[NormalDist]:
+    pairs = zip(geometry.to_degrees(mean).tolist(), covariance.diagonal()[1:].tolist(), strict=True)
+    return [NormalDist(degrees, math.degrees(2 * math.sqrt(variance))) for degrees, variance in pairs]

@@ -1,46 +1,60 @@
 """Turns the models' Gaussians into messages, with seeded samples on request.
 
-Positions come in from −0.5 to 0.5, and go out as fractions of the frame.
+Positions come in from −0.5 to 0.5 of the models' view, and go out as fractions of the frame.
 """
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
 from sonoguide import frames
-from sonoguide.messages import GazeCentre, Point, PointDistribution, Quaternion, RotationDistribution
+from sonoguide.messages import GazeCentre, Include, Point, PointDistribution, Quaternion, RotationDistribution
 from sonoguide.views import View
 from sonoguide.vocabulary import Floats
 
 _SALIENCY_SIZE = frames.Size(144, 112)
 
 
-def rotation(mean: Floats, covariance: Floats, draws: int, rng: Generator) -> RotationDistribution:
+class Draws(NamedTuple):
+    number: int
+    rng: Generator
+
+
+def draws_for(include: Include, stream: int) -> Draws | None:
+    return Draws(include.samples, np.random.default_rng([include.seed, stream])) if include.samples else None
+
+
+def rotation(mean: Floats, covariance: Floats, draws: Draws | None) -> RotationDistribution:
     return RotationDistribution(
-        mean=_quaternion(mean),
+        mean=_quaternion(*mean.tolist()),
         covariance=covariance.tolist(),
-        samples=[_quaternion(sample) for sample in _draw(mean, covariance, draws, rng)],
+        samples=[_quaternion(*sample) for sample in _drawn(mean, covariance, draws)],
     )
 
 
-def point(mean: Floats, covariance: Floats, draws: int, rng: Generator) -> PointDistribution:
+def point(mean: Floats, covariance: Floats, draws: Draws | None) -> PointDistribution:
     return PointDistribution(
-        mean=_point(mean),
+        mean=_point(*mean.tolist()),
         covariance=covariance.tolist(),
-        samples=[_point(sample) for sample in _draw(mean, covariance, draws, rng)],
+        samples=[_point(*sample) for sample in _drawn(mean, covariance, draws)],
     )
 
 
 def in_frame(view: View, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
     """From the models' view to the whole frame. Both run from −0.5 to 0.5."""
+    if view.is_whole:
+        return mean, covariance
     return view.to_fractions(mean) - 0.5, covariance * np.outer(view.scale, view.scale)
 
 
-def centres(weights: Floats, means: Floats, covariances: Floats, draws: int, rng: Generator) -> list[GazeCentre]:
+def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | None) -> list[GazeCentre]:
     """The draws are shared out by weight, so that all the centres' samples together are a sample of the mixture."""
-    shares = rng.multinomial(draws, weights.astype(float) / weights.astype(float).sum())
+    shares = draws.rng.multinomial(draws.number, weights.astype(float) / weights.astype(float).sum()) if draws else ()
     return [
-        GazeCentre(weight=float(weights[i]), **dict(point(means[i], covariances[i], int(shares[i]), rng)))
-        for i in np.argsort(-weights, kind="stable")
+        GazeCentre(weight=weight, **vars(point(means[i], covariances[i], draws and Draws(shares[i], draws.rng))))
+        for i, weight in sorted(enumerate(weights.tolist()), key=lambda centre: -centre[1])
     ]
 
 
@@ -58,17 +72,14 @@ def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
     return frames.encode_png(np.round(255 * density / max(density.max(), 1e-30)).astype(np.uint8))
 
 
-def _draw(mean: Floats, covariance: Floats, draws: int, rng: Generator) -> Floats:
-    if draws == 0:
-        return np.empty((0, len(mean)))
-    return rng.multivariate_normal(mean, covariance, draws, method="cholesky")
+def _drawn(mean: Floats, covariance: Floats, draws: Draws | None) -> list[list[float]]:
+    return draws.rng.multivariate_normal(mean, covariance, draws.number, method="cholesky").tolist() if draws else []
 
 
-def _quaternion(wxyz: Floats) -> Quaternion:
-    w, x, y, z = (wxyz / np.linalg.norm(wxyz.astype(float))).tolist()
-    return Quaternion(w=w, x=x, y=y, z=z)
+def _quaternion(w: float, x: float, y: float, z: float) -> Quaternion:
+    length = math.hypot(w, x, y, z)
+    return Quaternion(w=w / length, x=x / length, y=y / length, z=z / length)
 
 
-def _point(centred: Floats) -> Point:
-    x, y = centred.tolist()
+def _point(x: float, y: float) -> Point:
     return Point(x=x + 0.5, y=y + 0.5)

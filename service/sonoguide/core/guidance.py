@@ -1,6 +1,7 @@
 """GuideNet's inputs and outputs, and the rules for when its advice may be given."""
 
-from dataclasses import dataclass
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from sonoguide.release import Guidance
 from sonoguide.views import View
 from sonoguide.vocabulary import STEPS_PER_SECOND, TARGETS, Floats, Target
 
-_LARGEST_TURN_DEG = 30  # in one step; after more, the probe may face the other way
+_LEAST_W = math.cos(math.radians(30) / 2)  # after a turn of over 30° in one step, the probe may face the other way
 
 
 def target_input(target: Target) -> Floats:
@@ -23,16 +24,15 @@ def target_input(target: Target) -> Floats:
 
 def turn_input(turn: Floats | None) -> Floats:
     """The quaternion of the turn since the last step, and whether it is known."""
-    return np.array([*geometry.NO_TURN, 0] if turn is None else [*turn, 1], dtype=np.float32)
+    return np.array([1, 0, 0, 0, 0] if turn is None else [*turn.tolist(), 1], dtype=np.float32)
 
 
 def gaze_input(gaze: Floats | None) -> Floats:
     """The position from −0.5 to 0.5, and whether it is known."""
-    return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
+    return np.array([0, 0, 0] if gaze is None else [gaze[0] - 0.5, gaze[1] - 0.5, 1], dtype=np.float32)
 
 
-@dataclass(frozen=True)
-class Prediction:
+class Prediction(NamedTuple):
     """GuideNet's outputs for one step."""
 
     familiarity: Floats  # the higher, the more the imagery is like the target's training data
@@ -51,8 +51,7 @@ class Prediction:
     next_state: Floats
 
 
-@dataclass(frozen=True)
-class GuidanceStep:
+class GuidanceStep(NamedTuple):
     """One step of guidance: gives the network its inputs, then turns its prediction into advice."""
 
     settings: Guidance
@@ -67,7 +66,7 @@ class GuidanceStep:
         orientation, turn = moment.orientation, None
         if orientation is not None and track.orientation is not None and not frozen:
             turn = geometry.turn_between(track.orientation, orientation)
-            if turn[0] < np.cos(np.radians(_LARGEST_TURN_DEG) / 2):
+            if turn[0] < _LEAST_W:
                 track, turn = Track(), None
             elif track.steps_with_imu == 0:
                 turn = None  # it spans steps that the network has already seen
@@ -95,7 +94,7 @@ class GuidanceStep:
 
         track = self.track if self.frozen else self._advanced(prediction)
         probe = self._probe(prediction, track, include)
-        if probe.cue is not None:
+        if probe.cue is not None and probe.cue.manoeuvre != track.manoeuvre:
             track = track.but(manoeuvre=probe.cue.manoeuvre)
         return probe, self._gaze(prediction, track, include, view), track
 
@@ -122,14 +121,12 @@ class GuidanceStep:
             cue = cues.turn_cue(*to_target, previous=track.manoeuvre)
         else:
             return Probe(status="sweep_needed", distance_deg=distance_deg, cue=cues.SWEEP)
-        rng = np.random.default_rng([include.seed, 0])
+        draws = distributions.draws_for(include, 0)
         return Probe(
             status="ok",
             distance_deg=distance_deg,
-            to_target=distributions.rotation(*to_target, include.samples, rng),
-            next_step=distributions.rotation(
-                prediction.next_step_mean, prediction.next_step_covariance, include.samples, rng
-            ),
+            to_target=distributions.rotation(*to_target, draws),
+            next_step=distributions.rotation(prediction.next_step_mean, prediction.next_step_covariance, draws),
             cue=cue,
         )
 
@@ -148,13 +145,13 @@ class GuidanceStep:
             status = "no_gaze"
         elif track.steps_with_gaze <= self.settings.warm_up_steps:
             status = "warming_up"
-        rng = np.random.default_rng([include.seed, 1])
+        draws = distributions.draws_for(include, 1)
         centres = distributions.in_frame(view, prediction.centre_means, prediction.centre_covariances)
         mixture = prediction.centre_weights, *centres
         following = distributions.in_frame(view, prediction.gaze_mean, prediction.gaze_covariance)
         return Gaze(
             status=status,
-            centres=distributions.centres(*mixture, include.samples, rng),
-            next=distributions.point(*following, include.samples, rng) if status == "ok" else None,
+            centres=distributions.centres(*mixture, draws),
+            next=distributions.point(*following, draws) if status == "ok" else None,
             saliency=distributions.saliency_png(*mixture) if include.saliency else None,
         )

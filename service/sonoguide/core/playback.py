@@ -8,7 +8,7 @@ import numpy as np
 
 from sonoguide import limits
 from sonoguide.core.observations import Observation, Picture
-from sonoguide.core.resampling import GAZE_COLUMNS, IMU_COLUMNS
+from sonoguide.core.resampling import GAZE_COLUMNS, IMU_COLUMNS, Sample
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import ClipOptions
 from sonoguide.readers.clips import read_clip
@@ -70,9 +70,9 @@ class _Feed:
         samples[:, 0] += round(offset_s * 1e6)
         self._sensor, self._samples, self._times, self._sent = sensor, samples, np.ascontiguousarray(samples[:, 0]), 0
 
-    def until(self, time_us: int) -> Floats:
+    def until(self, time_us: int) -> list[Sample]:
         start, self._sent = self._sent, max(self._sent, int(np.searchsorted(self._times, time_us, side="right")))
-        return self._samples[start : self._sent]
+        return self._samples[start : self._sent].tolist()
 
     def check_overlap(self, end_us: int) -> None:
         if len(self._times) and (self._times[0] > end_us or self._times[-1] < 0):

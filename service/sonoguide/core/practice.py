@@ -1,6 +1,5 @@
 """A virtual probe on the phantom, which a person steers. Its state lasts as long as the object."""
 
-import asyncio
 from typing import Annotated
 
 import numpy as np
@@ -37,14 +36,12 @@ class Practice:
         self._probe = VirtualProbe(self._rng)
         self._state: ScanState | None = None
 
-    async def step(self, pipeline: Pipeline, turn: Turn) -> PracticeReply:
+    def step(self, pipeline: Pipeline, turn: Turn) -> PracticeReply:
         state = self._state or pipeline.new_scan(self._target, Setup())
         self._probe.turn(geometry.from_degrees([turn.tilt, turn.rock, turn.twist]))
-        pixels = await asyncio.to_thread(render, self._target, self._probe.seen_as, self._rng)
+        pixels = render(self._target, self._probe.seen_as, self._rng)
         time_us = round((state.sequence + 1) * STEP_US)
-        imu = np.array([[time_us, *self._probe.orientation]])
-        step, self._state, _ = await pipeline.step(
-            state, Observation(state.sequence + 1, Picture(time_us, pixels.view), imu)
-        )
+        imu = [(time_us, *self._probe.orientation)]
+        step, self._state, _ = pipeline.step(state, Observation(state.sequence + 1, Picture(time_us, pixels.view), imu))
         preview = Preview(jpeg=frames.encode_jpeg(pixels), frame=FRAME_SIZE, window=(0, 0, *FRAME_SIZE))
         return PracticeReply(step=step, preview=preview, true_distance_deg=self._probe.distance_deg)

@@ -26,7 +26,7 @@ def recalled(replies: tuple[Reply, ...], packet: Packet) -> Step | None:
 
 def with_reply(replies: tuple[Reply, ...], packet: Packet, step: Step) -> tuple[Reply, ...]:
     """The latest is kept whatever its size."""
-    deflated = zlib.compress(step.model_dump_json(exclude_defaults=True).encode(), 1)
+    deflated = zlib.compress(step.model_dump_json(exclude_none=True).encode(), level=1, wbits=11)
     kept = (*replies, Reply(sequence=packet.sequence, packet_digest=digest(packet), step=deflated))[-_MOST_REPLIES:]
     while len(kept) > 1 and sum(len(reply.step) for reply in kept) > _MOST_BYTES:
         kept = kept[1:]

@@ -3,6 +3,11 @@
 Sensor samples are rows that start with their time in microseconds: then w, x, y, z for the IMU, and x, y for gaze.
 """
 
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import starmap
+from operator import itemgetter
+from struct import Struct
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +15,11 @@ import numpy as np
 from sonoguide.core.state import Clock, Sampler
 from sonoguide.vocabulary import STEP_US, Floats
 
+Sample = Sequence[float]  # a packet holds so few that plain Python is faster than arrays
+
 IMU_COLUMNS, GAZE_COLUMNS = 5, 3
 
+_IMU, _GAZE, _TIME = Struct(f"<{IMU_COLUMNS}d"), Struct(f"<{GAZE_COLUMNS}d"), itemgetter(0)
 _LEAP_US, BREAK_US = 2 * STEP_US, 2_000_000
 _FRESH_US, _STALE_US = 50_000, 250_000
 _MOST_KEPT, _FURTHEST_AHEAD_US = 1024, 60_000_000
@@ -22,7 +30,7 @@ class Moment(NamedTuple):
 
     orientation: Floats | None
     gaze: Floats | None
-    glances: Floats = np.empty((0, 2))  # every gaze sample of the step's length
+    glances: Sequence[Sample] = ()  # every gaze sample of the step's length
 
 
 class Tick(NamedTuple):
@@ -35,9 +43,12 @@ class Tick(NamedTuple):
     unleapt: bool = False  # the frame before was wild, and should be forgotten
 
 
-def advance(sampler: Sampler, frame_us: int | None, imu: Floats, gaze: Floats, *, dropped: bool = False) -> Tick:
+def advance(
+    sampler: Sampler, frame_us: int | None, imu: Iterable[Sample], gaze: Iterable[Sample], *, dropped: bool = False
+) -> Tick:
     """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break."""
-    imu, gaze = _merged(sampler.imu, imu), _merged(sampler.gaze, gaze[on_image(gaze[:, 1:])])
+    turns = sorted([*_IMU.iter_unpack(sampler.imu), *imu], key=_TIME)
+    looks = sorted([*_GAZE.iter_unpack(sampler.gaze), *(s for s in gaze if on_image(s[1], s[2]))], key=_TIME)
     clock, before_leap = sampler.clock, sampler.before_leap
     steps = leapt = after_break = unleapt = False
     if frame_us is not None and not dropped:
@@ -52,16 +63,19 @@ def advance(sampler: Sampler, frame_us: int | None, imu: Floats, gaze: Floats, *
 
     moment = None
     if steps and frame_us is not None:
-        glances = gaze[(gaze[:, 0] > frame_us - STEP_US) & (gaze[:, 0] <= frame_us), 1:]
-        moment = Moment(_reading_at(imu, frame_us), _reading_at(gaze, frame_us), glances)
+        glances = looks[_after(looks, frame_us - STEP_US) : _after(looks, frame_us)]
+        moment = Moment(_reading_at(turns, frame_us), _reading_at(looks, frame_us), glances)
     kept = Sampler(
-        clock=clock, before_leap=before_leap, imu=_still_needed(imu, clock, 0), gaze=_still_needed(gaze, clock, STEP_US)
+        clock=clock,
+        before_leap=before_leap,
+        imu=b"".join(starmap(_IMU.pack, _still_needed(turns, clock, 0))),
+        gaze=b"".join(starmap(_GAZE.pack, _still_needed(looks, clock, STEP_US))),
     )
     return Tick(kept, moment, leapt, after_break, unleapt)
 
 
-def on_image(fractions: Floats) -> np.ndarray:
-    return np.asarray(((fractions >= 0) & (fractions <= 1)).all(axis=-1))
+def on_image(x: float, y: float) -> bool:
+    return 0 <= x <= 1 and 0 <= y <= 1
 
 
 def _follows(clock: Clock | None, time_us: int) -> bool:
@@ -76,38 +90,34 @@ def _ticked(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
     if interval <= 0:
         return clock, False
     usual = clock.usual_interval_us + (0.2 if clock.usual_interval_us else 1) * (interval - clock.usual_interval_us)
-    clock = clock.but(frame_us=time_us, usual_interval_us=usual)
     # A frame may be early by most of the sender's own interval: a 6 Hz sender with jitter then loses no step, and a
     # fast one still steps on the frame nearest to the beat.
     if time_us + max(min(0.75 * interval, STEP_US / 2), 0.85 * usual * (usual > 0.7 * STEP_US)) < clock.due_us:
-        return clock, False
+        return Clock(frame_us=time_us, due_us=clock.due_us, usual_interval_us=usual), False
     beat = clock.due_us if time_us - clock.due_us < STEP_US / 2 else time_us
-    return clock.but(due_us=beat + STEP_US), True
+    return Clock(frame_us=time_us, due_us=beat + STEP_US, usual_interval_us=usual), True
 
 
-def _merged(kept: bytes, arrived: Floats) -> Floats:
-    samples = np.concatenate([np.frombuffer(kept, dtype="<f8").reshape(-1, arrived.shape[1]), arrived])
-    return samples[np.argsort(samples[:, 0], kind="stable")]
+def _after(samples: Sequence[Sample], time_us: float) -> int:
+    return bisect_right(samples, time_us, key=_TIME)
 
 
-def _reading_at(samples: Floats, time_us: int) -> Floats | None:
+def _reading_at(samples: Sequence[Sample], time_us: int) -> Floats | None:
     """The sensor's value at a step, from samples in order of time.
 
     A fresh sample from before the frame wins over a nearer one after it, so that the result does not depend on how
     the sender cut its samples into packets.
     """
-    later = int(np.searchsorted(samples[:, 0], time_us, side="right"))
-    if later and time_us - samples[later - 1, 0] <= _FRESH_US:
-        return samples[later - 1, 1:]
-    neighbours = samples[max(later - 1, 0) : later + 1]
-    gaps = np.abs(neighbours[:, 0] - time_us)
-    return neighbours[gaps.argmin(), 1:] if len(gaps) and gaps.min() <= _STALE_US else None
+    later = _after(samples, time_us)
+    if later and time_us - samples[later - 1][0] <= _FRESH_US:
+        return np.array(samples[later - 1][1:])
+    nearest = min(samples[max(later - 1, 0) : later + 1], key=lambda sample: abs(sample[0] - time_us), default=None)
+    return np.array(nearest[1:]) if nearest is not None and abs(nearest[0] - time_us) <= _STALE_US else None
 
 
-def _still_needed(samples: Floats, clock: Clock | None, back_us: float) -> bytes:
+def _still_needed(samples: Sequence[Sample], clock: Clock | None, back_us: float) -> Sequence[Sample]:
     """The samples that a later step may read. Those with a wild time ahead would otherwise crowd out the rest."""
     if clock is not None:
-        bounds = [clock.frame_us - back_us, clock.frame_us + _FURTHEST_AHEAD_US]
-        first, end = np.searchsorted(samples[:, 0], bounds, side="right")
+        first, end = _after(samples, clock.frame_us - back_us), _after(samples, clock.frame_us + _FURTHEST_AHEAD_US)
         samples = samples[max(first - 1, 0) : end]
-    return samples[-_MOST_KEPT:].astype("<f8").tobytes()
+    return samples[-_MOST_KEPT:]

@@ -1,22 +1,25 @@
 """What the transports call: sessions kept in a store, clips, and the limit on work in progress."""
 
 import asyncio
-import os
 import re
 import secrets
 import time
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
-from typing import Literal
+from functools import partial
+from typing import Literal, NamedTuple
 
+from cachetools import TTLCache
+from joblib import cpu_count
 from pydantic import ValidationError
 
 from sonoguide import limits
 from sonoguide.core import replies
+from sonoguide.core.batching import Batcher
 from sonoguide.core.clips import analyze_clip
 from sonoguide.core.observations import Observation
-from sonoguide.core.pipeline import Pipeline
+from sonoguide.core.pipeline import Due, Pipeline
 from sonoguide.core.playback import ClipFiles
 from sonoguide.core.state import ScanState
 from sonoguide.engines import Engine
@@ -29,16 +32,29 @@ from sonoguide.stores import SessionStore
 Work = Literal["requests", "steps", "clips", "practice"]
 
 _SESSION_ID = re.compile("[0-9a-f]{32}")
+_REMEMBERED_SECONDS = 2
+
+
+class _Session(NamedTuple):
+    revision: int
+    state: ScanState
 
 
 class Service:
     """A `tenant` stands for an API key. Each has sessions of its own, and cannot see another's."""
 
     def __init__(
-        self, manifest: Manifest, engine: Engine, store: SessionStore, max_steps: int = limits.STEPS_AT_ONCE
+        self,
+        manifest: Manifest,
+        engine: Engine,
+        store: SessionStore,
+        max_steps: int = limits.STEPS_AT_ONCE,
+        threads: int | None = None,
     ) -> None:
+        threads = threads or cpu_count()  # it heeds a container's quota
         self.metrics, self.draining = Metrics(), False
-        self._store = store
+        self._store, self._batcher = store, Batcher(threads)
+        self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
         self._most = {
             "requests": 2 * max_steps,
             "steps": max_steps,
@@ -46,7 +62,9 @@ class Service:
             "practice": limits.PRACTICE_AT_ONCE,
         }
         self._in_flight: Counter[str] = Counter()
-        self._clips_turn = asyncio.Semaphore(max((os.cpu_count() or 1) // 2, 1))  # the rest is for live scans
+        for kind in self._most:
+            self.metrics.in_flight.labels(kind).set_function(partial(self._in_flight.__getitem__, kind))
+        self._clips_turn = asyncio.Semaphore(max(threads // 2, 1))  # the rest is for live scans
         self.switch_to(manifest, engine)
 
     @property
@@ -66,36 +84,38 @@ class Service:
         return session_id
 
     async def close_session(self, session_id: str, tenant: str = "") -> None:
-        if not await self._store.delete(_key(session_id, tenant)):
+        self._saved_here.pop(key := _key(session_id, tenant), None)
+        if not await self._store.delete(key):
             raise _no_such_session()
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
         started, key = time.perf_counter(), _key(session_id, tenant)
+        advance = partial(self._advance, key, packet, dropped, started)
         with self.admitted("steps"):
-            revision, state = await self._load(key)
-            if packet.sequence <= state.sequence:
-                message = f"The sequence number must be greater than {state.sequence}."
-                return self._repeated(state, packet, Conflict("stale_sequence", message))
-            if packet.acknowledged is not None and packet.acknowledged > state.sequence:
-                state = state.started_over("state_lost").but(sampler=state.sampler.but(clock=None, before_leap=None))
-            step, state, _ = await self.pipeline.step(state, Observation.of(packet, state.setup, dropped=dropped))
-            state = state.but(replies=replies.with_reply(state.replies, packet, step))
-            with self.metrics.stage_seconds.labels("save").time():
-                saved = await self._store.replace(key, revision, state.to_bytes())
-            if not saved:  # the winner may have been an earlier try of this very packet
-                message = "The session changed meanwhile. Send one packet at a time."
-                return self._repeated((await self._load(key))[1], packet, Conflict("concurrent_step", message))
-        self.metrics.count_step(key, step, time.perf_counter() - started)
-        return step
+            # If the packet follows the last one here, the save alone can show that no other replica came between.
+            known = self._saved_here.pop(key, None)
+            if known and _follows(packet, known.state) and (step := await advance(known)):
+                return step
+            if step := await advance(await self._load(key)):
+                return step
+            message = "The session changed meanwhile. Send one packet at a time."
+            # The winner may have been an earlier try of this very packet.
+            return self._repeated((await self._load(key)).state, packet, Conflict("concurrent_step", message))
 
     async def analyze(self, files: ClipFiles, options: ClipOptions) -> AsyncGenerator[ClipEvent, None]:
         """A transport asks to be `admitted` first, before it takes in the files."""
-        async for event in analyze_clip(self.pipeline, files, options, self._clips_turn):
-            yield event
+        events, event = analyze_clip(self.pipeline, files, options), None
+        while event is None or event.summary is None:
+            async with self._clips_turn:
+                event = await asyncio.to_thread(events.__next__)
+            if event is not None:
+                yield event
         self.metrics.clips.inc()
 
     async def is_ready(self) -> bool:
-        return not self.draining and all(await asyncio.gather(self.pipeline.engine.is_ready(), self._store.is_ready()))
+        if self.draining:
+            return False
+        return all(await asyncio.gather(asyncio.to_thread(self.pipeline.engine.is_ready), self._store.is_ready()))
 
     @contextmanager
     def admitted(self, kind: Work) -> Iterator[None]:
@@ -103,26 +123,49 @@ class Service:
             raise Overloaded("overloaded", f"The service is at its limit for {kind}: {self._most[kind]} at once.")
         self._in_flight[kind] += 1
         try:
-            with self.metrics.in_flight.labels(kind).track_inprogress():
-                yield
+            yield
         finally:
             self._in_flight[kind] -= 1
 
-    async def _load(self, key: str) -> tuple[int, ScanState]:
-        with self.metrics.stage_seconds.labels("load").time():
-            stored = await self._store.load(key)
+    async def _advance(self, key: str, packet: Packet, dropped: bool, started: float, session: _Session) -> Step | None:
+        """None if the stored session was no longer `session` when the step was to be saved."""
+        state, pipeline = session.state, self.pipeline
+        if packet.sequence <= state.sequence:
+            message = f"The sequence number must be greater than {state.sequence}."
+            return self._repeated(state, packet, Conflict("stale_sequence", message))
+        if packet.acknowledged is not None and packet.acknowledged > state.sequence:
+            state = state.started_over("state_lost").but(sampler=state.sampler.but(clock=None, before_leap=None))
+        begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
+        step, state, _ = await self._batcher.finish(pipeline, begun) if isinstance(begun, Due) else begun
+        state, saving = state.but(replies=replies.with_reply(state.replies, packet, step)), time.perf_counter()
+        revision = await self._store.replace(key, session.revision, state.to_bytes())
+        self.metrics.time_stage("save", saving)
+        if revision is None:
+            return None
+        self._saved_here[key] = _Session(revision, state)
+        self.metrics.count_step(key, step, started)
+        return step
+
+    async def _load(self, key: str) -> _Session:
+        started = time.perf_counter()
+        stored = await self._store.load(key)
+        self.metrics.time_stage("load", started)
         if stored is None:
             raise _no_such_session()
         try:
-            return stored.revision, ScanState.model_validate_json(stored.state)
+            return _Session(stored.revision, ScanState.model_validate_json(stored.state))
         except ValidationError:  # damaged, or written by a later version
             raise _no_such_session() from None
 
     def _repeated(self, state: ScanState, packet: Packet, otherwise: Conflict) -> Step:
         if (step := replies.recalled(state.replies, packet)) is None:
             raise otherwise
-        self.metrics.packets.labels("repeated").inc()
+        self.metrics.count_repeat()
         return step
+
+
+def _follows(packet: Packet, state: ScanState) -> bool:
+    return packet.sequence > state.sequence and state.sequence in (packet.sequence - 1, packet.acknowledged)
 
 
 def _key(session_id: str, tenant: str) -> str:

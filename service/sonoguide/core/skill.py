@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from sonoguide.messages import ClipSkill, SkillWindow
-from sonoguide.release import Scoring
+from sonoguide.release import Scoring, SkillDefinition
 
 _BEST_WINDOWS = 5
 
 
-def window_score(frame_scores: Sequence[float], scoring: Scoring) -> float:
+def window_score(frame_scores: Sequence[float], definition: SkillDefinition) -> float:
     """Of the window that ends with the last frame. It is shorter at the start of a scan."""
-    window = sorted(frame_scores[:: -scoring.stride_steps][: scoring.window_steps], reverse=True)
-    counted = window[: scoring.frames_counted(len(window))]
+    window = sorted(frame_scores[:: -definition.stride_steps][: definition.window_steps], reverse=True)
+    counted = window[: definition.frames_counted(len(window))]
     return sum(counted) / len(counted)
 
 

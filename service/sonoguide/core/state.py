@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
 
 from sonoguide.messages import Manoeuvre, Reset, Setup
 from sonoguide.views import View
@@ -71,4 +72,4 @@ class ScanState(Memory):
         return self.but(identical_steps=0, frame_scores=(), track=Track(), before_leap=None, reset=self.reset or reason)
 
     def to_bytes(self) -> bytes:
-        return self.but(format=2).model_dump_json().encode()
+        return to_json(self if self.format == 2 else self.but(format=2))

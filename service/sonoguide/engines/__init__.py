@@ -11,7 +11,9 @@ Tensors = Mapping[str, NDArray[Any]]
 
 
 class Engine(Protocol):
-    async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
+    """Its methods block, and may be called from several threads."""
+
+    def run(self, model: ModelName, inputs: Tensors) -> Tensors:
         """Runs the version of `model` that the release pins. Every tensor starts with the batch dimension."""
 
-    async def is_ready(self) -> bool: ...
+    def is_ready(self) -> bool: ...

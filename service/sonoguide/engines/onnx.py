@@ -1,20 +1,27 @@
 """ONNX Runtime in this process."""
 
-import asyncio
 from collections.abc import Mapping
 
 import onnxruntime
 
 from sonoguide.engines import Tensors
+from sonoguide.errors import InvalidInput
 from sonoguide.release import ModelName
+from sonoguide.settings import Device
+
+_PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 class OnnxModel:
-    def __init__(self, graph: bytes, threads: int = 1) -> None:
-        options = onnxruntime.SessionOptions()
+    def __init__(self, graph: bytes, threads: int = 1, device: Device = "cpu") -> None:
+        options, provider = onnxruntime.SessionOptions(), _PROVIDERS[device]
         # The models are small, so cores are better spent on other scans than on splitting one frame.
         options.intra_op_num_threads = threads
-        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        if provider not in onnxruntime.get_available_providers():
+            raise InvalidInput("bad_setting", "CUDA needs the onnxruntime-gpu package in place of onnxruntime.")
+        self._session = onnxruntime.InferenceSession(graph, options, providers=[provider])
+        if provider not in self._session.get_providers():  # it falls back to the CPU with only a warning
+            raise InvalidInput("bad_setting", "ONNX Runtime found no GPU, or no CUDA libraries that suit it.")
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, inputs: Tensors) -> Tensors:
@@ -22,11 +29,11 @@ class OnnxModel:
 
 
 class OnnxEngine:
-    def __init__(self, graphs: Mapping[ModelName, bytes]) -> None:
-        self._models = {name: OnnxModel(graph) for name, graph in graphs.items()}
+    def __init__(self, graphs: Mapping[ModelName, bytes], device: Device = "cpu") -> None:
+        self._models = {name: OnnxModel(graph, device=device) for name, graph in graphs.items()}
 
-    async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
-        return await asyncio.to_thread(self._models[model], inputs)
+    def run(self, model: ModelName, inputs: Tensors) -> Tensors:
+        return self._models[model](inputs)
 
-    async def is_ready(self) -> bool:
+    def is_ready(self) -> bool:
         return True

@@ -1,8 +1,6 @@
 """A Triton server that has loaded the same repository."""
 
-import asyncio
-
-from tritonclient.grpc.aio import InferenceServerClient, InferInput
+from tritonclient.grpc import InferenceServerClient, InferInput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from sonoguide.engines import Tensors
@@ -24,8 +22,8 @@ class Triton:
     def engine(self, manifest: Manifest) -> "TritonEngine":
         return TritonEngine(self._client, manifest)
 
-    async def close(self) -> None:
-        await self._client.close()
+    def close(self) -> None:
+        self._client.close()
 
 
 class TritonEngine:
@@ -33,18 +31,22 @@ class TritonEngine:
         self._client = client
         self._pins = {name: (manifest.folder(name), str(model.version)) for name, model in manifest.models.items()}
 
-    async def run(self, model: ModelName, inputs: Tensors) -> Tensors:
+    def run(self, model: ModelName, inputs: Tensors) -> Tensors:
         tensors = [
             InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
             for name, array in inputs.items()
         ]
         name, version = self._pins[model]
         try:
-            result = await self._client.infer(name, tensors, version, client_timeout=_TIMEOUT_SECONDS)
+            result = self._client.infer(name, tensors, version, client_timeout=_TIMEOUT_SECONDS)
         except InferenceServerException as error:
             raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.status()}).") from None
         return {output.name: result.as_numpy(output.name) for output in result.get_response().outputs}
 
-    async def is_ready(self) -> bool:
-        checks = (self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._pins.values())
-        return all(ready is True for ready in await asyncio.gather(*checks, return_exceptions=True))
+    def is_ready(self) -> bool:
+        try:
+            return all(
+                self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._pins.values()
+            )
+        except InferenceServerException:
+            return False

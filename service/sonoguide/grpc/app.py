@@ -30,12 +30,12 @@ _HEALTH_SERVICE = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
 _WATCH_SECONDS = 1
 
 
-def create_server(service: Service, keys: Keys) -> grpc.aio.Server:
+def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Server:
     server = grpc.aio.server(
         interceptors=[_KeyCheck(service, keys)],
         options=[
             ("grpc.max_receive_message_length", limits.PACKET_BYTES),
-            ("grpc.so_reuseport", 0),  # by default, a second server shares a port in silence
+            ("grpc.so_reuseport", int(shared)),  # by default, a second server shares a port in silence
             ("grpc.keepalive_time_ms", 30_000),  # ends the streams of scanners that vanished
             ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
         ],

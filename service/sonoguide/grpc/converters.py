@@ -1,5 +1,6 @@
 """The only place where protobuf meets the service's own messages. Both have the same field names."""
 
+from itertools import chain
 from typing import Any, TypeVar
 
 from google.protobuf.message import Message as Proto
@@ -13,7 +14,7 @@ AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 
 def new_session_from_proto(request: pb.OpenSessionRequest) -> NewSession:
-    return _validated(NewSession, _fields(request) | {"target": request.target or "head"})
+    return _validated(NewSession, _fields(request, target=request.target or "head"))
 
 
 def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
@@ -21,7 +22,13 @@ def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
 
 
 def packet_from_proto(packet: pb.Packet) -> Packet:
-    return _validated(Packet, _fields(packet))
+    """The samples are spelt out, since there are many and a walk over their descriptors is slow."""
+    imu = [
+        {"time_us": sample.time_us, "orientation": {"w": (q := sample.orientation).w, "x": q.x, "y": q.y, "z": q.z}}
+        for sample in packet.imu
+    ]
+    gaze = [{"time_us": sample.time_us, "x": sample.x, "y": sample.y} for sample in packet.gaze]
+    return _validated(Packet, _fields(packet, imu=imu, gaze=gaze))
 
 
 def packet_to_proto(packet: Packet) -> pb.Packet:
@@ -30,7 +37,13 @@ def packet_to_proto(packet: Packet) -> pb.Packet:
 
 
 def step_to_proto(step: Step) -> pb.Step:
-    return pb.Step(**_flattened(step.model_dump()))
+    fields = step.model_dump(exclude_none=True)
+    probe, gaze = fields.get("probe", {}), fields.get("gaze", {})
+    for gaussian in filter(
+        None, (probe.get("to_target"), probe.get("next_step"), gaze.get("next"), *gaze.get("centres", ()))
+    ):
+        gaussian["covariance"] = [*chain(*gaussian["covariance"])]  # protobuf has no nested lists
+    return pb.Step(**fields)
 
 
 def step_from_proto(step: pb.Step) -> Step:
@@ -47,11 +60,10 @@ def _validated(kind: type[AnyMessage], fields: dict[str, Any]) -> AnyMessage:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
 
 
-def _fields(message: Proto) -> dict[str, Any]:
+def _fields(message: Proto, **fields: Any) -> dict[str, Any]:
     """Unlike protobuf's JSON mapping, this leaves bytes and 64-bit integers as they are."""
-    fields: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
-        if field.has_presence and not message.HasField(field.name):
+        if field.name in fields or (field.has_presence and not message.HasField(field.name)):
             continue
         value = getattr(message, field.name)
         if field.name == "covariance":
@@ -64,12 +76,3 @@ def _fields(message: Proto) -> dict[str, Any]:
         else:
             fields[field.name] = list(value) if field.is_repeated else value
     return fields
-
-
-def _flattened(value: Any) -> Any:
-    """Protobuf has no nested lists, so a matrix travels row by row."""
-    if isinstance(value, dict):
-        return {name: _flattened(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [cell for item in value for cell in (item if isinstance(item, list) else [_flattened(item)])]
-    return value

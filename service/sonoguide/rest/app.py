@@ -1,5 +1,6 @@
 """The REST routes."""
 
+import asyncio
 import json
 from collections.abc import Callable, Collection, Coroutine
 from importlib.metadata import version
@@ -22,6 +23,7 @@ from sonoguide.rest.clips import clip_routes
 from sonoguide.rest.errors import FAILURES, handle_errors
 from sonoguide.rest.gate import Gate, RequestLog
 from sonoguide.rest.practice import practice_routes
+from sonoguide.team import Team
 
 _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
 
@@ -30,7 +32,7 @@ class Health(Message):
     status: Literal["ok"] = "ok"
 
 
-def create_app(service: Service, keys: Keys, allowed_origins: Collection[str]) -> FastAPI:
+def create_app(service: Service, keys: Keys, allowed_origins: Collection[str], team: Team | None) -> FastAPI:
     app = FastAPI(
         title="Sonoguide",
         summary="Guidance for fetal ultrasound. Research software, not a medical device.",
@@ -71,7 +73,8 @@ def create_app(service: Service, keys: Keys, allowed_origins: Collection[str]) -
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+        text = await asyncio.to_thread(generate_latest, team) if team else generate_latest(service.metrics.registry)
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/v1/models")
     async def manifest() -> Manifest:

@@ -1,5 +1,6 @@
 """The WebSocket behind the page's practice mode."""
 
+import asyncio
 from contextlib import suppress
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
@@ -17,13 +18,13 @@ def practice_routes(service: Service) -> APIRouter:
 
     @router.websocket("/v1/practice")
     async def practise(socket: WebSocket, target: Target = "head", seed: int | None = None) -> None:
-        """Each message is a turn of the virtual probe, and is answered with what it then sees."""
+        """Each message turns the virtual probe, and is answered with what it then sees. `seed` fixes the start."""
         with service.admitted("practice"), suppress(WebSocketDisconnect):
             await socket.accept("sonoguide" if "sonoguide" in socket.scope["subprotocols"] else None)
             practice = Practice(target, seed and abs(seed))
             while (message := await socket.receive())["type"] == "websocket.receive":
                 try:
-                    reply = await practice.step(service.pipeline, _turn(message.get("text") or ""))
+                    reply = await asyncio.to_thread(practice.step, service.pipeline, _turn(message.get("text") or ""))
                 except Exception as error:
                     reply = PracticeReply(error=problem_of(error, service.metrics))
                 await socket.send_text(reply.model_dump_json())

@@ -13,8 +13,8 @@ class SessionStore(Protocol):
 
     async def load(self, session_id: str) -> Stored | None: ...
 
-    async def replace(self, session_id: str, revision: int, state: bytes) -> bool:
-        """Writes atomically, and only if the session is still at `revision`."""
+    async def replace(self, session_id: str, revision: int, state: bytes) -> int | None:
+        """Writes atomically, and only if the session is still at `revision`. Returns the new revision."""
 
     async def delete(self, session_id: str) -> bool:
         """Says whether the session existed."""

@@ -21,12 +21,12 @@ class MemoryStore:
     async def load(self, session_id: str) -> Stored | None:
         return self._sessions.get(session_id)
 
-    async def replace(self, session_id: str, revision: int, state: bytes) -> bool:
+    async def replace(self, session_id: str, revision: int, state: bytes) -> int | None:
         stored = self._sessions.get(session_id)
         if stored is None or stored.revision != revision:
-            return False
+            return None
         self._sessions[session_id] = Stored(revision + 1, state)
-        return True
+        return revision + 1
 
     async def delete(self, session_id: str) -> bool:
         return self._sessions.pop(session_id, None) is not None

@@ -1,6 +1,7 @@
 """Sessions in Redis, so that any replica can serve any step."""
 
 import asyncio
+import secrets
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -19,7 +20,7 @@ _URLS = "redis://HOST:PORT, redis+sentinel://HOST:PORT,HOST:PORT/MASTER or redis
 # A session that does not exist counts as revision −1, so that one script creates and replaces.
 _COMPARE_AND_SET = """
 if (redis.call('HGET', KEYS[1], 'revision') or '-1') ~= ARGV[1] then return 0 end
-redis.call('HSET', KEYS[1], 'revision', ARGV[1] + 1, 'state', ARGV[2])
+redis.call('HSET', KEYS[1], 'revision', ARGV[4], 'state', ARGV[2])
 return redis.call('PEXPIRE', KEYS[1], ARGV[3])
 """
 
@@ -39,8 +40,10 @@ class RedisStore:
         revision, state = await self._call("HMGET", _key(session_id), "revision", "state")
         return None if state is None else Stored(int(revision), state)
 
-    async def replace(self, session_id: str, revision: int, state: bytes) -> bool:
-        return bool(await self._call("EVAL", _COMPARE_AND_SET, 1, _key(session_id), revision, state, self._idle_ms))
+    async def replace(self, session_id: str, revision: int, state: bytes) -> int | None:
+        fresh = secrets.randbits(44)  # a count could come round again, after a failover that lost writes
+        saved = await self._call("EVAL", _COMPARE_AND_SET, 1, _key(session_id), revision, state, self._idle_ms, fresh)
+        return fresh if saved else None
 
     async def delete(self, session_id: str) -> bool:
         return bool(await self._call("DEL", _key(session_id)))

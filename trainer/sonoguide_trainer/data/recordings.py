@@ -114,7 +114,7 @@ def _steps_until(files: ClipFiles, end_us: float, size: frames.Size) -> tuple[li
             seen = view or View.whole(pixels)
             gaze = np.full(2, np.nan) if moment.gaze is None else seen.from_fractions(moment.gaze) + 0.5
             steps.append(
-                (seen.prepare(pixels, size), moment.orientation, np.where(resampling.on_image(gaze), gaze, np.nan))
+                (seen.prepare(pixels, size), moment.orientation, np.where(resampling.on_image(*gaze), gaze, np.nan))
             )
             last_us = picture.time_us
     if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:

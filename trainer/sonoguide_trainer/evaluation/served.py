@@ -1,6 +1,5 @@
 """Asks a release as a client would, through the service's own step function."""
 
-import asyncio
 import io
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
@@ -8,14 +7,15 @@ from typing import Literal
 import numpy as np
 from PIL import Image
 
-from sonoguide import frames
+from sonoguide.core.clips import analyze_clip
+from sonoguide.core.observations import Observation, Picture
 from sonoguide.core.playback import ClipFiles
 from sonoguide.core.service import Service
-from sonoguide.engines import Tensors
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.messages import ClipOptions, ClipSummary, Frame, Include, NewSession, Packet, RawImage, Step
+from sonoguide.messages import ClipOptions, Include, Setup, Step
 from sonoguide.release import Manifest, ModelName, Score
 from sonoguide.stores.memory import MemoryStore
+from sonoguide.views import View
 from sonoguide.vocabulary import STEP_US, Pixels, Target
 
 
@@ -28,41 +28,28 @@ class Served:
 
     def scan(self, pictures: Iterable[Pixels], target: Target = "head", include: Include | None = None) -> list[Step]:
         """At 6 Hz, with no sensors."""
-
-        async def ask() -> list[Step]:
-            session_id, steps = await self.service.open_session(NewSession(target=target)), []
-            for index, pixels in enumerate(pictures):
-                raw = RawImage(width=pixels.shape[1], height=pixels.shape[0], pixels=pixels.tobytes())
-                packet = Packet(
-                    sequence=index, frame=Frame(time_us=round(index * STEP_US), raw=raw), include=include or Include()
-                )
-                steps.append(await self.service.step(session_id, packet))
-            await self.service.close_session(session_id)
-            return steps
-
-        return asyncio.run(ask())
+        pipeline, steps = self.service.pipeline, []
+        state = pipeline.new_scan(target, Setup())
+        for index, pixels in enumerate(pictures):
+            picture = Picture(round(index * STEP_US), pixels.view)
+            step, state, _ = pipeline.step(state, Observation(index, picture, include=include or Include()))
+            steps.append(step)
+        return steps
 
     def label_of_whole(self, pixels: Pixels) -> str:
         """What the models would say if the service did not look for the image on the screen."""
-        manifest = self.service.manifest
-        frame = frames.prepare(pixels, manifest.preparation.encoder_size)[None]
-
-        async def ask() -> Tensors:
-            engine, size = self.service.pipeline.engine, manifest.preparation.gaze_map_size
-            gaze: Tensors = {"frame": frame, "gaze_map": np.zeros((1, *size[::-1]), np.float32)} if size else {}
-            return await engine.run("classifier", {**await engine.run("encoder", {"frame": frame}), **gaze})
-
-        return manifest.labels[asyncio.run(ask())["probabilities"].argmax()]
+        pipeline = self.service.pipeline
+        state = pipeline.new_scan("head", Setup()).but(view=View.whole(pixels), steps_until_view_check=1)
+        plane = pipeline.step(state, Observation(0, Picture(0, pixels.view))).step.plane
+        assert plane is not None
+        return plane.label
 
     def best_frame(self, pictures: Sequence[Pixels]) -> int | None:
         """Of a clip at 6 Hz."""
         first, *rest = map(Image.fromarray, pictures)
         first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=rest)
-
-        async def ask() -> ClipSummary | None:
-            return [event.summary async for event in self.service.analyze(ClipFiles(file), ClipOptions())][-1]
-
-        summary = asyncio.run(ask())
+        *_, last = analyze_clip(self.service.pipeline, ClipFiles(file), ClipOptions())
+        summary = last and last.summary
         return round(summary.best.time_us / STEP_US) if summary and summary.best else None
 
 

@@ -10,7 +10,7 @@ from scipy import ndimage
 from scipy.stats import spearmanr
 
 from sonoguide.core.skill import window_score
-from sonoguide.release import Score, Scoring, SkillDefinition
+from sonoguide.release import Score, SkillDefinition
 from sonoguide.vocabulary import LANDMARKS, STEPS_PER_SECOND, Floats, Pixels
 from sonoguide_trainer import sequences
 from sonoguide_trainer.data.views import Gallery
@@ -133,8 +133,8 @@ def surface_distance(found: np.ndarray, truth: np.ndarray) -> float:
 
 
 def _windows(frame_values: Floats, definition: SkillDefinition) -> Floats:
-    scoring, values = Scoring(**definition.model_dump()), frame_values.tolist()
-    return np.array([window_score(values[:end], scoring) for end in range(definition.span_steps, len(values) + 1)])
+    values = frame_values.tolist()
+    return np.array([window_score(values[:end], definition) for end in range(definition.span_steps, len(values) + 1)])
 
 
 def _mean(values: Floats) -> float:

@@ -1,7 +1,5 @@
 """GuideNet as it is served: one step, calibrated, with its own test of whether it knows the imagery."""
 
-from dataclasses import fields
-
 import torch
 from torch import Tensor, nn
 
@@ -13,7 +11,7 @@ from sonoguide_trainer.networks.guidenet import GuideNet, distance_deg
 from sonoguide_trainer.recipe import GuideNetShape
 from sonoguide_trainer.tables import Table
 
-OUTPUTS = tuple(field.name for field in fields(Prediction))
+OUTPUTS = Prediction._fields
 CALIBRATED = ("to_target", "next_step", "gaze")
 
 

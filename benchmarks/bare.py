@@ -1,0 +1,39 @@
+"""The least that a step can cost: decode the frame, resize it and run the four models. No server, no state."""
+
+import io
+import time
+from collections.abc import Sequence
+from itertools import cycle, islice
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from sonoguide.core.guidance import gaze_input, target_input, turn_input
+from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.release import read_graphs, read_manifest, shipped_repository
+
+
+class Cost(NamedTuple):
+    cpu_ms: float
+    p50_ms: float
+    p99_ms: float
+
+
+def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> Cost:
+    """After a pause the caches are cold, as they are for a server with little to do."""
+    manifest = read_manifest(shipped_repository())
+    engine, size = OnnxEngine(read_graphs(shipped_repository(), manifest)), manifest.preparation.encoder_size
+    sensors = {"target": target_input("head")[None], "turn": turn_input(None)[None], "gaze": gaze_input(None)[None]}
+    state, times, warm_up = np.zeros((1, manifest.guidance.state_size), np.float32), [], 3
+    for jpeg in islice(cycle(jpegs), warm_up + steps):
+        time.sleep(pause_seconds)
+        cpu, wall = time.thread_time(), time.perf_counter()
+        frame = np.asarray(Image.open(io.BytesIO(jpeg)).resize(size, Image.Resampling.BILINEAR))
+        features = engine.run("encoder", {"frame": frame[None]})
+        engine.run("classifier", features)
+        engine.run("skill", features)
+        state = engine.run("guidenet", {**features, **sensors, "state": state})["next_state"]
+        times.append((time.thread_time() - cpu, time.perf_counter() - wall))
+    cpu_ms, wall_ms = 1000 * np.transpose(times[warm_up:])
+    return Cost(float(cpu_ms.mean()), *np.percentile(wall_ms, [50, 99]).tolist())

@@ -1,0 +1,1 @@
+"""The other stacks. Each file runs in its peer's own environment."""

@@ -1,0 +1,66 @@
+"""Runs live steps on a few threads. Steps that had to wait go through the models together; none waits for company."""
+
+import asyncio
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+from sonoguide.core.pipeline import Due, Outcome, Pipeline
+from sonoguide.errors import Unavailable
+
+_MOST_IN_BATCH = 8  # more would save little, and every step of a batch waits for the last
+
+
+class _Waiting(NamedTuple):
+    pipeline: Pipeline
+    due: Due
+    answer: asyncio.Future[Outcome | Exception]
+
+    @property
+    def kind(self) -> tuple[Pipeline, bool]:
+        """A batch is of one release. Landmarks take several steps' time, so they do not hold up steps without."""
+        return self.pipeline, self.due.include.landmarks
+
+
+class Batcher:
+    """Only the event loop touches the queue, so it needs no lock."""
+
+    def __init__(self, threads: int) -> None:
+        self._threads, self._idle = ThreadPoolExecutor(threads, "step"), threads
+        self._waiting: deque[_Waiting] = deque()
+
+    async def finish(self, pipeline: Pipeline, due: Due) -> Outcome:
+        self._waiting.append(waiting := _Waiting(pipeline, due, asyncio.get_running_loop().create_future()))
+        self._hand_out()
+        outcome = await waiting.answer
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    def _hand_out(self) -> None:
+        while self._idle and self._waiting:
+            batch = [self._waiting.popleft()]
+            while self._waiting and len(batch) < _MOST_IN_BATCH and self._waiting[0].kind == batch[0].kind:
+                batch.append(self._waiting.popleft())
+            self._idle -= 1
+            self._threads.submit(self._run, batch)
+
+    def _run(self, batch: list[_Waiting]) -> None:
+        try:
+            outcomes = batch[0].pipeline.finish([waiting.due for waiting in batch])
+        except Exception as error:
+            outcomes = [error] * len(batch)
+        with suppress(RuntimeError):  # the loop has closed
+            batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes)
+
+    def _deliver(self, batch: list[_Waiting], outcomes: list[Outcome | Exception]) -> None:
+        answered = list(zip(batch, outcomes, strict=True))
+        if isinstance(outcomes[0], Unavailable):  # each batch would otherwise wait out its own timeout in turn
+            answered += [(waiting, outcomes[0]) for waiting in self._waiting]
+            self._waiting.clear()
+        self._idle += 1
+        self._hand_out()
+        for waiting, outcome in answered:
+            if not waiting.answer.cancelled():
+                waiting.answer.set_result(outcome)
