@@ -70,6 +70,8 @@ async def trial(
             latencies += [1000 * (answered - due)] * (due >= first)
             lost += due >= first and (step is None or step.dropped)
             steps += [step] if step and not step.skipped and first <= answered < last else []
+    if not steps:
+        raise RuntimeError("The stack answered no step.")
     p50, p99 = np.percentile(latencies or [1000 * _PATIENCE_SECONDS], [50, 99]).tolist()
     advised = sum(step.probe is not None and step.probe.status == "ok" for step in steps)
     each = 1000 / len(steps)

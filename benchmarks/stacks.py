@@ -30,7 +30,9 @@ class Stack:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes())
 
     def memory_mb(self) -> float:
-        return sum(process.memory_info().rss for process in self._processes()) / 1e6
+        """The peak so far, summed over the processes."""
+        statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
+        return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6
 
     def _processes(self) -> list[psutil.Process]:
         return [member for root in map(psutil.Process, self.pids) for member in (root, *root.children(recursive=True))]

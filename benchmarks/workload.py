@@ -44,9 +44,9 @@ class Workload:
         return packets
 
     def write_clips(self, folder: Path, *minutes: int) -> list[Path]:
-        """H.264 at 1280 × 720. The sweep is encoded once, and its packets repeated."""
+        """H.264 at 1280 × 720 and 4 Mbit/s. The sweep is encoded once, and its packets repeated."""
         with av.open(once := folder / "sweep.mp4", "w") as output:
-            stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "crf": "23"})
+            stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "b": "4M"})
             stream.width, stream.height = 1280, 720
             for pixels in self._pixels:
                 screen = np.pad(frames.prepare(pixels, frames.Size(926, 720)), ((0, 0), (177, 177)))

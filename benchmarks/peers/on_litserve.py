@@ -14,7 +14,7 @@ class ScanApi(litserve.LitAPI):  # type: ignore[misc]
     def setup(self, device: str) -> None:
         self._scans = Scans()
 
-    def decode_request(self, request: Any) -> tuple[str, Packet]:
+    def decode_request(self, request: dict[str, Any]) -> tuple[str, Packet]:
         return request["session"], Packet.model_validate(request["packet"])
 
     def predict(self, batch: list[tuple[str, Packet]]) -> list[str]:

@@ -24,6 +24,7 @@ _NETWORKS = [
     ]
 ]
 
+torch.set_num_threads(1)  # a second would lower the latency, but raise the CPU time
 app = FastAPI()
 
 

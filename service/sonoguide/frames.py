@@ -38,12 +38,13 @@ def decode(file: BinaryIO) -> Pixels:
 def upright_grey(image: Image.Image) -> Pixels:
     """As a viewer shows it."""
     check_size(*image.size)
+    image.draft("L", None)  # a JPEG then decodes its brightness alone
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         return to_8_bits(np.asarray(image))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return np.asarray(image.convert("L"))
+    return np.asarray(image if image.mode == "L" else image.convert("L"))
 
 
 def to_8_bits(values: NDArray[Any]) -> Pixels:
@@ -81,7 +82,7 @@ def encode_png(pixels: Pixels) -> bytes:
 
 def prepare(pixels: Pixels, size: Size) -> Pixels:
     """Stretches a frame to a model's size, so that a fraction of one is the same fraction of the other."""
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
 
 
 def _too_many_pixels() -> TooLarge:

@@ -67,9 +67,11 @@ class View(NamedTuple):
 
     def prepare(self, pixels: Pixels, size: Size) -> Pixels:
         kept, window = self.kept, self.window
-        rows = kept.top - window.top, window.bottom - kept.bottom
-        columns = kept.left - window.left, window.right - kept.right
-        return frames.prepare(kept.cut(pixels) if kept == window else np.pad(kept.cut(pixels), (rows, columns)), size)
+        if kept == window:
+            return frames.prepare(kept.cut(pixels), size)
+        shown, down, right = np.zeros(window.size[::-1], np.uint8), kept.top - window.top, kept.left - window.left
+        shown[down : down + kept.size.height, right : right + kept.size.width] = kept.cut(pixels)
+        return frames.prepare(shown, size)
 
     def around_head(self, outline: ArrayLike) -> "View":
         """Puts a head in the middle at its usual size. In the first trimester it is otherwise a few cells wide."""

@@ -53,7 +53,7 @@ class Service:
     ) -> None:
         threads = threads or cpu_count()  # it heeds a container's quota
         self.metrics, self.draining = Metrics(), False
-        self._store, self._batcher = store, Batcher(threads)
+        self.store, self._batcher = store, Batcher(threads)
         self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
         self._most = {
             "requests": 2 * max_steps,
@@ -79,13 +79,13 @@ class Service:
     async def open_session(self, request: NewSession, tenant: str = "") -> str:
         session_id = secrets.token_hex(16)
         state = self.pipeline.new_scan(request.target, request.setup)
-        await self._store.create(_key(session_id, tenant), state.to_bytes())
+        await self.store.create(_key(session_id, tenant), state.to_bytes())
         self.metrics.sessions.labels(request.target).inc()
         return session_id
 
     async def close_session(self, session_id: str, tenant: str = "") -> None:
         self._saved_here.pop(key := _key(session_id, tenant), None)
-        if not await self._store.delete(key):
+        if not await self.store.delete(key):
             raise _no_such_session()
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
@@ -115,7 +115,7 @@ class Service:
     async def is_ready(self) -> bool:
         if self.draining:
             return False
-        return all(await asyncio.gather(asyncio.to_thread(self.pipeline.engine.is_ready), self._store.is_ready()))
+        return all(await asyncio.gather(asyncio.to_thread(self.pipeline.engine.is_ready), self.store.is_ready()))
 
     @contextmanager
     def admitted(self, kind: Work) -> Iterator[None]:
@@ -138,7 +138,7 @@ class Service:
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
         step, state, _ = await self._batcher.finish(pipeline, begun) if isinstance(begun, Due) else begun
         state, saving = state.but(replies=replies.with_reply(state.replies, packet, step)), time.perf_counter()
-        revision = await self._store.replace(key, session.revision, state.to_bytes())
+        revision = await self.store.replace(key, session.revision, state.to_bytes())
         self.metrics.time_stage("save", saving)
         if revision is None:
             return None
@@ -148,7 +148,7 @@ class Service:
 
     async def _load(self, key: str) -> _Session:
         started = time.perf_counter()
-        stored = await self._store.load(key)
+        stored = await self.store.load(key)
         self.metrics.time_stage("load", started)
         if stored is None:
             raise _no_such_session()

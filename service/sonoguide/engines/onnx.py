@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import onnxruntime
 
 from sonoguide.engines import Tensors
@@ -31,9 +32,14 @@ class OnnxModel:
 class OnnxEngine:
     def __init__(self, graphs: Mapping[ModelName, bytes], device: Device = "cpu") -> None:
         self._models = {name: OnnxModel(graph, device=device) for name, graph in graphs.items()}
+        self._device = device
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
-        return self._models[model](inputs)
+        if model != "encoder" or self._device != "cpu" or len(inputs["frame"]) == 1:
+            return self._models[model](inputs)
+        # A batch of images is no faster on a CPU, and its memory would never be given back.
+        rows = [self._models[model]({"frame": frame[None]})["features"] for frame in inputs["frame"]]
+        return {"features": np.concatenate(rows)}
 
     def is_ready(self) -> bool:
         return True

@@ -1,13 +1,16 @@
 """A Triton server that has loaded the same repository."""
 
-from tritonclient.grpc import InferenceServerClient, InferInput
-from tritonclient.utils import InferenceServerException, np_to_triton_dtype
+import grpc
+import numpy as np
+from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelReadyRequest
+from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from sonoguide.engines import Tensors
 from sonoguide.errors import Unavailable
 from sonoguide.release import Manifest, ModelName
 
 _TIMEOUT_SECONDS = 5.0
+_TYPES = {np.dtype(np.uint8): "UINT8", np.dtype(np.float32): "FP32"}
 _CHANNEL = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_reconnect_backoff_ms", 1000),  # the default of two minutes would outlast a restart
@@ -17,36 +20,39 @@ _CHANNEL = [
 
 class Triton:
     def __init__(self, url: str) -> None:
-        self._client = InferenceServerClient(url, channel_args=_CHANNEL)
+        self._channel = grpc.insecure_channel(url, _CHANNEL)
 
     def engine(self, manifest: Manifest) -> "TritonEngine":
-        return TritonEngine(self._client, manifest)
+        return TritonEngine(GRPCInferenceServiceStub(self._channel), manifest)
 
     def close(self) -> None:
-        self._client.close()
+        self._channel.close()
 
 
 class TritonEngine:
-    def __init__(self, client: InferenceServerClient, manifest: Manifest) -> None:
-        self._client = client
+    """Speaks Triton's protocol through its stub: the client's wrappers search the reply once for each output."""
+
+    def __init__(self, stub: GRPCInferenceServiceStub, manifest: Manifest) -> None:
+        self._stub = stub
         self._pins = {name: (manifest.folder(name), str(model.version)) for name, model in manifest.models.items()}
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
-        tensors = [
-            InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
-            for name, array in inputs.items()
-        ]
-        name, version = self._pins[model]
+        request = ModelInferRequest(
+            model_name=self._pins[model][0],
+            model_version=self._pins[model][1],
+            inputs=[{"name": name, "datatype": _TYPES[x.dtype], "shape": x.shape} for name, x in inputs.items()],
+            raw_input_contents=[x.tobytes() for x in inputs.values()],
+        )
         try:
-            result = self._client.infer(name, tensors, version, client_timeout=_TIMEOUT_SECONDS)
-        except InferenceServerException as error:
-            raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.status()}).") from None
-        return {output.name: result.as_numpy(output.name) for output in result.get_response().outputs}
+            reply = self._stub.ModelInfer(request, timeout=_TIMEOUT_SECONDS)
+        except grpc.RpcError as error:
+            raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.code()}).") from None
+        outputs = zip(reply.outputs, reply.raw_output_contents, strict=True)
+        return {output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape)) for output, raw in outputs}
 
     def is_ready(self) -> bool:
+        requests = (ModelReadyRequest(name=name, version=version) for name, version in self._pins.values())
         try:
-            return all(
-                self._client.is_model_ready(*pin, client_timeout=_TIMEOUT_SECONDS) for pin in self._pins.values()
-            )
-        except InferenceServerException:
+            return all(self._stub.ModelReady(request, timeout=_TIMEOUT_SECONDS).ready for request in requests)
+        except grpc.RpcError:
             return False

@@ -1,0 +1,144 @@
+"""The results as JSON, as Markdown tables and as a plot."""
+
+import platform
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
+
+from joblib import cpu_count
+from matplotlib.figure import Figure
+from pydantic_core import to_json
+
+from benchmarks.bare import Cost
+from benchmarks.clips import Analysis
+from benchmarks.load import P99_LIMIT_MS, Trial
+
+_TITLES = {
+    "grpc": "Sonoguide, gRPC",
+    "rest": "Sonoguide, REST",
+    "triton": "Sonoguide, Redis and Triton",
+    "mlserver": "MLServer, workers",
+    "mlserver-alone": "MLServer, one process",
+    "litserve": "LitServe",
+    "papers": "The papers' networks",
+}
+
+
+@dataclass(frozen=True)
+class Row:
+    ready_seconds: float
+    bare_ms: float
+    alone: Trial
+    light: Trial
+    search: Sequence[Trial]
+
+    @property
+    def trials(self) -> list[Trial]:
+        return sorted({self.alone, self.light, *self.search}, key=lambda trial: trial.sessions)
+
+    @property
+    def full(self) -> Trial | None:
+        return next((trial for trial in reversed(self.trials) if trial.held), None)
+
+
+@dataclass(frozen=True)
+class Extras:
+    at_6_hz: Sequence[Trial]
+    at_30_hz: Sequence[Trial]
+    opened: Sequence[Trial]
+    analyses: Sequence[Analysis]
+    beside_a_clip: Trial
+    state_bytes: int
+
+
+@dataclass(frozen=True)
+class Results:
+    machine: str
+    bare: Cost
+    bare_paced: Cost
+    rows: dict[str, Row]
+    extras: Extras | None
+
+
+def machine() -> str:
+    (processor, *_) = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return (
+        f"{cpu_count()} cores of {processor}, Python {platform.python_version()}, ONNX Runtime {version('onnxruntime')}"
+    )
+
+
+def write(results: Results, folder: Path) -> str:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "results.json").write_bytes(to_json(results, indent=1))
+    parts = [results.machine, _stacks(results), *([_extras(results.extras)] if results.extras else [])]
+    (folder / "results.md").write_text(text := "\n\n".join(parts) + "\n", "utf-8")
+    _plot(results.rows).savefig(folder / "performance.png", dpi=110)
+    return text
+
+
+def _stacks(results: Results) -> str:
+    def cost(trial: Trial | None, row: Row) -> str:
+        return f"{trial.cpu_ms:.1f} ({trial.cpu_ms / row.bare_ms:.2f}×)" if trial else ""
+
+    head = ["Stack", "Sessions held", "One session: p50, p99 in ms", "CPU ms a step, shared load", "At the most held"]
+    lines = [
+        [f"Bare cost, {pace}", "", f"{bare.p50_ms:.1f}, {bare.p99_ms:.1f}", f"{bare.cpu_ms:.1f}", "", "", ""]
+        for pace, bare in (("back to back", results.bare), ("at 6 Hz", results.bare_paced))
+    ]
+    lines += [
+        [
+            _TITLES[name],
+            str(row.full.sessions if row.full else 0),
+            f"{row.alone.p50_ms:.1f}, {row.alone.p99_ms:.1f}",
+            cost(row.light, row),
+            cost(row.full, row),
+            f"{(row.full or row.alone).memory_mb:.0f}",
+            f"{row.ready_seconds:.1f}",
+        ]
+        for name, row in results.rows.items()
+    ]
+    return _table([*head, "MB", "Ready in s"], lines)
+
+
+def _extras(extras: Extras) -> str:
+    slow, fast = (fmean(trial.cpu_ms for trial in trials) for trials in (extras.at_6_hz, extras.at_30_hz))
+    live = extras.beside_a_clip
+    lines = [
+        ("A 30 Hz sender against a 6 Hz one", f"{fast:.1f} against {slow:.1f} CPU ms a step: {fast / slow:.2f}×"),
+        *(
+            (f"{trial.sessions:,} open sessions", f"{trial.cpu_ms:.1f} CPU ms a step, {trial.memory_mb:.0f} MB")
+            for trial in extras.opened
+        ),
+        *(
+            (
+                f"A {clip.minutes:.0f}-minute 720p clip",
+                f"{clip.times_real_time:.1f}× real time, {clip.cpu_ms:.1f} CPU ms a step, {clip.memory_mb:.0f} MB",
+            )
+            for clip in extras.analyses
+        ),
+        (f"{live.sessions} live sessions beside the long clip", f"p99 {live.p99_ms:.0f} ms, {live.lost} packets lost"),
+        ("A session's stored state", f"{extras.state_bytes / 1000:.1f} kB"),
+    ]
+    return _table(["Sonoguide, embedded", "Result"], lines)
+
+
+def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (head, ["---"] * len(head), *lines))
+
+
+def _plot(rows: dict[str, Row]) -> Figure:
+    figure = Figure((8, 4), layout="constrained")
+    axes = figure.subplots()
+    for name, row in rows.items():
+        points = [(trial.sessions, trial.p99_ms) for trial in row.trials]
+        style = "o-" if _TITLES[name].startswith("Sonoguide") else "s--"
+        axes.plot(*zip(*points, strict=True), style, markersize=4, label=_TITLES[name])
+    axes.axhline(P99_LIMIT_MS, color="grey", linewidth=1)
+    axes.set(xlabel="Live sessions at 6 Hz", ylabel="p99 from when a packet was due, ms", yscale="log")
+    axes.yaxis.set_major_formatter("{x:,.0f}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    return figure
