@@ -27,7 +27,7 @@ _SESSIONS_PER_CORE = 10  # a load that every stack but the papers' can hold
 def main(
     data: Annotated[Path, typer.Option(envvar="SONOGUIDE_TEST_DATA", exists=True, help="With samples/ and devices/.")],
     output: Annotated[Path, typer.Option(help="For the figures, tables and plot.")] = Path("build/benchmark"),
-    seconds: Annotated[float, typer.Option(min=1, help="Of each trial. One session runs for three times that.")] = 10,
+    seconds: Annotated[float, typer.Option(min=1, help="Of each trial. One session runs for five times that.")] = 6,
     only: Annotated[list[str] | None, typer.Option(help=f"Repeatable: {', '.join(STACKS)} or extras.")] = None,
 ) -> None:
     if set(parts := only or [*STACKS, "extras"]) - {*STACKS, "extras"}:
@@ -36,7 +36,7 @@ def main(
     results = Results(
         machine=report.machine(),
         bare=bare_cost(bench.workload.jpegs, 1000),
-        bare_paced=bare_cost(bench.workload.jpegs, round(3 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
+        bare_paced=bare_cost(bench.workload.jpegs, round(5 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
         rows={name: bench.row(name) for name in STACKS if name in parts},
         extras=bench.extras() if "extras" in parts else None,
     )
@@ -54,7 +54,7 @@ class _Bench:
             if name == "papers":  # they cannot keep up with one scanner, so it waits for them
                 alone = self._trial(stack, 1, slowdown=4)
                 return Row(stack.ready_seconds, self._bare_ms(), alone, alone, [])
-            alone = self._trial(stack, 1, 3 * self._seconds)
+            alone = self._trial(stack, 1, 5 * self._seconds)
             before, light, after = self._bare_ms(), self._trial(stack, self._light), self._bare_ms()
             search = asyncio.run(trials_to_capacity(stack, self.workload, self._seconds, light, self._cores))
             return Row(stack.ready_seconds, (before + after) / 2, alone, light, search)
@@ -62,11 +62,11 @@ class _Bench:
     def extras(self) -> Extras:
         few = self._light // 2
         with self._stack("grpc") as stack:
-            rates = [self._trial(stack, few, self._seconds / 2, hertz=hertz) for hertz in (6, 30, 30, 6)]
+            rates = [self._trial(stack, few, hertz=hertz) for hertz in (6, 30, 30, 6)]
         opened = []
         for sessions in (100, 1000):
             with self._stack("grpc") as stack:
-                opened.append(self._trial(stack, sessions, slowdown=sessions / self._light))
+                opened.append(self._trial(stack, sessions, 2 * self._seconds, slowdown=sessions / self._light))
         with tempfile.TemporaryDirectory() as folder, self._stack("grpc") as stack:
             paths = self.workload.write_clips(Path(folder), 1, 10)
             analyses = [asyncio.run(clips.analysis(stack, path)) for path in paths]

@@ -79,11 +79,15 @@ async def trial(
 
 
 async def trials_to_capacity(stack: Stack, workload: Workload, seconds: float, light: Trial, cores: int) -> list[Trial]:
-    """Bisects, below a quarter more than the cores could carry at the light trial's cost."""
+    """Bisects, below a quarter more than the cores could carry at the light trial's cost.
+
+    A load that fails is tried once more, since one stall of a shared machine would send the search far down.
+    """
     trials, most = [], light.sessions if light.held else 0
     fewest_failed = math.ceil(1250 * cores / STEPS_PER_SECOND / light.cpu_ms)
     while fewest_failed - most > 1:
-        trials.append(found := await trial(stack, workload, (most + fewest_failed + 1) // 2, seconds))
+        found = await trial(stack, workload, (most + fewest_failed + 1) // 2, seconds)
+        trials.append(found := found if found.held else await trial(stack, workload, found.sessions, seconds))
         most, fewest_failed = (found.sessions, fewest_failed) if found.held else (most, found.sessions)
     return trials
 

@@ -3,13 +3,16 @@
 import io
 from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice
 from typing import BinaryIO
 
 import av
 import numpy as np
 from av.container import InputContainer
 from av.video import VideoStream
+from av.video.reformatter import VideoReformatter
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
@@ -18,6 +21,7 @@ from sonoguide.vocabulary import Pixels
 
 _NAMES = {"mp4": "MP4 or MOV", "avi": "AVI", "matroska": "WebM", "gif": "GIF"}
 _MAY_END_EARLY_SECONDS = 0.25
+_FRAMES_AHEAD = 5  # a step's worth, at the usual rate
 
 
 def recognises(start: bytes) -> bool:
@@ -60,12 +64,21 @@ def read(file: BinaryIO, demuxer: str | None = None) -> Footage:
     seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / av.time_base
     check_extent(stream.width, stream.height, stream.frames, seconds)
     count = stream.frames or round(seconds * (stream.average_rate or 0)) or None
-    return Footage(_frames(container, stream, demuxer, kind), count)
+    return Footage(_ahead(_frames(container, stream, demuxer, kind)), count)
+
+
+def _ahead(frames: Iterator[TimedFrame]) -> Iterator[TimedFrame]:
+    """Decodes the next frames while the models look at these. Each job takes about half of a clip's time."""
+    with ThreadPoolExecutor(1, "video") as decoder:
+        coming = decoder.submit(list, islice(frames, _FRAMES_AHEAD))
+        while decoded := coming.result():
+            coming = decoder.submit(list, islice(frames, _FRAMES_AHEAD))
+            yield from decoded
 
 
 def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[TimedFrame]:
     assert stream.time_base is not None
-    first, packets, ends_at = None, 0, 0.0
+    first, packets, ends_at, converter = None, 0, 0.0, VideoReformatter()
     slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill its packets' slots
     try:
         for packet in container.demux():
@@ -81,7 +94,7 @@ def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: 
                 first = (time or 0) if first is None else first
                 seconds = ((time or first) - first) * stream.time_base
                 check_extent(frame.width, frame.height, packets, float(seconds))
-                yield None if time is None else round(seconds * 1_000_000), partial(_grey, frame)
+                yield None if time is None else round(seconds * 1_000_000), partial(_grey, converter, frame)
         # The index, unlike the header's count, leaves out frames that were trimmed on purpose.
         short = demuxer == "mp4" and packets < len(stream.index_entries)
         stated = (container.duration or 0) / av.time_base if demuxer == "matroska" else 0
@@ -93,5 +106,6 @@ def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: 
         container.close()
 
 
-def _grey(frame: av.VideoFrame) -> Pixels:
-    return np.rot90(frame.to_ndarray(format="gray"), round(frame.rotation / 90)).astype(np.uint8, copy=False)
+def _grey(converter: VideoReformatter, frame: av.VideoFrame) -> Pixels:
+    grey = converter.reformat(frame, format="gray", threads=1).to_ndarray()
+    return np.rot90(grey, round(frame.rotation / 90)).astype(np.uint8, copy=False)
