@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
 
 from sonoguide import geometry
 
@@ -23,3 +24,11 @@ def test_the_axes(degrees, axis, lands_on):
     turn = geometry.from_degrees(degrees)
     assert turn.apply(axis) == pytest.approx(lands_on, abs=1e-9)
     assert geometry.to_quaternion(turn) == pytest.approx(np.array([90, *degrees]) / 90 / np.sqrt(2))
+
+
+@given(st.lists(rotations, min_size=2, max_size=4), st.sampled_from([-1, 1]))
+def test_the_written_out_formulas_agree_with_scipy(turns, sign):
+    first, rest = turns[0], Rotation.concatenate(turns[1:])
+    product = geometry.product(sign * geometry.to_quaternion(first), geometry.to_quaternion(rest))
+    assert (geometry.from_quaternion(product).inv() * first * rest).magnitude() == pytest.approx(0, abs=1e-7)
+    assert geometry.to_degrees(sign * geometry.to_quaternion(rest)) == pytest.approx(rest.as_rotvec(degrees=True))

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import pytest
@@ -67,3 +68,10 @@ def test_a_damaged_repository_is_a_start_up_error(tmp_path, file, content, cause
     )
     assert result.returncode == 1
     assert cause in result.stderr
+
+
+def test_cuda_is_refused_where_it_would_fall_back_to_the_cpu():
+    ports, hidden = ["--http-port", 0, "--grpc-port", 0], os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    result = servers.sonoguide("serve", *ports, "--device", "cuda", env=hidden, timeout=60)
+    assert result.returncode == 1
+    assert "CUDA" in result.stderr

@@ -8,8 +8,8 @@ from tests.support.servers import FORMATS, REPOSITORY
 
 from sonoguide.core.service import Service
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.errors import Conflict, Overloaded, explained
-from sonoguide.messages import NewSession, Packet, Step
+from sonoguide.errors import Conflict, NotFound, Overloaded, explained
+from sonoguide.messages import Frame, NewSession, Packet, Step
 from sonoguide.release import PinnedModel, read_graphs, read_manifest
 from sonoguide.stores.memory import MemoryStore
 
@@ -64,12 +64,65 @@ async def test_state_stays_small(manifest, engine):
     assert len((await store.load(session_id)).state) < 32_000
 
 
-async def test_a_session_of_format_1_goes_on(manifest, engine, packets):
-    store, stored = MemoryStore(), json.loads((FORMATS / "session-1.json").read_text("utf-8"))
+@pytest.mark.parametrize("version", [1, 2])
+async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine, packets, version):
+    store, stored = MemoryStore(), json.loads((FORMATS / f"session-{version}.json").read_text("utf-8"))
     await store.create("a" * 32, json.dumps(stored | {"owner": manifest.state_owner}).encode())
     step = await Service(manifest, engine, store).step("a" * 32, packets[stored["sequence"]])
     assert (step.reset, step.skipped, step.gaze.status) == (None, False, "ok")
     assert step.probe.status != "warming_up"
+
+
+async def test_a_reply_that_an_earlier_release_stored_is_recalled(manifest, engine, packets):
+    store = MemoryStore()
+    await store.create("a" * 32, (FORMATS / "session-2.json").read_bytes())
+    assert (await Service(manifest, engine, store).step("a" * 32, packets[11])).sequence == 12
+
+
+def runs_of(service, stage):
+    return service.metrics.registry.get_sample_value("sonoguide_stage_seconds_count", {"stage": stage})
+
+
+async def test_steps_that_wait_run_together_and_a_bad_frame_fails_alone(manifest, engine, packets):
+    service, targets = Service(manifest, engine, MemoryStore(), threads=1), ["head", "femur", "head", "head", "head"]
+    together, alone = [[await service.open_session(NewSession(target=t)) for t in targets] for _ in range(2)]
+    sent = [*packets[:3], Packet(sequence=1, frame=Frame(time_us=0, encoded=b"junk")), packets[20]]
+    results = await asyncio.gather(*map(service.step, together, sent), return_exceptions=True)
+    assert runs_of(service, "guidenet") == 2
+    assert results[3].code == "bad_frame"
+    for index in (0, 1, 2, 4):
+        scans.assert_same(results[index].model_dump(), (await service.step(alone[index], sent[index])).model_dump())
+
+
+async def test_an_abandoned_step_does_not_strand_its_batch(manifest, engine, packets):
+    service = Service(manifest, engine, MemoryStore(), threads=1)
+    sessions = [await service.open_session(NewSession()) for _ in range(3)]
+    first, abandoned, last = (asyncio.create_task(service.step(name, packets[0])) for name in sessions)
+    await asyncio.sleep(0)
+    abandoned.cancel()
+    assert (await first).plane.label == (await last).plane.label
+
+
+async def test_an_unbroken_scan_is_loaded_once_and_its_skipped_frames_are_not_decoded(manifest, engine):
+    service, sent = Service(manifest, engine, MemoryStore()), list(scans.approach(seconds=1, fps=30).packets())
+    session_id = await service.open_session(NewSession())
+    for packet in sent:
+        await service.step(session_id, Packet.model_validate(packet))
+    assert (runs_of(service, "load"), runs_of(service, "decode"), runs_of(service, "save")) == (1, 6, 30)
+
+
+async def test_what_a_replica_remembers_never_overrides_the_store(manifest, engine, packets):
+    store = MemoryStore()
+    here, there = Service(manifest, engine, store), Service(manifest, engine, store)
+    session_id = await here.open_session(NewSession())
+    await here.step(session_id, packets[0])
+    step = await there.step(session_id, packets[1])
+    assert await here.step(session_id, packets[1]) == step
+    assert (await store.load(session_id)).revision == 2
+    await here.step(session_id, packets[2])
+    await there.close_session(session_id)
+    with pytest.raises(NotFound):
+        await here.step(session_id, packets[3])
 
 
 async def test_work_past_the_limit_is_refused_at_once(manifest, engine, packets):

@@ -1,0 +1,20 @@
+"""The benchmark still drives the service. No speed is asserted."""
+
+from benchmarks import report
+from benchmarks.bare import bare_cost
+from benchmarks.load import trial
+from benchmarks.stacks import started
+from benchmarks.workload import Workload
+
+
+async def test_a_trial_gets_advice_and_is_reported(real_data, tmp_path):
+    workload = Workload(real_data)
+    with started("grpc", tmp_path, cores=2) as stack:
+        found = await trial(stack, workload, sessions=2, seconds=3)
+    assert found.cpu_ms > 0
+    assert found.advised > 0.5
+    row = report.Row(stack.ready_seconds, 5.0, found, found, [])
+    cost = bare_cost(workload.jpegs, steps=3)
+    table = report.write(report.Results(report.machine(), cost, cost, {"grpc": row}, None), tmp_path)
+    assert f"| {found.p50_ms:.1f}, {found.p99_ms:.1f} |" in table
+    assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
