@@ -5,7 +5,7 @@ import json
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import aiohttp
 import grpc
@@ -35,8 +35,9 @@ def sonoguide_grpc(address: str) -> Sender:
     async def connect() -> AsyncIterator[Link]:
         async with grpc.aio.insecure_channel(address, _OWN_CONNECTION) as channel:
             # The reply is the session's id as field 1, and so is the start of a `ScanRequest`.
-            session = await channel.unary_unary("/sonoguide.v1.ScanService/OpenSession")(b"")
-            stream = channel.stream_stream("/sonoguide.v1.ScanService/Scan")()
+            open_session: Any = channel.unary_unary("/sonoguide.v1.ScanService/OpenSession")
+            session = await open_session(b"")
+            stream: Any = channel.stream_stream("/sonoguide.v1.ScanService/Scan")()
             await stream.initial_metadata()
             yield Link(lambda packet: stream.write(session + packet), stream.read)
 
@@ -77,7 +78,7 @@ def mlserver_grpc(address: str) -> Sender:
             model_name="scan", inputs=[{"name": "request", "datatype": "BYTES", "shape": [1, 1]}]
         )
         async with grpc.aio.insecure_channel(address, _OWN_CONNECTION) as channel:
-            infer = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
+            infer: Any = channel.unary_unary("/inference.GRPCInferenceService/ModelInfer")
 
             async def call(packet: bytes) -> bytes:
                 request.inputs[0].contents.bytes_contents[:] = [session + packet]

@@ -88,7 +88,7 @@ def _repeated(source: Path, path: Path, seconds: int) -> Path:
                 assert template.duration and template.time_base  # noqa: PT018
                 if (shift := turn * template.duration) * template.time_base >= seconds:
                     break
-                stream = output.streams[0] if turn else output.add_stream_from_template(template)
+                stream = output.streams.video[0] if turn else output.add_stream_from_template(template)
                 for packet in original.demux(template):
                     if packet.pts is not None and packet.dts is not None:
                         packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream

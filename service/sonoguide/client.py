@@ -119,15 +119,13 @@ class Scan:
             pause = min(2 * pause, 0.5)
 
     def _stub(self) -> "ScanServiceAsyncStub":
-        if self._channel is None and self._tls is None:
-            self._channel = grpc.aio.insecure_channel(self._addresses[0], _CHANNEL)
-        elif self._channel is None and self._tls is not None:
-            files = (
-                path.read_bytes() if path else None
-                for path in (self._tls.authority, self._tls.key, self._tls.certificate)
-            )
-            self._channel = grpc.aio.secure_channel(self._addresses[0], grpc.ssl_channel_credentials(*files), _CHANNEL)
-        assert self._channel is not None
+        if self._channel is None:
+            address, tls = self._addresses[0], self._tls
+            if tls is None:
+                self._channel = grpc.aio.insecure_channel(address, _CHANNEL)
+            else:
+                files = (path.read_bytes() if path else None for path in (tls.authority, tls.key, tls.certificate))
+                self._channel = grpc.aio.secure_channel(address, grpc.ssl_channel_credentials(*files), _CHANNEL)
         return ScanServiceStub(self._channel)
 
     async def _disconnect(self) -> None:

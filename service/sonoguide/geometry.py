@@ -13,10 +13,6 @@ NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
 _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
 
 
-def from_quaternion(wxyz: ArrayLike) -> Rotation:
-    return Rotation.from_quat(np.array(wxyz, dtype=float), scalar_first=True)
-
-
 def to_quaternion(rotation: Rotation) -> Floats:
     """Of q and −q, the one with w ≥ 0."""
     return rotation.as_quat(canonical=True, scalar_first=True)

@@ -37,7 +37,8 @@ class Metrics:
             registry=registry,
         )
         # Looking a series up takes longer than adding to it.
-        self._stage, self._packets, self._advice = map(cache, (stage_seconds.labels, packets.labels, advice.labels))
+        self._stage = cache(stage_seconds.labels)
+        self._packets, self._advice = cache(packets.labels), cache(advice.labels)
         self._active: TTLCache[str, None] = TTLCache(limits.SESSIONS_IN_PROCESS, _ACTIVE_SECONDS)
         active = Gauge("sonoguide_sessions_active", "Sessions that stepped here in the last 5 s.", registry=registry)
         active.set_function(lambda: len(self._active))

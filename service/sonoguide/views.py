@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from sonoguide import frames
 from sonoguide.frames import Size
-from sonoguide.vocabulary import Floats, Pixels
+from sonoguide.vocabulary import STEPS_PER_SECOND, Floats, Pixels
 
 Corners = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the frame
 
@@ -19,6 +19,7 @@ _LEAST_ECHOES = 0.04  # of the frame; less is no sign of where the image is
 _WHOLE_AMONG_PRINT, _WHOLE_ON_BLACK = 0.8, 0.4  # a window that covers this much of the frame is the frame
 _USUAL_HEAD_SHARE, _USUAL_HEAD_ASPECT = 0.72, 1.3  # of the height
 _LEAST_PRINT_CELLS, _WIDESCREEN = 8, 1.7
+_SAME_VIEW = 0.75  # overlap; a view that followed every echo would look like motion
 
 
 class Box(NamedTuple):
@@ -103,7 +104,21 @@ class View(NamedTuple):
         return self.from_pixels(np.multiply(fractions, self.frame))
 
 
-def find_view(pixels: Pixels, region: Corners | None = None) -> View | None:
+def follow_view(
+    pixels: Pixels, view: View | None = None, steps_until_check: int = 0, region: Corners | None = None
+) -> tuple[View, int]:
+    """Looks for the image once a second, and at every step while it finds none. Give it back what it last returned."""
+    if view is not None and view.frame != pixels.shape[::-1]:
+        view = None
+    if view is not None and steps_until_check:
+        return view, steps_until_check - 1
+    found = _find_view(pixels, region)
+    if view is None or (found is not None and found.window.overlap(view.window) < _SAME_VIEW):
+        view = found or View.whole(pixels, region)
+    return view, 0 if found is None else STEPS_PER_SECOND - 1
+
+
+def _find_view(pixels: Pixels, region: Corners | None = None) -> View | None:
     """Looks inside `region`, if one is known. None if there are too few echoes to tell."""
     whole = View.whole(pixels, region)
     searched = whole.window

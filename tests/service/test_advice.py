@@ -78,7 +78,7 @@ def test_without_sensors_the_image_still_speaks(server, scan):
 def test_the_imus_world_frame_and_sign_do_not_matter(server):
     scan = scans.approach()
     expected = server.steps(scan.packets())[15]["probe"]["to_target"]["mean"]
-    elsewhere = Rotation.from_rotvec([1, -2, 0.5]) * geometry.from_quaternion(scan.imu[:, 1:])
+    elsewhere = Rotation.from_rotvec([1, -2, 0.5]) * Rotation.from_quat(scan.imu[:, 1:], scalar_first=True)
     scan.imu[:, 1:] = geometry.to_quaternion(elsewhere) * np.random.default_rng(0).choice(
         [-0.998, 1], (len(scan.imu), 1)
     )

@@ -63,7 +63,7 @@ def test_a_dicom_screen_is_cropped_and_measured_by_its_region(server, scan):
 
 def test_offsets_and_mounting_align_the_side_files(server, reference):
     scan, mounting = scans.approach(), Rotation.from_rotvec([0.5, 2, -1])
-    scan.imu[:, 1:] = geometry.to_quaternion(geometry.from_quaternion(scan.imu[:, 1:]) * mounting.inv())
+    scan.imu[:, 1:] = geometry.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
     scan.imu = np.vstack([[-2_000_000, 1, 0, 0, 0], scan.imu])
     options = {"imu_offset_s": -2, "mounting": ",".join(map(str, geometry.to_quaternion(mounting)))}
     assert_same(server.clip(options, clip=scan.mp4(), imu=scan.imu_csv()).json(), reference)

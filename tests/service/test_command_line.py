@@ -110,4 +110,5 @@ def test_mounting_is_estimated_from_the_prescribed_movements(tmp_path, axes, cau
     if cause:
         assert cause in result.stderr
     else:
-        assert np.degrees((geometry.from_quaternion(result.stdout.split(",")) * mounting.inv()).magnitude()) < 3
+        found = Rotation.from_quat([*map(float, result.stdout.split(","))], scalar_first=True)
+        assert np.degrees((found * mounting.inv()).magnitude()) < 3

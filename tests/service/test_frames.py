@@ -33,3 +33,8 @@ def test_exif_rotation_is_applied():
     exif = Image.Exif()
     exif[0x0112] = 6
     assert (frames.decode(saved(Image.fromarray(np.rot90(GREY)), exif=exif)) == GREY).all()
+
+
+def test_a_colour_jpeg_gives_its_brightness():
+    Image.merge("RGB", [Image.fromarray(GREY // n + 40) for n in (2, 3, 4)]).save(file := io.BytesIO(), "JPEG")
+    assert frames.decode(file) == pytest.approx(np.asarray(Image.open(file).convert("L"), float), abs=1)

@@ -30,5 +30,7 @@ def test_the_axes(degrees, axis, lands_on):
 def test_the_written_out_formulas_agree_with_scipy(turns, sign):
     first, rest = turns[0], Rotation.concatenate(turns[1:])
     product = geometry.product(sign * geometry.to_quaternion(first), geometry.to_quaternion(rest))
-    assert (geometry.from_quaternion(product).inv() * first * rest).magnitude() == pytest.approx(0, abs=1e-7)
+    assert (Rotation.from_quat(product, scalar_first=True).inv() * first * rest).magnitude() == pytest.approx(
+        0, abs=1e-7
+    )
     assert geometry.to_degrees(sign * geometry.to_quaternion(rest)) == pytest.approx(rest.as_rotvec(degrees=True))

@@ -46,7 +46,7 @@ def test_sensor_clocks_may_be_offset(server, packets, reference):
 
 def test_the_imu_may_be_mounted_any_way(server, reference):
     scan, mounting = scans.approach(), Rotation.from_rotvec([2, 0.4, -1])
-    scan.imu[:, 1:] = geometry.to_quaternion(geometry.from_quaternion(scan.imu[:, 1:]) * mounting.inv())
+    scan.imu[:, 1:] = geometry.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
     stated = dict(zip("wxyz", geometry.to_quaternion(mounting), strict=True))
     assert_same(server.steps(scan.packets(), mounting=stated), reference)
 

@@ -9,6 +9,7 @@ import pydicom
 from PIL import Image
 from pydicom import encaps, uid
 from pydicom.dataset import Dataset, FileMetaDataset
+from scipy.spatial.transform import Rotation
 
 from sonoguide import geometry
 
@@ -64,7 +65,7 @@ def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
     if marker:
         fields["ImageToProbeTransform"] = transform(marker * geometry.from_degrees([90, 0, 0]), 0.08)
     for index in range(count):
-        pose = geometry.from_quaternion(scan.imu[scan.time_us(index) // 20_000, 1:])
+        pose = Rotation.from_quat(scan.imu[scan.time_us(index) // 20_000, 1:], scalar_first=True)
         fields[f"Seq_Frame{index:04}_ProbeToTrackerTransform"] = transform(pose * marker.inv() if marker else pose)
         fields[f"Seq_Frame{index:04}_Timestamp"] = f"{345 + scan.time_us(index) / 1e6:.6f}"
     listed, pixels = (

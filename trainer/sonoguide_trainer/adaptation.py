@@ -12,7 +12,7 @@ from sonoguide_trainer import sequences
 from sonoguide_trainer.data.cvat import read_annotated_clips
 from sonoguide_trainer.data.stills import lot_of
 from sonoguide_trainer.evaluation import skill
-from sonoguide_trainer.evaluation.policies import Comparison
+from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.fitting import Workshop
 from sonoguide_trainer.networks.skill_pair import SharedPair
 from sonoguide_trainer.recipe import Bilevel, fingerprint

@@ -17,13 +17,15 @@ from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
 from sonoguide_trainer.corpus import Corpus
 from sonoguide_trainer.data.new_planes import read_new_planes
-from sonoguide_trainer.evaluation.report import Report, guidance_report, headline_scores
+from sonoguide_trainer.evaluation.report import guidance_report, headline_scores
+from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.fitting import Workshop
 from sonoguide_trainer.recipe import load_recipe
-from sonoguide_trainer.releases import Release, train_release
+from sonoguide_trainer.releases import Release
 from sonoguide_trainer.stages.clusters import Method
 from sonoguide_trainer.stages.features import Features
+from sonoguide_trainer.training import train_release
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 

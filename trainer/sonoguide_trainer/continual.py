@@ -18,8 +18,7 @@ from sonoguide_trainer.data.looks import Look, resized, to_pixels
 from sonoguide_trainer.data.new_planes import Image
 from sonoguide_trainer.data.stills import lot_of
 from sonoguide_trainer.data.views import Framing
-from sonoguide_trainer.evaluation.served import resting_on, scored
-from sonoguide_trainer.export import FrameModel
+from sonoguide_trainer.evaluation.scores import resting_on, scored
 from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier, Knowledge, descriptors
 from sonoguide_trainer.releases import Release, classifier_files
 from sonoguide_trainer.stages.clusters import Cluster, Method, estimated_forgetting, learn, with_labels, with_witness
@@ -52,8 +51,7 @@ class Addition:
 
 
 def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: Generator) -> list[NewPlane]:
-    encode, strand = FrameModel(base.graphs["encoder"]), base.knowledge().strand
-    size, described = base.manifest.preparation.encoder_size, []
+    strand, size, described = base.knowledge().strand, base.manifest.preparation.encoder_size, []
     for label, images in planes.items():
         views, rows = int(np.clip(_ROWS_PER_PLANE // len(images), 2, _MOST_VIEWS)), []
         for image in images:
@@ -65,9 +63,8 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
                     gaze_map = framing.apply(to_pixels(gaze_map))
                 gaze_map = resized(gaze_map, GAZE_MAP_SIZE, cv2.INTER_AREA)
                 inputs = (torch.from_numpy(x)[None] for x in (frame, gaze_map / max(gaze_map.max(), np.float32(1e-9))))
-                rows.append(
-                    descriptors(torch.from_numpy(encode(frame))[None], strand(*inputs).detach() if strand else None)
-                )
+                features = torch.from_numpy(base.encode(frame))[None]
+                rows.append(descriptors(features, strand(*inputs).detach() if strand else None))
         patients = sorted({image.patient for image in images}, key=lot_of)
         apart = set(patients[: max(round(_HELD_OUT_SHARE * len(patients)), 1)])
         held_out = torch.tensor([image.patient in apart for image in images])

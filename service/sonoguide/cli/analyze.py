@@ -15,9 +15,9 @@ from rich.progress import Progress
 
 from sonoguide.backends import open_service
 from sonoguide.cli import display, options
-from sonoguide.core.clips import Transcript
 from sonoguide.core.playback import ClipFiles
 from sonoguide.core.service import Service
+from sonoguide.core.transcript import Transcript
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.files import whole_or_absent
 from sonoguide.messages import ClipOptions

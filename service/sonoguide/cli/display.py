@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from sonoguide.core.clips import Transcript
+from sonoguide.core.transcript import Transcript
 from sonoguide.messages import Step
 from sonoguide.reports.wording import advice
 from sonoguide.vocabulary import STEPS_PER_SECOND

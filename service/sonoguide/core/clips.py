@@ -9,7 +9,7 @@ from sonoguide.core.pipeline import Outcome, Pipeline
 from sonoguide.core.playback import ClipFiles, Playback
 from sonoguide.core.skill import clip_skill
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary, Plane, Preview, Step
+from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary, Plane, Preview
 from sonoguide.views import ASPECT, echoes_alone
 from sonoguide.vocabulary import TARGET_PLANES
 
@@ -55,29 +55,6 @@ def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> 
         best_frame = BestFrame(time_us=best.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
     skill = clip_skill(list(scores), list(scores.values()), scoring) if scores else None
     yield ClipEvent(summary=ClipSummary(best=best_frame, skill=skill, notes=playback.notes), progress=1)
-
-
-class Transcript:
-    """A clip's result as it grows. Steps are kept as JSON, which takes a tenth of the memory of their objects."""
-
-    def __init__(self) -> None:
-        self._steps: list[bytes] = []
-        self.summary = ClipSummary(best=None)
-
-    def add(self, event: ClipEvent) -> None:
-        if event.step is not None:
-            self._steps.append(event.step.model_dump_json().encode())
-        self.summary = event.summary or self.summary
-
-    def __len__(self) -> int:
-        return len(self._steps)
-
-    def __getitem__(self, index: int) -> Step:
-        return Step.model_validate_json(self._steps[index])
-
-    def json(self) -> bytes:
-        """A `Clip`."""
-        return b'{"steps":[%b],%b' % (b",".join(self._steps), self.summary.model_dump_json().encode()[1:])
 
 
 def _merit(outcome: Outcome, least_score: float) -> float:

@@ -10,10 +10,8 @@ from sonoguide.core.state import ScanState
 from sonoguide.frames import Size
 from sonoguide.gaze_maps import gaze_map
 from sonoguide.messages import Setup
-from sonoguide.views import View, find_view
-from sonoguide.vocabulary import STEPS_PER_SECOND, Floats, Pixels
-
-_SAME_VIEW = 0.75  # overlap; a view that followed every echo would look like motion
+from sonoguide.views import View, follow_view
+from sonoguide.vocabulary import Floats, Pixels
 
 
 class Sight(NamedTuple):
@@ -24,17 +22,11 @@ class Sight(NamedTuple):
 
 
 def with_view(state: ScanState, pixels: Pixels) -> tuple[ScanState, View]:
-    """Looks for the image on the screen once a second, and at every step while it finds none."""
-    view = state.view
-    if view is not None and view.frame != pixels.shape[::-1]:
-        state, view = state.started_over("new_size"), None
-    if view is not None and state.steps_until_view_check:
-        return state.but(steps_until_view_check=state.steps_until_view_check - 1), view
+    if state.view is not None and state.view.frame != pixels.shape[::-1]:
+        state = state.started_over("new_size")
     region = state.setup.region.corners if state.setup.region else None
-    found = find_view(pixels, region)
-    if view is None or (found is not None and found.window.overlap(view.window) < _SAME_VIEW):
-        view = found or View.whole(pixels, region)
-    return state.but(view=view, steps_until_view_check=0 if found is None else STEPS_PER_SECOND - 1), view
+    view, steps_until_check = follow_view(pixels, state.view, state.steps_until_view_check, region)
+    return state.but(view=view, steps_until_view_check=steps_until_check), view
 
 
 def as_the_models_see(moment: Moment, setup: Setup, view: View) -> Moment:

@@ -1,6 +1,5 @@
-"""The gRPC services: scans, health and reflection."""
+"""The gRPC server and its scan service."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -18,6 +17,7 @@ from sonoguide.core.backlog import Arrival, Backlog
 from sonoguide.core.service import Service
 from sonoguide.grpc import converters
 from sonoguide.grpc.errors import CODE_METADATA, STATUSES
+from sonoguide.grpc.health import SCAN_SERVICE, Health
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1 import sonoguide_pb2_grpc as pb_grpc
 
@@ -25,9 +25,7 @@ logger = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
-_SCAN_SERVICE = pb.DESCRIPTOR.services_by_name["ScanService"].full_name
 _HEALTH_SERVICE = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
-_WATCH_SECONDS = 1
 
 
 def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Server:
@@ -42,8 +40,8 @@ def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Ser
         maximum_concurrent_rpcs=limits.STREAMS_AT_ONCE,
     )
     pb_grpc.add_ScanServiceServicer_to_server(_Scans(service, keys), server)
-    health_pb2_grpc.add_HealthServicer_to_server(_Health(service), server)
-    reflection.enable_server_reflection([_SCAN_SERVICE, _HEALTH_SERVICE, reflection.SERVICE_NAME], server)
+    health_pb2_grpc.add_HealthServicer_to_server(Health(service), server)
+    reflection.enable_server_reflection([SCAN_SERVICE, _HEALTH_SERVICE, reflection.SERVICE_NAME], server)
     return server
 
 
@@ -55,7 +53,7 @@ class _KeyCheck(grpc.aio.ServerInterceptor):
 
     async def intercept_service(self, continuation: Any, details: grpc.HandlerCallDetails) -> Any:
         try:
-            if details.method.startswith(f"/{_SCAN_SERVICE}/"):
+            if details.method.startswith(f"/{SCAN_SERVICE}/"):
                 _tenant(self._keys, details.invocation_metadata)
         except errors.Unauthenticated as error:
             return grpc.stream_stream_rpc_method_handler(partial(self._refuse, error))
@@ -133,28 +131,3 @@ async def _abort(context: Context, error: errors.SonoguideError) -> None:
     await context.abort(
         STATUSES.get(type(error), grpc.StatusCode.INTERNAL), error.message, ((CODE_METADATA, error.code),)
     )
-
-
-class _Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
-    """Asks the service each time, so that it always agrees with `/readyz`."""
-
-    def __init__(self, service: Service) -> None:
-        self._service = service
-
-    async def Check(self, request: Any, context: Context) -> Any:
-        response = await self._status(request)
-        if response.status == response.SERVICE_UNKNOWN:
-            await context.abort(grpc.StatusCode.NOT_FOUND, "There is no such service.")
-        return response
-
-    async def Watch(self, request: Any, context: Context) -> AsyncIterator[Any]:
-        sent = None
-        while True:
-            if (response := await self._status(request)) != sent:
-                yield (sent := response)
-            await asyncio.sleep(_WATCH_SECONDS)
-
-    async def _status(self, request: Any) -> Any:
-        if request.service not in ("", _SCAN_SERVICE):
-            return health_pb2.HealthCheckResponse(status="SERVICE_UNKNOWN")
-        return health_pb2.HealthCheckResponse(status="SERVING" if await self._service.is_ready() else "NOT_SERVING")

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sonoguide import page
-from sonoguide.core.clips import Transcript
+from sonoguide.core.transcript import json_piece
 from sonoguide.messages import ClipEvent, Step
 
 Write = Callable[[ClipEvent], object]
@@ -28,9 +28,8 @@ _COLUMNS = (
 
 @contextmanager
 def json_writer(path: Path) -> Iterator[Write]:
-    transcript = Transcript()
-    yield transcript.add
-    path.write_bytes(transcript.json())
+    with path.open("wb") as file:
+        yield lambda event: file.write(json_piece(event, is_first=not file.tell()))
 
 
 @contextmanager

@@ -1,28 +1,28 @@
-"""The REST routes."""
+"""The REST application: its middleware, and the routes for operators."""
 
 import asyncio
-import json
-from collections.abc import Callable, Collection, Coroutine
+from collections.abc import Collection
 from importlib.metadata import version
-from typing import Any, Literal, NoReturn
+from typing import Literal
 
-from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import FileResponse
-from fastapi.routing import APIRoute
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sonoguide import logs, page
 from sonoguide.access import Keys
 from sonoguide.core.service import Service
-from sonoguide.errors import InvalidInput, Unavailable
-from sonoguide.messages import Message, NewSession, Packet, Session, Step
+from sonoguide.errors import Unavailable
+from sonoguide.messages import Message
 from sonoguide.release import Manifest
 from sonoguide.rest.clips import clip_routes
 from sonoguide.rest.errors import FAILURES, handle_errors
-from sonoguide.rest.gate import Gate, RequestLog
+from sonoguide.rest.gate import Gate
 from sonoguide.rest.practice import practice_routes
+from sonoguide.rest.request_log import RequestLog
+from sonoguide.rest.sessions import session_routes
 from sonoguide.team import Team
 
 _PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
@@ -80,44 +80,7 @@ def create_app(service: Service, keys: Keys, allowed_origins: Collection[str], t
     async def manifest() -> Manifest:
         return service.manifest
 
-    for routes in (_session_routes, clip_routes, practice_routes):
+    for routes in (session_routes, clip_routes, practice_routes):
         app.include_router(routes(service))
     app.mount("/page", StaticFiles(directory=page.FOLDER), name="page")
     return app
-
-
-def _session_routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_StrictJsonRoute)
-
-    @router.post("")
-    async def open_session(request: Request, body: NewSession = NewSession()) -> Session:  # noqa: B008
-        return Session(session_id=await service.open_session(body, request.scope["tenant"]))
-
-    @router.post("/{session_id}/steps")
-    async def step(request: Request, session_id: str, packet: Packet) -> Step:
-        return await service.step(session_id, packet, request.scope["tenant"])
-
-    @router.delete("/{session_id}", status_code=204)
-    async def close_session(request: Request, session_id: str) -> None:
-        await service.close_session(session_id, request.scope["tenant"])
-
-    return router
-
-
-class _StrictJsonRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def strictly(request: Request) -> Response:
-            return await handle(_StrictJsonRequest(request.scope, request.receive))
-
-        return strictly
-
-
-class _StrictJsonRequest(Request):
-    async def json(self) -> Any:
-        return json.loads(await self.body(), parse_constant=_refuse_constant)
-
-
-def _refuse_constant(_: str) -> NoReturn:
-    raise InvalidInput("bad_request", "NaN and Infinity are not JSON. Send null for a lost gaze sample.")

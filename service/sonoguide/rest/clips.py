@@ -10,9 +10,9 @@ from fastapi.responses import StreamingResponse
 from pydantic import ConfigDict, field_validator
 from starlette.requests import ClientDisconnect
 
-from sonoguide.core.clips import Transcript
 from sonoguide.core.playback import ClipFiles
 from sonoguide.core.service import Service
+from sonoguide.core.transcript import Transcript
 from sonoguide.messages import Clip, ClipEvent, ClipOptions
 from sonoguide.rest.errors import FAILURES, problem_of
 from sonoguide.rest.gate import CLIPS

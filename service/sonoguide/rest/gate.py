@@ -1,20 +1,16 @@
 """Everything that is checked before a body is read: its origin, its key, its size and whether there is room."""
 
-import logging
-import time
 from collections.abc import Collection
 from contextlib import nullcontext
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from sonoguide import limits, logs
+from sonoguide import limits
 from sonoguide.access import Keys, is_loopback
 from sonoguide.core.service import Service
 from sonoguide.errors import Forbidden, TooLarge
-
-logger = logging.getLogger(__name__)
 
 CLIPS = "/v1/clips"
 _CLIP_REQUEST_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
@@ -65,38 +61,6 @@ class Gate:
             is_ours = False
         if not is_ours or origin not in (None, f"http://{host}", f"https://{host}", *self._allowed_origins):
             raise Forbidden("foreign_origin", "Without API keys, only loopback and the allowed origins may call.")
-
-
-class RequestLog:
-    """Logs a route's pattern, never its path. Steps and probes are logged only when they fail."""
-
-    _QUIET = ("step", "liveness", "readiness", "metrics")
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request_id, started, status = logs.begin_request(), time.perf_counter(), 200
-
-        async def stamped(message: Message) -> None:
-            nonlocal status
-            if message["type"] == "http.response.start":
-                status = message["status"]
-                MutableHeaders(scope=message).update(
-                    {
-                        logs.REQUEST_ID_HEADER: request_id,
-                        "cache-control": "no-store",
-                        "x-content-type-options": "nosniff",
-                    }
-                )
-            await send(message)
-
-        await self._app(scope, receive, stamped)
-        route = getattr(scope.get("route"), "name", None)
-        if status >= 400 or route not in self._QUIET:
-            milliseconds = round(1000 * (time.perf_counter() - started))
-            fields = {"route": route, "status": status, "code": scope.get("error_code"), "ms": milliseconds}
-            logger.info("Request", extra={"fields": fields})
 
 
 def _offered_key(scope: Scope) -> str | None:

@@ -20,7 +20,7 @@ from sonoguide_trainer.data.looks import Look
 from sonoguide_trainer.data.new_planes import Image
 from sonoguide_trainer.data.stills import Split, Still, read_stills
 from sonoguide_trainer.data.views import Framing, Gallery
-from sonoguide_trainer.evaluation.policies import Comparison
+from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.fitting import Losses, Workshop
 from sonoguide_trainer.networks.planes import Classifier, Knowledge, descriptors
 from sonoguide_trainer.networks.twin import Twin

@@ -13,7 +13,7 @@ from sonoguide.vocabulary import Floats, Pixels
 from sonoguide_trainer import sequences
 from sonoguide_trainer.corpus import Corpus
 from sonoguide_trainer.evaluation import skill
-from sonoguide_trainer.evaluation.policies import Comparison
+from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.fitting import Workshop
 from sonoguide_trainer.networks.skill_pair import PaperPair, SkillPair
 from sonoguide_trainer.recipe import Weighting, fingerprint

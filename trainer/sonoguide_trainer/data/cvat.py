@@ -2,9 +2,7 @@
 
 import hashlib
 import io
-import re
 import zipfile
-from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -13,22 +11,19 @@ from typing import BinaryIO, cast, get_args
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-import cv2
 import numpy as np
 
 from sonoguide import frames
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.readers.clips import is_clip, read_clip
 from sonoguide.readers.tables import Row, read_table
-from sonoguide.views import View, find_view
+from sonoguide.views import follow_view
 from sonoguide.vocabulary import LANDMARKS, STEP_US, Pixels
+from sonoguide_trainer.data.cvat_shapes import annotated_frames, draw, landmark_of, shapes_by_frame
 from sonoguide_trainer.data.stills import Split, split_of
 
 Export = Path | zipfile.Path
 _NumberedFrame = tuple[int, float, Callable[[], Pixels]]
-
-_NAMES = (r"head|hc|skull|brain|head circumference", r"csp|cavum.*", r"lv|(lateral )?ventricle")
-_SHAPES = ("box", "polygon", "ellipse", "mask")
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,24 +66,24 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
         raise row.problem("it needs a patient, and a split that is train, validation, test or empty")
     export: Export = path if path.is_dir() else zipfile.Path(path)
     root = ElementTree.fromstring((export / "annotations.xml").read_bytes())
-    shapes, annotated = _shapes(root), _annotated_frames(root)
+    shapes, annotated = shapes_by_frame(root), annotated_frames(root)
 
-    numbers, pictures, masks, view, due_us = [], [], [], None, -np.inf
+    numbers, pictures, masks, view, wait, due_us = [], [], [], None, 0, -np.inf
     for number, time_us, decode in _frames(export, root, row):
         if number not in annotated or time_us < due_us - STEP_US / 10:
             continue
         pixels, due_us = decode(), time_us + STEP_US
-        view = view or find_view(pixels)
-        seen, layers = view or View.whole(pixels), np.zeros((len(LANDMARKS), *pixels.shape), np.uint8)
+        view, wait = follow_view(pixels, view, wait)
+        layers = np.zeros((len(LANDMARKS), *pixels.shape), np.uint8)
         for landmark, shape in shapes[number]:
-            _draw(layers[landmark], shape)
+            draw(layers[landmark], shape)
         numbers.append(number)
-        pictures.append(seen.prepare(pixels, size))
-        masks.append([seen.prepare(layer, size) for layer in layers])
+        pictures.append(view.prepare(pixels, size))
+        masks.append([view.prepare(layer, size) for layer in layers])
     if not np.any(masks):
         raise row.problem("no frame has a shape labelled head, CSP or ventricle")
 
-    named = {_landmark(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
+    named = {landmark_of(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
     chosen = row.number("chosen_frame")
     return AnnotatedClip(
         patient,
@@ -126,58 +121,3 @@ def _frames(export: Export, root: Element, row: Row) -> Iterator[_NumberedFrame]
                     yield number, time_us(number, stated_us), decode
                 return
     raise row.problem("it has neither an images folder nor a video")
-
-
-def _annotated_frames(root: Element) -> range | set[int]:
-    if images := root.findall("image"):
-        return {int(image.attrib["id"]) for image in images}
-    step = re.search(r"step=(\d+)", root.findtext("meta//frame_filter") or "")
-    start, stop = int(root.findtext("meta//start_frame") or 0), int(root.findtext("meta//stop_frame") or 2**31)
-    return range(start, stop + 1, int(step[1]) if step else 1)
-
-
-def _shapes(root: Element) -> dict[int, list[tuple[int, Element]]]:
-    """By frame. CVAT writes a track's shape for every frame, the interpolated ones too."""
-    found = defaultdict(list)
-    for parent in (*root.iterfind("image"), *root.iterfind("track")):
-        for shape in parent:
-            landmark = _landmark(shape.get("label") or parent.get("label"))
-            if shape.tag in _SHAPES and landmark is not None and shape.get("outside") != "1":
-                found[int(shape.get("frame") or parent.attrib["id"])].append((landmark, shape))
-    return found
-
-
-def _landmark(label: str | None) -> int | None:
-    name = " ".join((label or "").lower().replace("_", " ").split())
-    return next((index for index, names in enumerate(_NAMES) if re.fullmatch(names, name)), None)
-
-
-def _draw(layer: Pixels, shape: Element) -> None:
-    def numbers(*names: str) -> np.ndarray:
-        return np.array([float(shape.attrib[name]) for name in names])
-
-    if shape.tag == "mask":  # runs of 0 and 1 in turn, over its bounding box
-        left, top, width, height = numbers("left", "top", "width", "height").astype(int)
-        runs = np.array(shape.attrib["rle"].split(","), dtype=int)
-        if runs.sum() != width * height or width * height > layer.size:
-            raise ValueError
-        filled = np.repeat(np.arange(len(runs)) % 2, runs).reshape(height, width)
-        layer[top : top + height, left : left + width][filled > 0] = 255
-        return
-    if shape.tag == "polygon":
-        points = np.array([pair.split(",") for pair in shape.attrib["points"].split(";")], dtype=float)
-    else:
-        if shape.tag == "box":
-            corners = numbers("xtl", "ytl", "xbr", "ybr").reshape(2, 2)
-            centre, radii, unit = (
-                corners.mean(0),
-                (corners[1] - corners[0]) / 2,
-                np.array([1 + 1j, -1 + 1j, -1 - 1j, 1 - 1j]),
-            )
-        else:
-            centre, radii, unit = numbers("cx", "cy"), numbers("rx", "ry"), np.exp(2j * np.pi * np.arange(64) / 64)
-        turned = (unit.real * radii[0] + 1j * unit.imag * radii[1]) * np.exp(
-            1j * np.radians(float(shape.get("rotation", 0)))
-        )
-        points = centre + np.column_stack([turned.real, turned.imag])
-    cv2.fillPoly(layer, [(points - 0.5).round().astype(np.int32)], 255)

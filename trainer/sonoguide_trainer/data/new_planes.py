@@ -13,7 +13,7 @@ from sonoguide.frames import Size
 from sonoguide.gaze_maps import gaze_map
 from sonoguide.readers.clips import is_clip, read_clip
 from sonoguide.readers.sensors import read_gaze
-from sonoguide.views import View, find_view
+from sonoguide.views import follow_view
 from sonoguide.vocabulary import STEP_US, Floats, Pixels
 
 LEAST_IMAGES = 10  # fewer give a poor plane, and a mean that is close to one patient's features
@@ -61,7 +61,7 @@ def _images(path: Path, patient: str, size: Size) -> Iterator[Image]:
         for time_us, decode in islice(footage.frames, 0, stride * _MOST_OF_A_CLIP, stride):
             pixels = decode()
             region = footage.setup.region.corners if footage.setup.region else None
-            view = find_view(pixels, region) or View.whole(pixels, region)
+            view, _ = follow_view(pixels, region=region)
             seen = gaze if time_us is None else gaze[np.abs(gaze[:, 0] - time_us + STEP_US / 2) <= STEP_US / 2]
             yield Image(patient, view.prepare(pixels, size), gaze_map(view.from_fractions(seen[:, 1:]), size))
 

@@ -18,7 +18,7 @@ from sonoguide.core.playback import ClipFiles, Playback
 from sonoguide.core.state import Sampler
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.messages import ClipOptions
-from sonoguide.views import View, find_view
+from sonoguide.views import follow_view
 from sonoguide.vocabulary import STEP_US, STEPS_PER_SECOND, Floats, Pixels, Target
 from sonoguide_trainer.data.stills import Split, split_of
 from sonoguide_trainer.recipe import Section
@@ -96,7 +96,7 @@ def _read(path: Path, size: frames.Size) -> Recording:
 def _steps_until(files: ClipFiles, end_us: float, size: frames.Size) -> tuple[list[Pixels], list[Floats], list[Floats]]:
     """Resampled as the service would."""
     steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
-    sampler, last_us, view = Sampler(), -np.inf, None
+    sampler, last_us, view, wait = Sampler(), -np.inf, None, 0
     for observation in Playback(files, ClipOptions()):
         picture = observation.picture
         assert picture is not None
@@ -110,11 +110,10 @@ def _steps_until(files: ClipFiles, end_us: float, size: frames.Size) -> tuple[li
             steps.clear()
         if moment.orientation is not None:
             pixels = picture.decode()
-            view = view or find_view(pixels)
-            seen = view or View.whole(pixels)
-            gaze = np.full(2, np.nan) if moment.gaze is None else seen.from_fractions(moment.gaze) + 0.5
+            view, wait = follow_view(pixels, view, wait)
+            gaze = np.full(2, np.nan) if moment.gaze is None else view.from_fractions(moment.gaze) + 0.5
             steps.append(
-                (seen.prepare(pixels, size), moment.orientation, np.where(resampling.on_image(*gaze), gaze, np.nan))
+                (view.prepare(pixels, size), moment.orientation, np.where(resampling.on_image(*gaze), gaze, np.nan))
             )
             last_us = picture.time_us
     if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:

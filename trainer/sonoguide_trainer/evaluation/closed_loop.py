@@ -14,7 +14,8 @@ from sonoguide.messages import NewSession
 from sonoguide.release import Score
 from sonoguide.vocabulary import STEPS_PER_SECOND, Pixels, Target
 from sonoguide_trainer.data.looks import to_pixels
-from sonoguide_trainer.evaluation.served import Served, scored
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.simulator.placement import off_plane
 from sonoguide_trainer.simulator.volumes import Volume
 

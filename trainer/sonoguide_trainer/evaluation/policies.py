@@ -12,15 +12,13 @@ from sonoguide.core.distributions import mixture_density
 from sonoguide.release import Score
 from sonoguide.vocabulary import STEPS_PER_SECOND, Floats
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
-from sonoguide_trainer.evaluation.served import scored
+from sonoguide_trainer.evaluation.scores import Comparison, scored
 from sonoguide_trainer.networks.encoder import FACING, POSE_UNIT_DEG
 from sonoguide_trainer.networks.guide import CALIBRATED, Guide
 from sonoguide_trainer.networks.guidenet import STATE_SIZE, single_frame_turn
+from sonoguide_trainer.stages.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
 from sonoguide_trainer.stages.guidance_loss import future_gaze
-from sonoguide_trainer.stages.guidenet import REGION, run_scans, scored_steps, truth_distances, truth_of
 from sonoguide_trainer.tables import Table
-
-Comparison = dict[str, dict[str, float]]  # method, then measure
 
 POLICY_NAMES = {"to_target": "SP", "next_step": "OP", "gaze": "OG"}
 _FINE_DEG = 10

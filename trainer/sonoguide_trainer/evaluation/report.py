@@ -1,17 +1,16 @@
-"""Evaluates a release, and writes the result as Markdown or JSON."""
+"""Which measures a release gets, and on what data."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from numpy.random import Generator
-from pydantic import BaseModel
 
 from sonoguide.release import Score
 from sonoguide_trainer.corpus import Corpus
 from sonoguide_trainer.evaluation import policies
 from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
-from sonoguide_trainer.evaluation.policies import Comparison
-from sonoguide_trainer.evaluation.served import Served, resting_on
+from sonoguide_trainer.evaluation.scores import Report, resting_on
+from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of_heads
 from sonoguide_trainer.evaluation.stills import score_stills
 from sonoguide_trainer.evaluation.strangers import score_strangers
@@ -30,19 +29,6 @@ _ABLATIONS = {
     "no pathway": {"pathway": False},
     "no variance": {"variance": False},
 }
-
-
-class Report(BaseModel):
-    scores: list[Score] = []
-    comparisons: dict[str, Comparison] = {}
-
-    def markdown(self) -> str:
-        rows = [(s.name, s.data, s.cases, s.value, s.baseline, s.baseline_value) for s in self.scores]
-        tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
-        for title, methods in self.comparisons.items():
-            measures = list(next(iter(methods.values())))
-            tables.append(_table((title, *measures), [(name, *row.values()) for name, row in methods.items()]))
-        return "\n\n".join(tables)
 
 
 def headline_scores(served: Served, corpus: Corpus) -> list[Score]:
@@ -97,11 +83,4 @@ def _test_scans(features: Features, volumes: Sequence[Volume], *, expert: bool) 
     name, count = "expert-test-scans" if expert else "test-scans", features.corpus.recipe.evaluation.scans
     return joined(
         [features.workshop.collect(f"{name}-{v.name}", features.key, count, partial(make, v)) for v in volumes]
-    )
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
-    lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(
-        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in row) + " |" for row in lines
     )

@@ -2,9 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal
 
-import numpy as np
 from PIL import Image
 
 from sonoguide.core.clips import analyze_clip
@@ -13,7 +11,7 @@ from sonoguide.core.playback import ClipFiles
 from sonoguide.core.service import Service
 from sonoguide.engines.onnx import OnnxEngine
 from sonoguide.messages import ClipOptions, Include, Setup, Step
-from sonoguide.release import Manifest, ModelName, Score
+from sonoguide.release import Manifest, ModelName
 from sonoguide.stores.memory import MemoryStore
 from sonoguide.views import View
 from sonoguide.vocabulary import STEP_US, Pixels, Target
@@ -51,26 +49,3 @@ class Served:
         *_, last = analyze_clip(self.service.pipeline, ClipFiles(file), ClipOptions())
         summary = last and last.summary
         return round(summary.best.time_us / STEP_US) if summary and summary.best else None
-
-
-def resting_on(models: tuple[ModelName, ...], scores: Iterable[Score]) -> list[Score]:
-    return [score.model_copy(update={"depends_on": models}) for score in scores]
-
-
-def scored(
-    name: str,
-    data: Literal["real", "simulated"],
-    values: Iterable[float],
-    baseline: str,
-    baseline_values: Iterable[float],
-    *,
-    median: bool = False,
-) -> list[Score]:
-    """The mean or median over cases, or nothing if there is no case."""
-    cases, summary = list(values), np.median if median else np.mean
-    if not cases:
-        return []
-    value, baseline_value = (round(float(summary(x)), 4) for x in (cases, list(baseline_values)))
-    return [
-        Score(name=name, value=value, data=data, cases=len(cases), baseline=baseline, baseline_value=baseline_value)
-    ]

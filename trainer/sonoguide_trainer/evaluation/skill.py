@@ -14,7 +14,8 @@ from sonoguide.release import Score, SkillDefinition
 from sonoguide.vocabulary import LANDMARKS, STEPS_PER_SECOND, Floats, Pixels
 from sonoguide_trainer import sequences
 from sonoguide_trainer.data.views import Gallery
-from sonoguide_trainer.evaluation.served import Served, scored
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.export import FrameModel
 from sonoguide_trainer.networks.skill_pair import SkillPair
 from sonoguide_trainer.sequences import Scan
@@ -88,7 +89,9 @@ def judge(predict: Predictor, scans: Sequence[Scan], definition: SkillDefinition
 
 def task_measures(judged: Sequence[Judged]) -> dict[str, float]:
     """Dice over the frames that show the landmark. ASSD is in pixels of 288 across."""
-    overlaps, present, distances = (np.concatenate([case[field] for case in judged]) for field in range(3))
+    overlaps, present, distances = map(
+        np.concatenate, zip(*((c.overlaps, c.present, c.surface_distances) for c in judged), strict=True)
+    )
     row = {f"Dice, {name}": _mean(overlaps[present[:, i], i]) for i, name in enumerate(LANDMARKS)}
     return row | {f"ASSD, {name}": _mean(distances[:, i]) for i, name in enumerate(LANDMARKS)}
 

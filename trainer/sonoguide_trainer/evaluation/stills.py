@@ -18,7 +18,8 @@ from sonoguide_trainer.data.faults import spoil
 from sonoguide_trainer.data.looks import to_floats, to_pixels
 from sonoguide_trainer.data.screens import on_screen
 from sonoguide_trainer.data.stills import Still
-from sonoguide_trainer.evaluation.served import Served, resting_on, scored
+from sonoguide_trainer.evaluation.scores import resting_on, scored
+from sonoguide_trainer.evaluation.served import Served
 from sonoguide_trainer.stages.landmarks import dice
 
 _GRID = Size(240, 168)  # on which masks are compared

@@ -12,7 +12,8 @@ from sonoguide.errors import InvalidInput
 from sonoguide.readers.clips import read_clip
 from sonoguide.release import Score
 from sonoguide.vocabulary import UNKNOWN, Pixels
-from sonoguide_trainer.evaluation.served import Served, scored
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.served import Served
 
 _CROPS = 20
 

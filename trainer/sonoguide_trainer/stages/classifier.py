@@ -5,21 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.random import Generator
 from sklearn.cluster import KMeans
-from torch import Tensor, nn
 
 from sonoguide import frames
 from sonoguide.vocabulary import PLANES, UNKNOWN
-from sonoguide_trainer.data.attention import simulated_gaze_map
 from sonoguide_trainer.examples import UNLABELLED, Origin
-from sonoguide_trainer.fitting import Losses
-from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier, GazeStrand, Knowledge, descriptors
-from sonoguide_trainer.recipe import Recipe, fingerprint
+from sonoguide_trainer.networks.planes import GAZE_MAP_SIZE, Classifier, Knowledge, descriptors
+from sonoguide_trainer.recipe import Recipe
 from sonoguide_trainer.stages.clusters import Cluster, learn, no_knowledge, with_witness
 from sonoguide_trainer.stages.distillation import pr_aucs
 from sonoguide_trainer.stages.features import Features
-from sonoguide_trainer.tables import Row, Table, rows_of, stacked
+from sonoguide_trainer.stages.gaze_strand import train_strand, with_gaze
+from sonoguide_trainer.tables import Table, rows_of
 
 _USUAL_TEMPERATURE = 10.0
 _LEAST_UNNAMED_ROWS = 120  # a smaller cluster has a loose limit, and takes in other organs
@@ -32,19 +29,20 @@ def labels_of(recipe: Recipe) -> tuple[str, ...]:
 
 def train_classifier(features: Features) -> Knowledge:
     recipe = features.corpus.recipe
-    strand = _trained_strand(features) if recipe.classifier.gaze_strand else None
+    strand = train_strand(features) if recipe.classifier.gaze_strand else None
     training, validation = features.training, features.validation
     if strand is not None:
-        describe = lambda frame, rng: strand(*_with_gaze([frame], rng))[0].detach()  # noqa: E731
+        describe = lambda frame, rng: strand(*with_gaze([frame], rng))[0].detach()  # noqa: E731
         training, validation = (features.labelled(split, describe) for split in ("train", "validation"))
     training, validation = (
         t | {"described": descriptors(t["features"], t.get("strand"))} for t in (training, validation)
     )
 
     labels = labels_of(recipe)
-    known = learn(no_knowledge(labels, training["described"].shape[1], strand), list(_clusters(training, labels)))
+    nothing, clusters = no_knowledge(labels, training["described"].shape[1], strand), [*_clusters(training, labels)]
+    known = learn(nothing, clusters)
     if heads := list(_unnamed_heads(known, training)):
-        known = learn(no_knowledge(labels, known.means.shape[1], strand), [*_clusters(training, labels), *heads])
+        known = learn(nothing, [*clusters, *heads])
     real = (validation["origin"] == Origin.REAL) & (validation["plane"] != PLANES.index(UNKNOWN))
     varied = rows_of(validation, real & (validation["plane"] != UNLABELLED))
     return _with_temperature(_with_limits(known, varied, recipe), features)
@@ -111,38 +109,3 @@ def _with_temperature(known: Knowledge, features: Features) -> Knowledge:
         return (found - torch.eye(len(known.labels))[truth]).square().sum().item()
 
     return min((replace(known, temperature=temperature.clone()) for temperature in torch.logspace(0, 2, 41)), key=error)
-
-
-def _trained_strand(features: Features) -> GazeStrand:
-    """Learns beside a linear head on the frozen encoder. Then it is frozen too, so that the closed form holds."""
-    workshop, recipe, examples = features.workshop, features.corpus.recipe.classifier, features.corpus.examples()
-    torch.manual_seed(workshop.seed)
-    network = _StrandWithHead(descriptors(features.training["features"]).shape[1])
-
-    def draw(rng: Generator, count: int) -> Table:
-        chosen = [examples.draw(rng) for _ in range(count)]
-        rows: list[Row] = [{"features": features.encode(example.frame), "plane": example.plane} for example in chosen]
-        return stacked(rows) | dict(zip(("frame", "gaze_map"), _with_gaze([e.frame for e in chosen], rng), strict=True))
-
-    def losses(trained: nn.Module, batch: Table) -> Losses:
-        logits = trained(batch["features"], batch["frame"], batch["gaze_map"])
-        errors = nn.functional.cross_entropy(logits, batch["plane"], ignore_index=UNLABELLED, reduction="none")
-        return {"plane": errors.mean()}
-
-    workshop.fit("gaze-strand", fingerprint(features.key, recipe), network, recipe, draw, losses)
-    return network.strand
-
-
-def _with_gaze(pictures: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
-    """Half of all scanners have no eye tracker."""
-    maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in pictures]
-    return torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(maps)).float()
-
-
-class _StrandWithHead(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.strand, self.head = GazeStrand(), nn.Linear(width + GazeStrand.width, len(PLANES))
-
-    def forward(self, features: Tensor, frame: Tensor, gaze_map: Tensor) -> Tensor:
-        return self.head(descriptors(features, self.strand(frame, gaze_map)))

@@ -7,7 +7,6 @@ from functools import partial
 import numpy as np
 import torch
 from numpy.random import Generator
-from scipy.stats import chi2
 
 from sonoguide import geometry
 from sonoguide.core.guidance import GuidanceStep, Prediction
@@ -18,18 +17,16 @@ from sonoguide.messages import Include
 from sonoguide.views import View
 from sonoguide.vocabulary import Floats, Target
 from sonoguide_trainer.data.stills import Split
-from sonoguide_trainer.networks.gaussians import squared_mahalanobis
-from sonoguide_trainer.networks.guide import CALIBRATED, OUTPUTS, Guide
-from sonoguide_trainer.networks.guidenet import STATE_SIZE
+from sonoguide_trainer.networks.guide import OUTPUTS, Guide
 from sonoguide_trainer.recipe import GuideNetRecipe, fingerprint
 from sonoguide_trainer.simulator.scans import Adviser, recorded_scan, simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
+from sonoguide_trainer.stages.calibration import calibrate, run_scans
 from sonoguide_trainer.stages.familiarity import fit_familiarity
 from sonoguide_trainer.stages.features import Features
-from sonoguide_trainer.stages.guidance_loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses, next_gaze
+from sonoguide_trainer.stages.guidance_loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses
 from sonoguide_trainer.tables import Row, Table, joined, stacked
 
-REGION = 0.9
 _PHANTOM_SHARE = 0.3
 _ANY_VIEW = View.whole(np.zeros((1, 1), np.uint8))
 
@@ -48,7 +45,7 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     draw = partial(draw_batch, joined([_training_scans(features), followers]))
     schedule = recipe.model_copy(update={"steps": recipe.follower_steps, "learning_rate": recipe.learning_rate / 2})
     features.workshop.fit("guidenet-2", key, guide.network, schedule, draw, partial(guidance_losses, recipe.shape))
-    calibrate(guide, features)
+    calibrate(guide, _validation_scans(features))
     return guide
 
 
@@ -63,48 +60,6 @@ def train_on_scripted_hands(
     draw = partial(draw_batch, _training_scans(features))
     workshop.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe.shape))
     return guide.eval(), key
-
-
-def calibrate(guide: Guide, features: Features) -> None:
-    """Scales each policy's covariance until its 90% region holds the truth that often on the validation scans."""
-    count = features.corpus.recipe.guidenet.validation_scans
-    scans = features.workshop.collect("validation-scans", features.key, count, _scan_maker(features, "validation"))
-    scans = as_if_unseen(joined([scans, *recorded_scans(features, "validation")]), features.workshop.rng("calibration"))
-    found = run_scans(guide, scans)
-    for index, policy in enumerate(CALIBRATED):
-        distances, freedom = truth_distances(found, scans, policy)
-        if len(distances):
-            guide.variance_scales[index] *= distances.quantile(REGION).item() / chi2.ppf(REGION, freedom)
-
-
-@torch.no_grad()
-def run_scans(guide: Guide, scans: Table) -> Table:
-    state = torch.zeros(len(scans["features"]), STATE_SIZE)
-    return guide.eval().over_time(scans["features"], scans["target"], scans["turn"], scans["gaze"], state)
-
-
-def truth_of(scans: Table, policy: str) -> torch.Tensor:
-    return next_gaze(scans["eye"]) if policy == "gaze" else scans[policy]
-
-
-def scored_steps(scans: Table, policy: str) -> torch.Tensor:
-    """Those after the warm-up that have the policy's sensor and a known truth."""
-    warm = torch.arange(scans["features"].shape[1]) >= SETTINGS.warm_up_steps
-    return (
-        warm & (scans["gaze" if policy == "gaze" else "turn"][..., -1] > 0) & ~truth_of(scans, policy)[..., 0].isnan()
-    )
-
-
-def truth_distances(found: Table, scans: Table, policy: str) -> tuple[torch.Tensor, int]:
-    """Squared Mahalanobis distances at the steps that would be served, and their degrees of freedom."""
-    served, free = scored_steps(scans, policy), slice(None)
-    if policy != "gaze":
-        served &= (found["side_confidence"] >= SETTINGS.side_confidence) | (
-            found["remaining_deg"] <= SETTINGS.hold_within_deg
-        )
-        free = slice(1, None)  # w follows from the rest
-    mean, covariance = found[f"{policy}_mean"][served][:, free], found[f"{policy}_covariance"][served][:, free, free]
-    return squared_mahalanobis(mean, covariance, truth_of(scans, policy)[served][:, free]), mean.shape[1]
 
 
 def recorded_scans(features: Features, split: Split) -> list[Table]:
@@ -128,6 +83,12 @@ def _training_scans(features: Features) -> Table:
     recorded = recorded_scans(features, "train")
     # However few the recordings are, they make up at least a third of what is drawn.
     return joined([simulated, *recorded * max(count // (2 * len(recorded) or 1), 1)])
+
+
+def _validation_scans(features: Features) -> Table:
+    count = features.corpus.recipe.guidenet.validation_scans
+    scans = features.workshop.collect("validation-scans", features.key, count, _scan_maker(features, "validation"))
+    return as_if_unseen(joined([scans, *recorded_scans(features, "validation")]), features.workshop.rng("calibration"))
 
 
 def _scan_maker(
