@@ -1,9 +1,11 @@
 """Runs the measurements one after another, on the same cores, and writes the report."""
 
 import asyncio
+import math
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +14,7 @@ from joblib import cpu_count
 
 from benchmarks import clips, report
 from benchmarks.bare import bare_cost
-from benchmarks.load import Trial, trial, trials_to_capacity
+from benchmarks.load import Trial, trial
 from benchmarks.report import Extras, Results, Row
 from benchmarks.stacks import STACKS, Stack, started
 from benchmarks.workload import Workload
@@ -22,6 +24,7 @@ from sonoguide.settings import Settings
 from sonoguide.vocabulary import STEPS_PER_SECOND
 
 _SESSIONS_PER_CORE = 10  # a load that every stack but the papers' can hold
+_STRIDES = (0, 0.12, 0.1, 0.07, 0.05, 0.05, 0.02)  # of the search, as shares of the load
 
 
 def main(
@@ -37,7 +40,7 @@ def main(
         machine=report.machine(),
         bare=bare_cost(bench.workload.jpegs, 1000),
         bare_paced=bare_cost(bench.workload.jpegs, round(5 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
-        rows={name: bench.row(name) for name in STACKS if name in parts},
+        rows=bench.rows([name for name in STACKS if name in parts]),
         extras=bench.extras() if "extras" in parts else None,
     )
     typer.echo(report.write(results, output))
@@ -48,16 +51,37 @@ class _Bench:
         self.workload, self._seconds, self._cores = workload, seconds, cpu_count()
         self._light = _SESSIONS_PER_CORE * self._cores
 
-    def row(self, name: str) -> Row:
-        """The bare cost is taken between the trials, since a shared machine's speed drifts."""
-        with self._stack(name) as stack:
-            if name == "papers":  # they cannot keep up with one scanner, so it waits for them
-                alone = self._trial(stack, 1, slowdown=4)
-                return Row(stack.ready_seconds, self._bare_ms(), alone, alone, [])
-            alone = self._trial(stack, 1, 5 * self._seconds)
-            before, light, after = self._bare_ms(), self._trial(stack, self._light), self._bare_ms()
-            search = asyncio.run(trials_to_capacity(stack, self.workload, self._seconds, light, self._cores))
-            return Row(stack.ready_seconds, (before + after) / 2, alone, light, search)
+    def rows(self, names: Collection[str]) -> dict[str, Row]:
+        """The stacks take turns, so that a slow minute on a shared machine falls on them all."""
+        with ExitStack() as running:
+            stacks, pauses = {}, {name: ExitStack() for name in names}
+            for name in names:
+                stacks[name] = running.enter_context(self._stack(name))
+                running.enter_context(pauses[name]).enter_context(stacks[name].paused())
+
+            def turn(name: str, sessions: int, seconds: float = 0, slowdown: float = 1) -> Trial:
+                pauses[name].close()
+                found = self._trial(stacks[name], sessions, seconds, slowdown=slowdown)
+                pauses[name].enter_context(stacks[name].paused())
+                typer.echo(f"{name}: {found}", err=True)
+                return found
+
+            # The papers' networks cannot keep up with one scanner, so it waits for them.
+            alone = {n: turn(n, 1, slowdown=4) if n == "papers" else turn(n, 1, 5 * self._seconds) for n in names}
+            rows = {name: Row(stacks[name].ready_seconds, alone[name], [], []) for name in names}
+            racing = [name for name in names if name != "papers"]
+            for name in racing * 3:
+                rows[name].light.append(turn(name, self._light, self._seconds / 2))
+            for stride, name in product(_STRIDES, racing):
+                rows[name].search.append(turn(name, self._next_load(rows[name], stride)))
+        return rows
+
+    def _next_load(self, row: Row, stride: float) -> int:
+        """A staircase: up after a load that held, and down after one that did not. It starts near full cores."""
+        if not row.search:
+            return round(900 * self._cores / STEPS_PER_SECOND / min(trial.cpu_ms for trial in row.light))
+        last = row.search[-1]
+        return max(last.sessions + math.ceil(stride * last.sessions) * (1 if last.held else -1), 1)
 
     def extras(self) -> Extras:
         few = self._light // 2
@@ -85,9 +109,6 @@ class _Bench:
 
     def _trial(self, stack: Stack, sessions: int, seconds: float = 0, hertz: int = 6, slowdown: float = 1) -> Trial:
         return asyncio.run(trial(stack, self.workload, sessions, seconds or self._seconds, hertz, slowdown))
-
-    def _bare_ms(self) -> float:
-        return bare_cost(self.workload.jpegs, 300).cpu_ms
 
     @contextmanager
     def _stack(self, name: str) -> Iterator[Stack]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from benchmarks.bare import bare_cost
 from benchmarks.senders import Link
 from benchmarks.stacks import Stack
 from benchmarks.workload import Workload
@@ -18,6 +19,7 @@ from sonoguide.vocabulary import STEPS_PER_SECOND
 
 P99_LIMIT_MS = 100
 _WARM_UP_SECONDS, _PATIENCE_SECONDS = 1.5, 2
+_BARE_STEPS = 120
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Trial:
     generator_cpu_ms: float
     advised: float  # the share of steps with advice, which cost the most
     memory_mb: float
+    bare_ms: float  # just before, since a shared machine's speed drifts
+
+    @property
+    def times_bare(self) -> float:
+        return self.cpu_ms / self.bare_ms
 
     @property
     def held(self) -> bool:
@@ -43,6 +50,7 @@ async def trial(
     interval, spread = slowdown / hertz, max(slowdown / STEPS_PER_SECOND, 1)
     length = spread + _WARM_UP_SECONDS + seconds
     packets = [stack.sender.encode(packet) for packet in workload.packets(hertz, math.ceil(length / interval))]
+    bare_ms = bare_cost(workload.jpegs, _BARE_STEPS).cpu_ms
     answers: list[list[tuple[float, bytes]]] = [[] for _ in range(sessions)]
     async with AsyncExitStack() as links:
         opened = [await links.enter_async_context(stack.sender.connect()) for _ in range(sessions)]
@@ -75,21 +83,7 @@ async def trial(
     p50, p99 = np.percentile(latencies or [1000 * _PATIENCE_SECONDS], [50, 99]).tolist()
     advised = sum(step.probe is not None and step.probe.status == "ok" for step in steps)
     each = 1000 / len(steps)
-    return Trial(sessions, p50, p99, lost, cpu * each, generator_cpu * each, advised / len(steps), memory_mb)
-
-
-async def trials_to_capacity(stack: Stack, workload: Workload, seconds: float, light: Trial, cores: int) -> list[Trial]:
-    """Bisects, below a quarter more than the cores could carry at the light trial's cost.
-
-    A load that fails is tried once more, since one stall of a shared machine would send the search far down.
-    """
-    trials, most = [], light.sessions if light.held else 0
-    fewest_failed = math.ceil(1250 * cores / STEPS_PER_SECOND / light.cpu_ms)
-    while fewest_failed - most > 1:
-        found = await trial(stack, workload, (most + fewest_failed + 1) // 2, seconds)
-        trials.append(found := found if found.held else await trial(stack, workload, found.sessions, seconds))
-        most, fewest_failed = (found.sessions, fewest_failed) if found.held else (most, found.sessions)
-    return trials
+    return Trial(sessions, p50, p99, lost, cpu * each, generator_cpu * each, advised / len(steps), memory_mb, bare_ms)
 
 
 async def _scan(

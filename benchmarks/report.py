@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import groupby
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from joblib import cpu_count
 from matplotlib.figure import Figure
@@ -30,18 +31,22 @@ _TITLES = {
 @dataclass(frozen=True)
 class Row:
     ready_seconds: float
-    bare_ms: float
     alone: Trial
-    light: Trial
-    search: Sequence[Trial]
+    light: list[Trial]
+    search: list[Trial]
 
     @property
     def trials(self) -> list[Trial]:
-        return sorted({self.alone, self.light, *self.search}, key=lambda trial: trial.sessions)
+        return sorted([self.alone, *self.light, *self.search], key=lambda trial: (trial.sessions, trial.p99_ms))
+
+    @property
+    def shared(self) -> Trial:
+        """The median trial at the load that all stacks are given."""
+        return sorted(self.light or [self.alone], key=lambda trial: trial.times_bare)[len(self.light) // 2]
 
     @property
     def full(self) -> Trial | None:
-        return next((trial for trial in reversed(self.trials) if trial.held), None)
+        return max((trial for trial in self.trials if trial.held), key=lambda trial: trial.sessions, default=None)
 
 
 @dataclass(frozen=True)
@@ -80,8 +85,8 @@ def write(results: Results, folder: Path) -> str:
 
 
 def _stacks(results: Results) -> str:
-    def cost(trial: Trial | None, row: Row) -> str:
-        return f"{trial.cpu_ms:.1f} ({trial.cpu_ms / row.bare_ms:.2f}×)" if trial else ""
+    def cost(trial: Trial | None) -> str:
+        return f"{trial.cpu_ms:.1f} ({trial.times_bare:.2f}×)" if trial else ""
 
     head = ["Stack", "Sessions held", "One session: p50, p99 in ms", "CPU ms a step, shared load", "At the most held"]
     lines = [
@@ -93,8 +98,8 @@ def _stacks(results: Results) -> str:
             _TITLES[name],
             str(row.full.sessions if row.full else 0),
             f"{row.alone.p50_ms:.1f}, {row.alone.p99_ms:.1f}",
-            cost(row.light, row),
-            cost(row.full, row),
+            cost(row.shared),
+            cost(row.full),
             f"{(row.full or row.alone).memory_mb:.0f}",
             f"{row.ready_seconds:.1f}",
         ]
@@ -133,9 +138,9 @@ def _plot(rows: dict[str, Row]) -> Figure:
     figure = Figure((8, 4), layout="constrained")
     axes = figure.subplots()
     for name, row in rows.items():
-        points = [(trial.sessions, trial.p99_ms) for trial in row.trials]
+        points = [(load, median(t.p99_ms for t in same)) for load, same in groupby(row.trials, lambda t: t.sessions)]
         style = "o-" if _TITLES[name].startswith("Sonoguide") else "s--"
-        axes.plot(*zip(*points, strict=True), style, markersize=4, label=_TITLES[name])
+        axes.plot(*zip(*points, strict=True), style, markersize=4, linewidth=1, label=_TITLES[name])
     axes.axhline(P99_LIMIT_MS, color="grey", linewidth=1)
     axes.set(xlabel="Live sessions at 6 Hz", ylabel="p99 from when a packet was due, ms", yscale="log")
     axes.yaxis.set_major_formatter("{x:,.0f}")

@@ -16,7 +16,7 @@ from tests.support import servers
 from benchmarks import senders
 
 _PEERS = servers.ROOT / ".tools/peers"
-_PEER_BATCH, _PEER_BATCH_SECONDS = 4, 0.002
+_PEER_BATCH, _PEER_BATCH_SECONDS = 8, 0.005
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,17 @@ class Stack:
         """The peak so far, summed over the processes."""
         statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
         return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Some stacks poll while they are idle, which would slow the one that is being measured."""
+        for process in (processes := self._processes()):
+            process.suspend()
+        try:
+            yield
+        finally:
+            for process in processes:
+                process.resume()
 
     def _processes(self) -> list[psutil.Process]:
         return [member for root in map(psutil.Process, self.pids) for member in (root, *root.children(recursive=True))]

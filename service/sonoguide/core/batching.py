@@ -1,6 +1,7 @@
-"""Runs live steps on a few threads. Steps that had to wait go through the models together; none waits for company."""
+"""Runs live steps on a few threads, and several at once through the models, which costs less for each."""
 
 import asyncio
+import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,13 +10,15 @@ from typing import NamedTuple
 from sonoguide.core.pipeline import Due, Outcome, Pipeline
 from sonoguide.errors import Unavailable
 
-_MOST_IN_BATCH = 4  # more would save little, and every step of a batch waits for the last
+_MOST_IN_BATCH = 8  # more would save little, and every step of a batch waits for the last
+_LINGER_SECONDS = 0.012
 
 
 class _Waiting(NamedTuple):
     pipeline: Pipeline
     due: Due
     answer: asyncio.Future[Outcome | Exception]
+    lingers_until: float
 
     @property
     def kind(self) -> tuple[Pipeline, bool]:
@@ -24,27 +27,38 @@ class _Waiting(NamedTuple):
 
 
 class Batcher:
-    """Only the event loop touches the queue, so it needs no lock."""
+    """An idle service runs a step at once. A busy one lets it wait a moment for others.
+
+    Only the event loop touches the queue, so it needs no lock.
+    """
 
     def __init__(self, threads: int) -> None:
-        self._threads, self._idle = ThreadPoolExecutor(threads, "step"), threads
+        self._pool, self._threads, self._running = ThreadPoolExecutor(threads, "step"), threads, 0
+        self._timer: asyncio.TimerHandle | None = None
         self._waiting: deque[_Waiting] = deque()
 
     async def finish(self, pipeline: Pipeline, due: Due) -> Outcome:
-        self._waiting.append(waiting := _Waiting(pipeline, due, asyncio.get_running_loop().create_future()))
+        answer = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Waiting(pipeline, due, answer, time.monotonic() + _LINGER_SECONDS))
         self._hand_out()
-        outcome = await waiting.answer
+        outcome = await answer
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
     def _hand_out(self) -> None:
-        while self._idle and self._waiting:
+        if self._timer:
+            self._timer.cancel()
+        while self._waiting and self._running < self._threads:
+            patience = self._waiting[0].lingers_until - time.monotonic()
+            if self._running and len(self._waiting) < _MOST_IN_BATCH and patience > 0.001:
+                self._timer = asyncio.get_running_loop().call_later(patience, self._hand_out)
+                return
             batch = [self._waiting.popleft()]
             while self._waiting and len(batch) < _MOST_IN_BATCH and self._waiting[0].kind == batch[0].kind:
                 batch.append(self._waiting.popleft())
-            self._idle -= 1
-            self._threads.submit(self._run, batch)
+            self._running += 1
+            self._pool.submit(self._run, batch)
 
     def _run(self, batch: list[_Waiting]) -> None:
         try:
@@ -59,7 +73,7 @@ class Batcher:
         if isinstance(outcomes[0], Unavailable):  # each batch would otherwise wait out its own timeout in turn
             answered += [(waiting, outcomes[0]) for waiting in self._waiting]
             self._waiting.clear()
-        self._idle += 1
+        self._running -= 1
         self._hand_out()
         for waiting, outcome in answered:
             if not waiting.answer.cancelled():
