@@ -12,6 +12,7 @@ from sonoguide.errors import Unavailable
 
 _MOST_IN_BATCH = 8  # more would save little, and every step of a batch waits for the last
 _LINGER_SECONDS = 0.012
+_TIMER_SECONDS = 0.001  # an event loop can wait no less
 
 
 class _Waiting(NamedTuple):
@@ -20,10 +21,9 @@ class _Waiting(NamedTuple):
     answer: asyncio.Future[Outcome | Exception]
     lingers_until: float
 
-    @property
-    def kind(self) -> tuple[Pipeline, bool]:
-        """A batch is of one release. Landmarks take several steps' time, so they do not hold up steps without."""
-        return self.pipeline, self.due.include.landmarks
+    def goes_with(self, other: "_Waiting") -> bool:
+        """A batch is of one release. Landmarks take several steps' time, so a step that wants them goes alone."""
+        return self.pipeline is other.pipeline and not (self.due.include.landmarks or other.due.include.landmarks)
 
 
 class Batcher:
@@ -51,11 +51,11 @@ class Batcher:
             self._timer.cancel()
         while self._waiting and self._running < self._threads:
             patience = self._waiting[0].lingers_until - time.monotonic()
-            if self._running and len(self._waiting) < _MOST_IN_BATCH and patience > 0.001:
+            if self._running and len(self._waiting) < _MOST_IN_BATCH and patience > _TIMER_SECONDS:
                 self._timer = asyncio.get_running_loop().call_later(patience, self._hand_out)
                 return
             batch = [self._waiting.popleft()]
-            while self._waiting and len(batch) < _MOST_IN_BATCH and self._waiting[0].kind == batch[0].kind:
+            while self._waiting and len(batch) < _MOST_IN_BATCH and self._waiting[0].goes_with(batch[0]):
                 batch.append(self._waiting.popleft())
             self._running += 1
             self._pool.submit(self._run, batch)
