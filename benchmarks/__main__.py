@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
+from selectors import SelectSelector
 from typing import Annotated
 
 import typer
@@ -108,7 +109,9 @@ class _Bench:
         return max(sizes)
 
     def _trial(self, stack: Stack, sessions: int, seconds: float = 0, hertz: int = 6, slowdown: float = 1) -> Trial:
-        return asyncio.run(trial(stack, self.workload, sessions, seconds or self._seconds, hertz, slowdown))
+        # The default loop rounds its timers up to a millisecond, which would send every packet late.
+        with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(SelectSelector())) as runner:
+            return runner.run(trial(stack, self.workload, sessions, seconds or self._seconds, hertz, slowdown))
 
     @contextmanager
     def _stack(self, name: str) -> Iterator[Stack]:

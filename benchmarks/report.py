@@ -5,9 +5,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean
 
 from joblib import cpu_count
 from matplotlib.figure import Figure
@@ -135,15 +134,19 @@ def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 
 
 def _plot(rows: dict[str, Row]) -> Figure:
-    figure = Figure((8, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, row in rows.items():
-        points = [(load, median(t.p99_ms for t in same)) for load, same in groupby(row.trials, lambda t: t.sessions)]
-        style = "o-" if _TITLES[name].startswith("Sonoguide") else "s--"
-        axes.plot(*zip(*points, strict=True), style, markersize=4, linewidth=1, label=_TITLES[name])
-    axes.axhline(P99_LIMIT_MS, color="grey", linewidth=1)
-    axes.set(xlabel="Live sessions at 6 Hz", ylabel="p99 from when a packet was due, ms", yscale="log")
-    axes.yaxis.set_major_formatter("{x:,.0f}")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right center", frameon=False)
+    figure = Figure((10, 4.2), layout="constrained")
+    costs, tails = figure.subplots(1, 2, width_ratios=(2, 3))
+    for name, row in ((name, row) for name, row in rows.items() if row.light):
+        marker = "o" if _TITLES[name].startswith("Sonoguide") else "x"
+        (dots,) = tails.plot([t.sessions for t in row.trials], [t.p99_ms for t in row.trials], marker, markersize=5)
+        bar = costs.barh(_TITLES[name], row.shared.times_bare, color=dots.get_color())
+        costs.bar_label(bar, fmt="%.2f×", padding=-38, color="white")
+    costs.axvline(1, color="grey", linewidth=1)
+    costs.set(xlabel="CPU time a step, over the bare cost")
+    costs.invert_yaxis()
+    tails.axhline(P99_LIMIT_MS, color="grey", linewidth=1)
+    tails.set(xlabel="Live sessions at 6 Hz; a mark for each trial", ylabel="p99 in ms", yscale="log")
+    tails.yaxis.set_major_formatter("{x:,.0f}")
+    for axes in (costs, tails):
+        axes.spines[["top", "right"]].set_visible(False)
     return figure

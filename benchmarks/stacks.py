@@ -16,7 +16,7 @@ from tests.support import servers
 from benchmarks import senders
 
 _PEERS = servers.ROOT / ".tools/peers"
-_PEER_BATCH, _PEER_BATCH_SECONDS = 8, 0.005
+_PEER_BATCH, _PEER_BATCH_SECONDS = 4, 0.005
 
 
 @dataclass(frozen=True)

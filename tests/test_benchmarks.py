@@ -13,7 +13,7 @@ async def test_a_trial_gets_advice_and_is_reported(real_data, tmp_path):
         found = await trial(stack, workload, sessions=2, seconds=3)
     assert found.cpu_ms > 0
     assert found.advised > 0.5
-    row = report.Row(stack.ready_seconds, found, [], [])
+    row = report.Row(stack.ready_seconds, found, [found], [])
     cost = bare_cost(workload.jpegs, steps=3)
     table = report.write(report.Results(report.machine(), cost, cost, {"grpc": row}, None), tmp_path)
     assert f"| {found.p50_ms:.1f}, {found.p99_ms:.1f} |" in table

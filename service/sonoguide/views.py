@@ -162,20 +162,20 @@ def _cells(pixels: Pixels) -> tuple[NDArray[np.bool_], NDArray[np.bool_], int]:
     Echoes vary gently both ways. Panels are flat, grey scales vary one way only, and print has hard edges.
     """
     stride = max(round(max(pixels.shape) / _THUMBNAIL_WIDTH), 1)
-    small = pixels[::stride, ::stride].astype(np.int16)
+    small = np.ascontiguousarray(pixels[::stride, ::stride])
     rows, columns = (max((length - 2) // _CELL, 0) for length in small.shape)
 
-    def shifted(down: int, right: int) -> NDArray[np.int16]:
+    def shifted(down: int, right: int) -> Pixels:
         return small[down : down + rows * _CELL, right : right + columns * _CELL]
 
-    def share(found: NDArray[np.bool_]) -> Floats:
-        in_rows = found.reshape(rows, _CELL, columns * _CELL).sum(1, dtype=np.uint8)
-        return in_rows.reshape(rows, columns, _CELL).sum(2) / _CELL**2
+    def more_than(share: float, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        in_rows = found.view(np.uint8).reshape(rows, _CELL, columns * _CELL).sum(1, dtype=np.uint8)
+        return np.asarray(sum(in_rows[:, start::_CELL] for start in range(_CELL)) > share * _CELL**2)
 
-    here = shifted(0, 0)
+    here, beside = shifted(0, 0), shifted(0, 1)
     lit = here > 2
-    varied = (share(lit & (shifted(0, 2) != here)) > 0.4) & (share(lit & (shifted(2, 0) != here)) > 0.4)
-    printed = share(np.abs(shifted(0, 1) - here) > 45) > 0.1
+    varied = more_than(0.4, lit & (shifted(0, 2) != here)) & more_than(0.4, lit & (shifted(2, 0) != here))
+    printed = more_than(0.1, np.maximum(beside, here) - np.minimum(beside, here) > 45)
     patches, count = ndimage.label(ndimage.binary_opening(varied & ~printed, np.ones((3, 3))))
     areas = np.bincount(patches.ravel(), minlength=count + 1)
     areas[0] = 0
