@@ -1,4 +1,4 @@
-"""The manual's examples run as they are printed."""
+"""The manual's examples run as they are printed, and its figures are the release's."""
 
 import json
 import os
@@ -13,6 +13,9 @@ from tests.support import servers
 
 from sonoguide import frames
 from sonoguide.messages import Clip, Step
+from sonoguide.release import read_manifest
+from sonoguide_trainer.evaluation.scores import Report
+from sonoguide_trainer.recipe import Recipe, load_recipe
 
 DOCS = servers.ROOT / "docs"
 
@@ -70,3 +73,10 @@ def test_the_browser_example(server, folder):
         with page.expect_console_message() as logged:
             page.evaluate(f"async () => {{ {example} }}")
         assert logged.value.text == "brain_transventricular"
+
+
+def test_the_model_card_and_the_default_recipe_are_those_of_the_shipped_release():
+    manifest, card = read_manifest(servers.REPOSITORY), (DOCS / "model-card.md").read_text("utf-8")
+    assert f"Release `{manifest.release}`" in card
+    assert Report(scores=list(manifest.scores)).markdown() in card
+    assert Recipe.model_validate(manifest.recipe) == load_recipe()
