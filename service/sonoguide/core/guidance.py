@@ -24,12 +24,12 @@ def target_input(target: Target) -> Floats:
 
 def turn_input(turn: Floats | None) -> Floats:
     """The quaternion of the turn since the last step, and whether it is known."""
-    return np.array([1, 0, 0, 0, 0] if turn is None else [*turn.tolist(), 1], dtype=np.float32)
+    return np.array([*geometry.NO_TURN, 0] if turn is None else [*turn, 1], dtype=np.float32)
 
 
 def gaze_input(gaze: Floats | None) -> Floats:
     """The position from −0.5 to 0.5, and whether it is known."""
-    return np.array([0, 0, 0] if gaze is None else [gaze[0] - 0.5, gaze[1] - 0.5, 1], dtype=np.float32)
+    return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
 
 
 class Prediction(NamedTuple):
