@@ -19,10 +19,10 @@ from benchmarks.load import Trial, trial
 from benchmarks.report import Extras, Results, Row
 from benchmarks.stacks import STACKS, Stack, started
 from benchmarks.workload import Workload
-from sonoguide.backends import open_service
 from sonoguide.messages import NewSession
-from sonoguide.settings import Settings
-from sonoguide.vocabulary import STEPS_PER_SECOND
+from sonoguide.server.settings import Settings
+from sonoguide.server.wiring import open_service
+from sonoguide.timing import STEPS_PER_SECOND
 
 _SESSIONS_PER_CORE = 10  # a load that every stack but the papers' can hold
 _STRIDES = (0, 0.12, 0.1, 0.07, 0.05, 0.05, 0.02)  # of the search, as shares of the load
@@ -49,13 +49,16 @@ def main(
 
 class _Bench:
     def __init__(self, workload: Workload, seconds: float) -> None:
-        self.workload, self._seconds, self._cores = workload, seconds, cpu_count()
+        self.workload = workload
+        self._seconds = seconds
+        self._cores = cpu_count()
         self._light = _SESSIONS_PER_CORE * self._cores
 
     def rows(self, names: Collection[str]) -> dict[str, Row]:
         """The stacks take turns, so that a slow minute on a shared machine falls on them all."""
         with ExitStack() as running:
-            stacks, pauses = {}, {name: ExitStack() for name in names}
+            stacks = {}
+            pauses = {name: ExitStack() for name in names}
             for name in names:
                 stacks[name] = running.enter_context(self._stack(name))
                 running.enter_context(pauses[name]).enter_context(stacks[name].paused())
@@ -101,7 +104,8 @@ class _Bench:
     async def _state_bytes(self) -> int:
         """The most that a 30 Hz scan stores."""
         async with open_service(Settings()) as service:
-            session_id, sizes = await service.open_session(NewSession()), []
+            session_id = await service.open_session(NewSession())
+            sizes = []
             for packet in self.workload.packets(30, 150):
                 await service.step(session_id, packet)
                 stored = await service.store.load(session_id)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from sonoguide.core.guidance import gaze_input, target_input, turn_input
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.release import read_graphs, read_manifest, shipped_repository
+from sonoguide.inference.guidance import gaze_input, target_input, turn_input
+from sonoguide.releases.repository import read_graphs, read_manifest, shipped_repository
 
 
 class Cost(NamedTuple):
@@ -23,12 +23,20 @@ class Cost(NamedTuple):
 def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> Cost:
     """After a pause the caches are cold, as they are for a server with little to do."""
     manifest = read_manifest(shipped_repository())
-    engine, size = OnnxEngine(read_graphs(shipped_repository(), manifest)), manifest.preparation.encoder_size
-    sensors = {"target": target_input("head")[None], "turn": turn_input(None)[None], "gaze": gaze_input(None)[None]}
-    state, times, warm_up = np.zeros((1, manifest.guidance.state_size), np.float32), [], 3
+    engine = OnnxEngine(read_graphs(shipped_repository(), manifest))
+    size = manifest.preparation.encoder_size
+    sensors = {
+        "target": target_input("head", manifest.contract.targets)[None],
+        "turn": turn_input(None)[None],
+        "gaze": gaze_input(None)[None],
+    }
+    state = np.zeros((1, manifest.guidance.state_size), np.float32)
+    times = []
+    warm_up = 3
     for jpeg in islice(cycle(jpegs), warm_up + steps):
         time.sleep(pause_seconds)
-        cpu, wall = time.thread_time(), time.perf_counter()
+        cpu = time.thread_time()
+        wall = time.perf_counter()
         frame = np.asarray(Image.open(io.BytesIO(jpeg)).resize(size, Image.Resampling.BILINEAR))
         features = engine.run("encoder", {"frame": frame[None]})
         engine.run("classifier", features)

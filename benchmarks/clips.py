@@ -23,9 +23,11 @@ class Analysis:
 
 async def analysis(stack: Stack, clip: Path) -> Analysis:
     """The time includes the upload."""
-    cpu, started = stack.cpu_seconds(), time.perf_counter()
+    cpu = stack.cpu_seconds()
+    started = time.perf_counter()
     reply = await _uploaded(stack, clip)
-    seconds, cpu = time.perf_counter() - started, stack.cpu_seconds() - cpu
+    seconds = time.perf_counter() - started
+    cpu = stack.cpu_seconds() - cpu
     steps = Clip.model_validate_json(reply).steps
     length = (steps[-1].time_us or 0) / 1e6
     return Analysis(length / 60, length / seconds, 1000 * cpu / len(steps), stack.memory_mb())

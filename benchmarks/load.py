@@ -15,10 +15,11 @@ from benchmarks.bare import bare_cost
 from benchmarks.senders import Link
 from benchmarks.stacks import Stack
 from benchmarks.workload import Workload
-from sonoguide.vocabulary import STEPS_PER_SECOND
+from sonoguide.timing import STEPS_PER_SECOND
 
 P99_LIMIT_MS = 100
-_WARM_UP_SECONDS, _PATIENCE_SECONDS = 1.5, 2
+_WARM_UP_SECONDS = 1.5
+_PATIENCE_SECONDS = 2
 _BARE_STEPS = 120
 
 
@@ -47,18 +48,21 @@ async def trial(
     stack: Stack, workload: Workload, sessions: int, seconds: float, hertz: int = STEPS_PER_SECOND, slowdown: float = 1
 ) -> Trial:
     """With a `slowdown`, packets leave that many times further apart than their timestamps say."""
-    interval, spread = slowdown / hertz, max(slowdown / STEPS_PER_SECOND, 1)
+    interval = slowdown / hertz
+    spread = max(slowdown / STEPS_PER_SECOND, 1)
     length = spread + _WARM_UP_SECONDS + seconds
     packets = [stack.sender.encode(packet) for packet in workload.packets(hertz, math.ceil(length / interval))]
     bare_ms = bare_cost(workload.jpegs, _BARE_STEPS).cpu_ms
     answers: list[list[tuple[float, bytes]]] = [[] for _ in range(sessions)]
     async with AsyncExitStack() as links:
         opened = [await links.enter_async_context(stack.sender.connect()) for _ in range(sessions)]
-        rng, start = random.Random(0), time.perf_counter() + 0.3
+        rng = random.Random(0)
+        start = time.perf_counter() + 0.3
         schedules = [np.arange(start + rng.uniform(0, spread), start + length, interval).tolist() for _ in opened]
         gc.disable()  # a pause here would be counted against the server
         scans = [asyncio.create_task(_scan(packets, *each)) for each in zip(opened, schedules, answers, strict=True)]
-        first, last = start + length - seconds, start + length
+        first = start + length - seconds
+        last = start + length
         await asyncio.sleep(first - time.perf_counter())
         before = stack.cpu_seconds(), time.process_time()
         await asyncio.sleep(last - time.perf_counter())
@@ -70,7 +74,9 @@ async def trial(
         await asyncio.gather(*scans, return_exceptions=True)
         gc.enable()
 
-    latencies, lost, steps = [], 0, []
+    latencies = []
+    lost = 0
+    steps = []
     for schedule, received in zip(schedules, answers, strict=True):
         lost += len(schedule) - len(received)
         for due, (answered, reply) in zip(schedule, received, strict=False):

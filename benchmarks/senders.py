@@ -11,8 +11,8 @@ import aiohttp
 import grpc
 from tritonclient.grpc import service_pb2 as v2
 
-from sonoguide.grpc import converters
 from sonoguide.messages import Packet, Step
+from sonoguide.transports.grpc import converters
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 _OWN_CONNECTION = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]

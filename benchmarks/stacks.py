@@ -16,7 +16,8 @@ from tests.support import servers
 from benchmarks import senders
 
 _PEERS = servers.ROOT / ".tools/peers"
-_PEER_BATCH, _PEER_BATCH_SECONDS = 4, 0.005
+_PEER_BATCH = 4
+_PEER_BATCH_SECONDS = 0.005
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,15 @@ class Launcher:
     """Stops all that it started when its `ExitStack` ends."""
 
     def __init__(self, running: ExitStack, folder: Path, cores: int) -> None:
-        self._running, self._folder, self._cores = running, folder, cores
-        self._started, self._pids = time.perf_counter(), list[int]()
-        self._http, self._grpc = servers.free_port(), servers.free_port()
-        self._url, self._address = f"http://127.0.0.1:{self._http}", f"127.0.0.1:{self._grpc}"
+        self._running = running
+        self._folder = folder
+        self._cores = cores
+        self._started = time.perf_counter()
+        self._pids = list[int]()
+        self._http = servers.free_port()
+        self._grpc = servers.free_port()
+        self._url = f"http://127.0.0.1:{self._http}"
+        self._address = f"127.0.0.1:{self._grpc}"
 
     def sonoguide(self, *, rest: bool = False, backends: bool = False) -> Stack:
         command = [*servers.SONOGUIDE, "serve", "--http-port", self._http, "--grpc-port", self._grpc]
@@ -84,10 +90,8 @@ class Launcher:
             model |= {"max_batch_size": _PEER_BATCH, "max_batch_time": _PEER_BATCH_SECONDS}
         for name, content in {"settings.json": settings, "model-settings.json": model}.items():
             (self._folder / name).write_text(json.dumps(content))
-        command, sender = (
-            [_PEERS / "mlserver/bin/mlserver", "start", self._folder],
-            senders.mlserver_grpc(self._address),
-        )
+        command = [_PEERS / "mlserver/bin/mlserver", "start", self._folder]
+        sender = senders.mlserver_grpc(self._address)
         return self._ready(command, "/v2/models/scan/ready", sender, self._redis() if workers else "")
 
     def litserve(self) -> Stack:

@@ -8,10 +8,10 @@ import av
 import numpy as np
 from PIL import Image
 
-from sonoguide import frames
-from sonoguide.core.playback import ClipFiles, Playback
+from sonoguide.exams.playback import ClipFiles, Playback
+from sonoguide.imaging import frames
 from sonoguide.messages import ClipOptions, Frame, GazeSample, ImuSample, Packet, Quaternion
-from sonoguide.readers.sensors import read_gaze
+from sonoguide.readers.sensor_logs import read_gaze
 
 FRAME_RATE = 30
 _GAZE_PER_FRAME = 4
@@ -30,7 +30,8 @@ class Workload:
             self._gaze = [(x, y) for _, x, y in read_gaze(gaze).tolist() if np.isfinite(x + y)]
 
     def packets(self, hertz: int, number: int) -> list[Packet]:
-        stride, packets = FRAME_RATE // hertz, []
+        stride = FRAME_RATE // hertz
+        packets = []
         for sequence in range(number):
             since = range(max((sequence - 1) * stride + 1, 0), sequence * stride + 1)
             packets.append(
@@ -47,7 +48,8 @@ class Workload:
         """H.264 at 1280 × 720 and 4 Mbit/s. The sweep is encoded once, and its packets repeated."""
         with av.open(once := folder / "sweep.mp4", "w") as output:
             stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "b": "4M"})
-            stream.width, stream.height = 1280, 720
+            stream.width = 1280
+            stream.height = 720
             for pixels in self._pixels:
                 screen = np.pad(frames.prepare(pixels, frames.Size(926, 720)), ((0, 0), (177, 177)))
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(screen, format="gray")))
@@ -91,6 +93,8 @@ def _repeated(source: Path, path: Path, seconds: int) -> Path:
                 stream = output.streams.video[0] if turn else output.add_stream_from_template(template)
                 for packet in original.demux(template):
                     if packet.pts is not None and packet.dts is not None:
-                        packet.pts, packet.dts, packet.stream = packet.pts + shift, packet.dts + shift, stream
+                        packet.pts = packet.pts + shift
+                        packet.dts = packet.dts + shift
+                        packet.stream = stream
                         output.mux(packet)
     return path

@@ -13,13 +13,6 @@ settings.load_profile("seeded")
 DATA_VARIABLE = "SONOGUIDE_TEST_DATA"
 
 
-def pytest_collection_modifyitems(config, items):
-    """Real data cannot be shipped, so without it those tests are left out. Everything else must run."""
-    if DATA_VARIABLE not in os.environ:
-        config.hook.pytest_deselected(items=[item for item in items if "real_data" in item.fixturenames])
-        items[:] = [item for item in items if "real_data" not in item.fixturenames]
-
-
 def pytest_report_header():
     return "real data: yes" if DATA_VARIABLE in os.environ else f"real data: no; set {DATA_VARIABLE} to test on it"
 
@@ -27,13 +20,17 @@ def pytest_report_header():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"A skip fails in CI. {report.longrepr[-1]}"
+    # Real data cannot be shipped, so its absence alone is no failure.
+    if report.skipped and os.environ.get("CI") and DATA_VARIABLE not in report.longrepr[-1]:
+        report.outcome = "failed"
+        report.longrepr = f"A skip fails in CI. {report.longrepr[-1]}"
     return report
 
 
 @pytest.fixture(scope="session")
 def real_data():
+    if DATA_VARIABLE not in os.environ:
+        pytest.skip(f"{DATA_VARIABLE} names no folder of real data")
     return Path(os.environ[DATA_VARIABLE])
 
 

@@ -6,7 +6,7 @@ from mlserver import MLModel
 from mlserver.types import InferenceRequest, InferenceResponse, ResponseOutput
 
 from benchmarks.peers.scans import Scans
-from sonoguide.grpc.converters import packet_from_proto
+from sonoguide.transports.grpc.converters import packet_from_proto
 from sonoguide.v1.sonoguide_pb2 import ScanRequest
 
 

@@ -10,8 +10,8 @@ import torch
 from fastapi import FastAPI
 from pydantic import BaseModel
 
-from sonoguide import frames
-from sonoguide.frames import Size
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
 from sonoguide.messages import Packet, Step
 
 _NETWORKS = [

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 from redis import Redis
 
-from sonoguide.core.observations import Observation
-from sonoguide.core.pipeline import Due, Outcome, Pipeline
-from sonoguide.core.state import ScanState
 from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.inference.observations import Observation
+from sonoguide.inference.pipeline import Pipeline, StepResult
+from sonoguide.inference.preparation import PendingStep
+from sonoguide.inference.state import ScanState
 from sonoguide.messages import Packet, Setup
-from sonoguide.metrics import Metrics
-from sonoguide.release import read_graphs, read_manifest, shipped_repository
+from sonoguide.releases.repository import read_graphs, read_manifest, shipped_repository
+from sonoguide.telemetry.metrics import Metrics
 
 
 class Scans:
@@ -29,8 +30,10 @@ class Scans:
             self._pipeline.begin(state or self._pipeline.new_scan("head", Setup()), Observation.of(packet, Setup()))
             for state, packet in zip(self._load(sessions), packets, strict=True)
         ]
-        finished = self._pipeline.finish([due for due in begun if isinstance(due, Due)])
-        outcomes = dict(zip(sessions, (outcome for outcome in finished if isinstance(outcome, Outcome)), strict=True))
+        finished = self._pipeline.finish([pending for pending in begun if isinstance(pending, PendingStep)])
+        outcomes = dict(
+            zip(sessions, (outcome for outcome in finished if isinstance(outcome, StepResult)), strict=True)
+        )
         if self._redis:
             self._redis.mset({session: outcome.state.to_bytes() for session, outcome in outcomes.items()})
         else:

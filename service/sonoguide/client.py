@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
+from sonoguide.anatomy import DEFAULT_TARGET, Target
 from sonoguide.errors import SonoguideError, Unavailable
-from sonoguide.grpc import converters
-from sonoguide.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.messages import NewSession, Packet, Setup, Step
+from sonoguide.transports.grpc import converters
+from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
-from sonoguide.vocabulary import Target
 
 if TYPE_CHECKING:
     from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceAsyncStub
@@ -48,7 +48,10 @@ class Scan:
         self, addresses: list[str], request: NewSession, api_key: str | None, tls: Tls | None, patience: float
     ) -> None:
         self.session_id = ""
-        self._addresses, self._request, self._tls, self._patience = addresses, request, tls, patience
+        self._addresses = addresses
+        self._request = request
+        self._tls = tls
+        self._patience = patience
         self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
         self._channel: grpc.aio.Channel | None = None
         self._stream: grpc.aio.StreamStreamCall[pb.ScanRequest, pb.ScanResponse] | None = None
@@ -83,7 +86,8 @@ class Scan:
 
     async def _exchange(self, packet: pb.Packet) -> Step:
         # Until the answer is in, the stream is not to be used again: a cancelled step would leave its answer on it.
-        stream, self._stream = self._stream or self._stub().Scan(metadata=self._metadata), None
+        stream = self._stream or self._stub().Scan(metadata=self._metadata)
+        self._stream = None
         try:
             with suppress(asyncio.InvalidStateError):  # the stream has ended; reading says why
                 await stream.write(pb.ScanRequest(session_id=self.session_id, packet=packet))
@@ -93,7 +97,8 @@ class Scan:
             raise
         if not isinstance(response, pb.ScanResponse):
             raise Unavailable("unavailable", "The server ended the stream.")
-        self._stream, error = stream, response.error
+        self._stream = stream
+        error = response.error
         if error.code == "session_not_found":
             await self._open_session()
             raise Unavailable(error.code, error.message)
@@ -102,7 +107,8 @@ class Scan:
         return converters.step_from_proto(response.step)
 
     async def _with_retries(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
-        deadline, pause = time.monotonic() + self._patience, 0.02
+        deadline = time.monotonic() + self._patience
+        pause = 0.02
         while True:
             try:
                 async with asyncio.timeout(_ANSWER_SECONDS):
@@ -120,7 +126,8 @@ class Scan:
 
     def _stub(self) -> "ScanServiceAsyncStub":
         if self._channel is None:
-            address, tls = self._addresses[0], self._tls
+            address = self._addresses[0]
+            tls = self._tls
             if tls is None:
                 self._channel = grpc.aio.insecure_channel(address, _CHANNEL)
             else:
@@ -129,7 +136,9 @@ class Scan:
         return ScanServiceStub(self._channel)
 
     async def _disconnect(self) -> None:
-        channel, self._channel, self._stream = self._channel, None, None
+        channel = self._channel
+        self._channel = None
+        self._stream = None
         if channel is not None:
             await channel.close()
 
@@ -137,7 +146,7 @@ class Scan:
 @asynccontextmanager
 async def open_scan(
     address: str = "127.0.0.1:50051",
-    target: Target = "head",
+    target: Target = DEFAULT_TARGET,
     *,
     setup: Setup | None = None,
     api_key: str | None = None,
@@ -145,7 +154,8 @@ async def open_scan(
     retry_seconds: float = 15,
 ) -> AsyncIterator[Scan]:
     """`address` may list replicas, with commas between. The key defaults to the variable SONOGUIDE_API_KEY."""
-    request, key = NewSession(target=target, setup=setup or Setup()), api_key or os.environ.get("SONOGUIDE_API_KEY")
+    request = NewSession(target=target, setup=setup or Setup())
+    key = api_key or os.environ.get("SONOGUIDE_API_KEY")
     scan = Scan([each.strip() for each in address.split(",")], request, key, tls, retry_seconds)
     try:
         await scan.open()
@@ -158,10 +168,8 @@ def _translated(cause: grpc.aio.AioRpcError | TimeoutError) -> SonoguideError:
     """A failure that the service did not name is the connection's, and another try may succeed."""
     if isinstance(cause, TimeoutError):
         return Unavailable("unavailable", "The server did not answer.")
-    code, message = (
-        (cause.trailing_metadata() or grpc.aio.Metadata()).get(CODE_METADATA),
-        cause.details() or "The call failed.",
-    )
+    code = (cause.trailing_metadata() or grpc.aio.Metadata()).get(CODE_METADATA)
+    message = cause.details() or "The call failed."
     if code is None and "larger than max" in message:
         return SonoguideError("body_too_large", message)
     kind = next((kind for kind, status in STATUSES.items() if status == cause.code()), SonoguideError)

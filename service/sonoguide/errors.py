@@ -29,9 +29,11 @@ class InvalidInput(SonoguideError):
         """Says where pydantic found each problem. It leaves out the values, and the names that a client made up."""
         causes = []
         for problem in islice(problems, 5):
-            place, cause = problem["loc"], problem["msg"]
+            place = problem["loc"]
+            cause = problem["msg"]
             if code == "bad_request" and problem["type"] == "extra_forbidden":
-                place, cause = place[:-1], "it has a field that is not in the schema"
+                place = place[:-1]
+                cause = "it has a field that is not in the schema"
             elif problem["type"] == "bytes_invalid_encoding":
                 cause = "it is not base64"
             causes.append(f"{'.'.join(map(str, place)) or 'input'}: {cause}")

@@ -2,12 +2,13 @@
 
 import base64
 import math
+from collections.abc import Callable
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from sonoguide import limits
-from sonoguide.vocabulary import Target
+from sonoguide.anatomy import DEFAULT_TARGET, Target
 
 TimeUs = Annotated[int, Field(ge=-(2**53), le=2**53, description="Microseconds on the sender's clock.")]
 Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]
@@ -19,6 +20,9 @@ Matrix = list[list[float]]
 ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_imu", "warming_up", "sweep_needed"]
 GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
 Reset = Literal["gap", "new_target", "new_size", "new_release", "state_lost"]
+Fault = Literal[
+    "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off", "too_far_left", "too_far_right", "oblique"
+]
 Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
 Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockwise"]
 
@@ -51,9 +55,14 @@ def _of_unit_length(quaternion: Quaternion) -> Quaternion:
     return quaternion
 
 
-def _from_text(value: object) -> object:
-    parts = value.split(",") if isinstance(value, str) else []
-    return dict(zip("wxyz", parts, strict=True)) if len(parts) == 4 else value
+def _from_text(*names: str) -> Callable[[object], object]:
+    """A form or a command line gives the fields as one text, with commas between."""
+
+    def split(value: object) -> object:
+        parts = value.split(",") if isinstance(value, str) else []
+        return dict(zip(names, parts, strict=True)) if len(parts) == len(names) else value
+
+    return split
 
 
 UnitQuaternion = Annotated[Quaternion, AfterValidator(_of_unit_length)]
@@ -139,7 +148,9 @@ class Skill(Message):
     score: float | None = None
     """From 0 to 1, over the last second. Null for a target that has no skill model."""
     missing: list[str] = []
-    """The landmarks that this frame does not seem to show."""
+    """The target's landmarks that this frame does not show."""
+    faults: list[Fault] = []
+    """What is wrong with this frame, worst first."""
 
 
 class RotationDistribution(Message):
@@ -196,10 +207,31 @@ class Outline(Message):
     """A closed polygon in the frame's own pixels."""
 
 
+class Measurement(Message):
+    name: str
+    """`hc`, `bpd`, `ofd`, `ac` or `fl`."""
+    mm: float
+    low_mm: float
+    """With `high_mm`, a 90% interval for what a sonographer would measure."""
+    high_mm: float
+    calipers: list[Point]
+    """In the frame's pixels: the two ends of a length, or those of both axes of an ellipse."""
+
+
+class Withheld(Message):
+    name: str
+    reason: str
+
+
 class Landmarks(Message):
     outlines: list[Outline]
+    """Of the anatomy on screen, whatever the target."""
     missing: list[str]
+    """The same as `skill.missing`."""
     head_circumference_mm: float | None = None
+    measurements: list[Measurement] = []
+    withheld: list[Withheld] = []
+    """Why each other measurement of that anatomy was not taken."""
 
 
 class Step(Message):
@@ -217,6 +249,8 @@ class Step(Message):
     probe: Probe | None = None
     gaze: Gaze | None = None
     landmarks: Landmarks | None = None
+    notes: list[str] = []
+    """What the sender should mend, in words."""
 
 
 class BestFrame(Message):
@@ -280,15 +314,17 @@ class Setup(Message):
     """Where the ultrasound image is on the screen. Without it, the service looks for it."""
     flipped: bool = False
     """The image is mirrored left to right from how it was when the mounting was measured."""
+    upside_down: bool = False
+    """The image is mirrored top to bottom: the probe is at its lower edge."""
 
 
 class NewSession(Message):
-    target: Target = "head"
+    target: Target = DEFAULT_TARGET
     setup: Setup = Setup()
 
 
 class ClipOptions(Message):
-    target: Target = "head"
+    target: Target = DEFAULT_TARGET
     pixel_size_mm: PixelSize | None = None
     """Overrides a DICOM file's own scale."""
     frame_rate: float | None = Field(default=None, ge=0.5, le=1000)
@@ -296,8 +332,12 @@ class ClipOptions(Message):
     imu_offset_s: Seconds = 0
     """Added to the IMU's times: how long after the clip's first frame its log starts."""
     gaze_offset_s: Seconds = 0
-    mounting: Annotated[UnitQuaternion | None, BeforeValidator(_from_text)] = None
+    mounting: Annotated[UnitQuaternion | None, BeforeValidator(_from_text(*"wxyz"))] = None
     """As a session's, written `w,x,y,z`."""
+    region: Annotated[Region | None, BeforeValidator(_from_text("left", "top", "right", "bottom"))] = None
+    """As a session's, written `left,top,right,bottom`."""
+    flipped: bool = False
+    upside_down: bool = False
     previews: bool = False
     """Gives each step its landmarks, and a picture to draw them on."""
 

@@ -11,7 +11,7 @@ from pydicom import encaps, uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from scipy.spatial.transform import Rotation
 
-from sonoguide import geometry
+from sonoguide.sensors import quaternions
 
 PATIENT = "Doe^Jane"
 
@@ -20,7 +20,9 @@ def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian
     """`encoded` holds the frames, or the video, that pydicom cannot compress itself."""
     data = Dataset()
     data.file_meta = FileMetaDataset()
-    data.SOPClassUID, data.SOPInstanceUID, data.PatientName = uid.UltrasoundMultiFrameImageStorage, "1.2.3", PATIENT
+    data.SOPClassUID = uid.UltrasoundMultiFrameImageStorage
+    data.SOPInstanceUID = "1.2.3"
+    data.PatientName = PATIENT
     data.set_pixel_data(np.stack(pictures) if len(pictures) > 1 else pictures[0], photometric, bits)
     for name, value in tags.items():
         setattr(data, name, value)
@@ -36,7 +38,9 @@ def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian
 
 def region(box, cm_per_pixel, spatial_format=1):
     item = Dataset()
-    item.RegionSpatialFormat, item.PhysicalUnitsXDirection, item.PhysicalUnitsYDirection = spatial_format, 3, 3
+    item.RegionSpatialFormat = spatial_format
+    item.PhysicalUnitsXDirection = 3
+    item.PhysicalUnitsYDirection = 3
     item.RegionLocationMinX0, item.RegionLocationMinY0, item.RegionLocationMaxX1, item.RegionLocationMaxY1 = box
     item.PhysicalDeltaX = item.PhysicalDeltaY = cm_per_pixel
     return item
@@ -49,13 +53,16 @@ def saved(pixels, kind, **options):
 
 def lossless_jpeg(rgb):
     codec = av.CodecContext.create("ljpeg", "w")
-    (codec.height, codec.width, _), codec.pix_fmt = rgb.shape, "bgr24"
+    codec.height, codec.width, _ = rgb.shape
+    codec.pix_fmt = "bgr24"
     return bytes(codec.encode(av.VideoFrame.from_ndarray(rgb, format="rgb24"))[0])
 
 
 def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
     """`marker` turns the probe frame into that of a tracked marker, and is stated as PLUS states a calibration."""
-    (height, width), count, sign = scan.frames[0].shape, len(scan.frames), " = " if kind == "mha" else ":="
+    height, width = scan.frames[0].shape
+    count = len(scan.frames)
+    sign = " = " if kind == "mha" else ":="
 
     def transform(rotation, scale=1.0):
         matrix = np.eye(4)
@@ -63,15 +70,13 @@ def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
         return " ".join(map(str, matrix.ravel()))
 
     if marker:
-        fields["ImageToProbeTransform"] = transform(marker * geometry.from_degrees([90, 0, 0]), 0.08)
+        fields["ImageToProbeTransform"] = transform(marker * quaternions.from_degrees([90, 0, 0]), 0.08)
     for index in range(count):
         pose = Rotation.from_quat(scan.imu[scan.time_us(index) // 20_000, 1:], scalar_first=True)
         fields[f"Seq_Frame{index:04}_ProbeToTrackerTransform"] = transform(pose * marker.inv() if marker else pose)
         fields[f"Seq_Frame{index:04}_Timestamp"] = f"{345 + scan.time_us(index) / 1e6:.6f}"
-    listed, pixels = (
-        "".join(f"{name}{sign}{value}\n" for name, value in fields.items()),
-        np.stack(scan.frames).tobytes(),
-    )
+    listed = "".join(f"{name}{sign}{value}\n" for name, value in fields.items())
+    pixels = np.stack(scan.frames).tobytes()
     if kind == "mha":
         header = f"ObjectType = Image\nCompressedData = {deflated}\nDimSize = {width} {height} {count}\n"
         header += f"ElementType = MET_UCHAR\n{listed}ElementDataFile = LOCAL\n"

@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from sonoguide import frames, geometry, phantom
+from sonoguide.imaging import frames
+from sonoguide.sensors import quaternions
+from sonoguide.simulation import phantom
 
 
 @dataclass
@@ -28,7 +30,8 @@ class Scan:
     def packets(self, *, imu=True, gaze=True, **extra):
         """As JSON, with the samples since the frame before."""
         for index, frame in enumerate(self.frames):
-            before, now = self.time_us(index - 1), self.time_us(index)
+            before = self.time_us(index - 1)
+            now = self.time_us(index)
             yield {
                 "sequence": index + 1,
                 "frame": {"time_us": now, "encoded": base64_png(frame)},
@@ -62,13 +65,13 @@ def approach(target="head", seconds=5, fps=6, start=(16, 0, -10), mirrored=False
     room = Rotation.from_quat(rng.normal(size=4))
 
     def pose(second):
-        return geometry.from_degrees(np.multiply(start, max(1 - second / (0.85 * seconds), 0)))
+        return quaternions.from_degrees(np.multiply(start, max(1 - second / (0.85 * seconds), 0)))
 
     def seen(second):
-        return geometry.from_degrees(pose(second).as_rotvec(degrees=True) * ([-1, 1, -1] if mirrored else 1))
+        return quaternions.from_degrees(pose(second).as_rotvec(degrees=True) * ([-1, 1, -1] if mirrored else 1))
 
     times = np.arange(seconds * fps) / fps
-    imu = [(time, *geometry.to_quaternion(room * pose(time / 1e6))) for time in range(0, seconds * 10**6, 20_000)]
+    imu = [(time, *quaternions.to_quaternion(room * pose(time / 1e6))) for time in range(0, seconds * 10**6, 20_000)]
     gaze = [(time, *rng.normal((0.39, 0.5), 0.005)) for time in range(0, seconds * 10**6, 11_111)]
     pictures = [phantom.render(target, seen(time), rng) for time in times]
     return Scan(fps, pictures, np.array(imu), np.array(gaze), [pose(time) for time in times])
@@ -99,7 +102,8 @@ def video(pictures, fps, codec="png", pixel_format="gray", container="mp4", time
             for index, picture in enumerate(pictures):
                 frame = av.VideoFrame.from_ndarray(picture, format="gray")
                 if times_ms:
-                    frame.pts, frame.time_base = times_ms[index], Fraction(1, 1000)
+                    frame.pts = times_ms[index]
+                    frame.time_base = Fraction(1, 1000)
                 output.mux(stream.encode(frame))
             output.mux(stream.encode())
         return file.read()

@@ -19,7 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[2]
 REPOSITORY = ROOT / "model_repository"
-FORMATS = ROOT / "tests/service/formats"  # files as earlier releases wrote them
+FORMATS = ROOT / "tests/formats"  # files as earlier releases wrote them
 OFFLINE_BROWSER = [
     "--disable-background-networking",
     "--disable-component-update",
@@ -144,7 +144,8 @@ def redis(folder, port, *options):
 
 @contextmanager
 def triton(folder, repository, *options, port=None):
-    binary, port = ROOT / ".tools/triton/tritonserver", port or free_port()
+    binary = ROOT / ".tools/triton/tritonserver"
+    port = port or free_port()
     if not binary.exists() or b"Usage" not in subprocess.run([binary, "--help"], capture_output=True).stderr:
         pytest.skip("Triton does not run here: scripts/install-triton needs x86-64 Linux and Python 3.11")
     listening = ["--grpc-address=127.0.0.1", f"--grpc-port={port}", "--allow-http=false", "--allow-metrics=false"]

@@ -5,8 +5,9 @@ import SimpleITK
 from PIL import Image
 from tests.support.scans import approach
 
-from sonoguide import geometry, phantom
-from sonoguide_trainer.data.stills import split_of
+from sonoguide.sensors import quaternions
+from sonoguide.simulation import phantom
+from sonoguide_trainer.datasets.splits import split_of
 
 MM_PER_UNIT = 40
 _VOLUME = """
@@ -76,11 +77,9 @@ def write_data(folder):
 
 def head_volume():
     axis = np.arange(-48, 49, 1.5, dtype=np.float32)
-    x, y, z = (
-        (axis / MM_PER_UNIT).reshape(1, 1, -1),
-        (axis / MM_PER_UNIT).reshape(-1, 1),
-        axis[:, None, None] / MM_PER_UNIT,
-    )
+    x = (axis / MM_PER_UNIT).reshape(1, 1, -1)
+    y = (axis / MM_PER_UNIT).reshape(-1, 1)
+    z = axis[:, None, None] / MM_PER_UNIT
     image = SimpleITK.GetImageFromArray((phantom.echo("head", x, y, z) * 255).astype(np.uint8))
     image.SetSpacing([1.5] * 3)
     image.SetOrigin([-48] * 3)
@@ -128,12 +127,13 @@ def cvat_tracks(count, shapes=SHAPES):
 
 
 def ellipse(centre, radii):
-    x, _, z = phantom.image_points(geometry.from_degrees([0, 0, 0]))
+    x, _, z = phantom.image_points(quaternions.from_degrees([0, 0, 0]))
     return np.hypot((x - centre[0]) / radii[0], (z - centre[1]) / radii[1]) < 1
 
 
 def _write_planes(folder, rng):
-    images, masks = folder / "fetal-planes/Images", folder / "head-landmarks/SegmentationClass"
+    images = folder / "fetal-planes/Images"
+    masks = folder / "head-landmarks/SegmentationClass"
     images.mkdir(parents=True)
     masks.mkdir(parents=True)
     colours = np.zeros((*phantom.FRAME_SIZE[::-1], 3), np.uint8)
@@ -144,7 +144,7 @@ def _write_planes(folder, rng):
     for patient in (*range(6), validation):
         for number, (target, plane, brain_plane, twist) in enumerate(_VIEWS):
             name = f"Case{patient}_View{number}"
-            Image.fromarray(phantom.render(target, geometry.from_degrees([0, 0, twist]), rng)).save(
+            Image.fromarray(phantom.render(target, quaternions.from_degrees([0, 0, twist]), rng)).save(
                 images / f"{name}.png"
             )
             rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;Phantom;{int(patient > 1)}")
@@ -159,7 +159,9 @@ def _write_hc18(folder, rng):
     outline = ellipse((0, 0), (1, 0.74)) & ~ellipse((0, 0), (0.97, 0.71))
     rows = ["filename,pixel size(mm),head circumference (mm)"]
     for exam in range(12):
-        Image.fromarray(phantom.render("head", geometry.from_degrees([0, 0, 0]), rng)).save(images / f"{exam}_HC.png")
+        Image.fromarray(phantom.render("head", quaternions.from_degrees([0, 0, 0]), rng)).save(
+            images / f"{exam}_HC.png"
+        )
         Image.fromarray(outline).save(images / f"{exam}_HC_Annotation.png")
         rows.append(f"{exam}_HC.png,0.4,219.9")
     (folder / "training_set_pixel_size_and_HC.csv").write_text("\n".join(rows))

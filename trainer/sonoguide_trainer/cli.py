@@ -11,21 +11,21 @@ from accelerate import Accelerator
 from rich.console import Console
 
 from sonoguide.errors import InvalidInput
-from sonoguide.release import shipped_repository
-from sonoguide_trainer import adaptation, continual
+from sonoguide.releases.repository import shipped_repository
 from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
-from sonoguide_trainer.corpus import Corpus
-from sonoguide_trainer.data.new_planes import read_new_planes
+from sonoguide_trainer.datasets.new_planes import read_new_planes
 from sonoguide_trainer.evaluation.report import guidance_report, headline_scores
 from sonoguide_trainer.evaluation.scores import Report
-from sonoguide_trainer.evaluation.served import Served
-from sonoguide_trainer.fitting import Workshop
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.planes.clusters import Method
+from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.recipe import load_recipe
-from sonoguide_trainer.releases import Release
-from sonoguide_trainer.stages.clusters import Method
-from sonoguide_trainer.stages.features import Features
-from sonoguide_trainer.training import train_release
+from sonoguide_trainer.release.files import Release
+from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.workflows import adapt_skill, add_planes
+from sonoguide_trainer.workflows.train import added_planes, train_release
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -39,6 +39,10 @@ Repository = Annotated[
     Path | None, typer.Option(envvar="SONOGUIDE_MODEL_REPOSITORY", metavar="DIR", help="By default, the shipped one.")
 ]
 Output = Annotated[Path | None, typer.Option(file_okay=False, metavar="DIR", help="The repository to publish to.")]
+ReleaseName = Annotated[
+    str | None,
+    typer.Option("--release", metavar="NAME", help="As `sonoguide models` lists it; by default, the current one."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, not Markdown.")]
 
 
@@ -56,6 +60,9 @@ def train(
         Path | None,
         typer.Option(metavar="DIR", help="A repository whose GuideNet to train on, keeping its other models."),
     ] = None,
+    promote: Annotated[
+        bool | None, typer.Option(help="Make it the current release. It must be said if that would drop added planes.")
+    ] = None,
     work: Work = Path("work"),
     workers: Annotated[int, typer.Option(min=0, help="Processes that draw batches. Use several with a GPU.")] = 0,
 ) -> None:
@@ -67,40 +74,49 @@ def train(
     base = Release.read(fine_tune) if fine_tune else None
     overrides = {name: value for name, value in (("seed", seed), ("hold_out", hold_out)) if value is not None}
     recipe = load_recipe(config, base.recipe if base else None, **overrides)
-    workshop = _workshop(work, recipe.seed, workers)
-    if manifest := train_release(workshop, Corpus(data, recipe), output, base):
+    if promote is None and base is None and (added := added_planes(output)):
+        raise InvalidInput(
+            "added_planes",
+            f"A full training cannot keep the planes that were added: {', '.join(added)}. Train with --no-promote, "
+            "then add them to the result with `add-planes --release`. Or drop them with --promote.",
+        )
+    runner = _runner(work, recipe.seed, workers)
+    if manifest := train_release(runner, Corpus(data, recipe), output, base, promote=promote is not False):
         typer.echo(f"{Report(scores=list(manifest.scores)).markdown()}\n\nPublished release {manifest.release}.")
-    workshop.accelerator.end_training()
+    runner.accelerator.end_training()
 
 
 @app.command()
 def evaluate(
     data: Data,
     model_repository: Repository = None,
+    name: ReleaseName = None,
     ablations: Annotated[bool, typer.Option(help="Also train and compare the paper's variants of GuideNet.")] = True,
     headlines: Annotated[bool, typer.Option(help="Also measure the manifest's scores again.")] = True,
     as_json: AsJson = False,
     work: Work = Path("work"),
 ) -> None:
     """Measure a release on the test patients and on the volumes that it held out."""
-    release = Release.read(model_repository or shipped_repository())
-    workshop, corpus = _workshop(work, release.recipe.seed), Corpus(data, release.recipe)
+    release = Release.read(model_repository or shipped_repository(), name)
+    runner = _runner(work, release.recipe.seed)
+    corpus = Corpus(data, release.recipe)
     report = guidance_report(
-        Features(workshop, corpus, release.graphs["encoder"]), release.guide(), ablations=ablations
+        Features(runner, corpus, release.graphs["encoder"], release.layout), release.guide(), ablations=ablations
     )
-    if workshop.accelerator.is_main_process:
+    if runner.accelerator.is_main_process:
         if headlines:
-            report.scores[:0] = headline_scores(Served(release.manifest, release.graphs), corpus)
+            report.scores[:0] = headline_scores(ServedRelease(release.manifest, release.graphs), corpus)
         typer.echo(report.model_dump_json() if as_json else report.markdown())
-    workshop.accelerator.end_training()
+    runner.accelerator.end_training()
 
 
 @app.command("add-planes")
-def add_planes(
+def add_planes_command(
     folder: Annotated[
         Path, typer.Argument(exists=True, file_okay=False, help="Holds a folder of images for each new plane.")
     ],
     model_repository: Repository = None,
+    name: ReleaseName = None,
     output: Output = None,
     method: Annotated[Method, typer.Option(help="The closed form, or the paper's distillation.")] = "analytic",
     replace: Annotated[
@@ -112,12 +128,14 @@ def add_planes(
     promote: Annotated[bool, typer.Option(help="Make the new release the current one.")] = True,
 ) -> None:
     """Teach a release new planes, with none of its earlier images."""
-    output, base = _output(output, model_repository), Release.read(model_repository or shipped_repository())
-    known, images = base.knowledge(), read_new_planes(folder, base.image_size)
+    output = _output(output, model_repository)
+    base = Release.read(model_repository or shipped_repository(), name)
+    known = base.statistics()
+    images = read_new_planes(folder, base.image_size)
     if known.strand is None and any(image.gaze_map.any() for plane in images.values() for image in plane):
         typer.echo("The release has no gaze strand, so the gaze files are not used.", err=True)
-    planes = continual.describe_planes(base, images, np.random.default_rng(base.recipe.seed))
-    addition = continual.add_planes(known, planes, method, replace or ())
+    planes = add_planes.describe_planes(base, images, np.random.default_rng(base.recipe.seed))
+    addition = add_planes.add_planes(known, planes, method, replace or ())
     for label, right in addition.right.items():
         typer.echo(f"{label}: {sum(right)} of {len(right)} held-out images are recognised.")
     losses = ", ".join(f"{label} {lost:.1%}" for label, lost in addition.forgetting.items())
@@ -127,12 +145,12 @@ def add_planes(
             "too_much_forgetting", "Nothing was published. If a new plane supersedes an old one, --replace it."
         )
     typer.echo(
-        f"Published release {continual.publish_addition(base, addition, planes, output, promote=promote).release}."
+        f"Published release {add_planes.publish_addition(base, addition, planes, output, promote=promote).release}."
     )
 
 
 @app.command("adapt-skill")
-def adapt_skill(
+def adapt_skill_command(
     site: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds clips.csv and CVAT's exports.")],
     model_repository: Repository = None,
     output: Output = None,
@@ -143,16 +161,17 @@ def adapt_skill(
     work: Work = Path("work"),
 ) -> None:
     """Adapt the landmarks and the skill score to a site's annotated clips, and publish them if they are better."""
-    output, base = _output(output, model_repository), Release.read(model_repository or shipped_repository())
+    output = _output(output, model_repository)
+    base = Release.read(model_repository or shipped_repository())
     recipe = load_recipe(config, base.recipe)
-    workshop = _workshop(work, recipe.seed)
-    adapted = adaptation.adapt(workshop, base, site, share, recipe.skill.bilevel)
-    if workshop.accelerator.is_main_process:
+    runner = _runner(work, recipe.seed)
+    adapted = adapt_skill.adapt(runner, base, site, share, recipe.skill.bilevel)
+    if runner.accelerator.is_main_process:
         typer.echo(Report(comparisons={"The site's other patients": adapted.measures}).markdown())
         if not adapted.is_better:
             raise InvalidInput("no_gain", "Nothing was published, since the adapted models are no better.")
-        typer.echo(f"\nPublished release {adaptation.publish_adaptation(base, adapted, output).release}.")
-    workshop.accelerator.end_training()
+        typer.echo(f"\nPublished release {adapt_skill.publish_adaptation(base, adapted, output).release}.")
+    runner.accelerator.end_training()
 
 
 @app.command()
@@ -167,13 +186,13 @@ def compare(
     """Train a paper's own networks and variants, and measure them beside a release."""
     release = Release.read(model_repository or shipped_repository())
     recipe = load_recipe(config, release.recipe)
-    workshop = _workshop(work, recipe.seed)
+    runner = _runner(work, recipe.seed)
     report = Report(
-        comparisons={"skill": compare_skill, "planes": compare_planes}[paper](workshop, Corpus(data, recipe), release)
+        comparisons={"skill": compare_skill, "planes": compare_planes}[paper](runner, Corpus(data, recipe), release)
     )
-    if workshop.accelerator.is_main_process:
+    if runner.accelerator.is_main_process:
         typer.echo(report.model_dump_json() if as_json else report.markdown())
-    workshop.accelerator.end_training()
+    runner.accelerator.end_training()
 
 
 def _output(output: Path | None, model_repository: Path | None) -> Path:
@@ -182,10 +201,10 @@ def _output(output: Path | None, model_repository: Path | None) -> Path:
     return chosen
 
 
-def _workshop(folder: Path, seed: int, workers: int = 0) -> Workshop:
+def _runner(folder: Path, seed: int, workers: int = 0) -> Runner:
     cv2.setNumThreads(0)  # its images are small, and its threads would fight torch's
     torch.set_flush_denormal(True)
     # Without `cpu`, Accelerate would run each of several CPU processes as if it were alone.
     accelerator = Accelerator(cpu=not torch.accelerator.is_available())
     console = Console(stderr=True, quiet=not accelerator.is_main_process, highlight=False)
-    return Workshop(folder, seed, accelerator, console, workers)
+    return Runner(folder, seed, accelerator, console, workers)

@@ -1,7 +1,5 @@
 """Everything that decides what a training run makes. A config file overrides any part of `default_recipe.toml`."""
 
-import hashlib
-import json
 import tomllib
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -17,13 +15,12 @@ from pydantic import (
     ValidationError,
     model_validator,
 )
-from pydantic_core import to_jsonable_python
 
+from sonoguide.anatomy import Target
+from sonoguide.anatomy.records import Vector
 from sonoguide.errors import InvalidInput
-from sonoguide.frames import Size
-from sonoguide.phantom import Vector
-from sonoguide.release import SkillDefinition
-from sonoguide.vocabulary import PLANES, Target
+from sonoguide.imaging.frames import Size
+from sonoguide.releases.manifest import SkillDefinition
 
 DEFAULT_RECIPE = Path(__file__).with_name("default_recipe.toml")
 
@@ -75,7 +72,7 @@ class Mix(Section):
 
 
 class EncoderPhase(Schedule):
-    without: tuple[str, ...] = ()  # volumes that this phase leaves out
+    without: tuple[str, ...] = ()  # volumes and groups of stills that this phase leaves out
     despeckled: bool = True  # also show each volume as a scanner with speckle reduction would
     mix: Mix = Mix()
     frozen_stages: NonNegativeInt | None = None  # more than the encoder's own, to make a long phase cheaper
@@ -98,6 +95,8 @@ class ClassifierRecipe(HeadRecipe):
 
     gaze_strand: bool = False
     refused_share: float = Field(default=0.015, ge=0, lt=1)  # of varied validation planes, for being remote
+    doubted_share: float = Field(default=0.03, ge=0, lt=1)  # and for being more like what is unknown
+    logistic_decay: PositiveFloat = 1e-3
 
 
 class SkillWindow(Section, SkillDefinition):
@@ -174,10 +173,12 @@ class Comparisons(Section):
 
 class Recipe(Section):
     seed: NonNegativeInt
-    hold_out: tuple[str, ...]  # volumes and plane labels that no stage may see
+    hold_out: tuple[str, ...]  # volumes, planes and groups of stills that no stage may see
     volumes: tuple[MarkedVolume, ...]
     recordings: Path | None = None  # a folder of real recordings, in the data folder
     clips: Path | None = None  # and one of annotated clips
+    stills: tuple[Path, ...] = ()  # more folders of images, each with a labels.csv
+    outlines: tuple[Path, ...] = ()  # tables of outlines or calipers, for any of the stills
     encoder: EncoderRecipe
     classifier: ClassifierRecipe
     landmarks: LandmarksRecipe
@@ -185,12 +186,6 @@ class Recipe(Section):
     guidenet: GuideNetRecipe
     evaluation: EvaluationRecipe
     comparisons: Comparisons = Comparisons()
-
-    @model_validator(mode="after")
-    def _holds_out_what_exists(self) -> Self:
-        if strangers := set(self.hold_out) - {*PLANES, *(volume.name for volume in self.volumes)}:
-            raise ValueError(f"hold_out names neither a volume nor a plane: {', '.join(sorted(strangers))}")
-        return self
 
 
 def load_recipe(config: Path | None = None, base: Recipe | None = None, **overrides: Any) -> Recipe:
@@ -203,11 +198,6 @@ def load_recipe(config: Path | None = None, base: Recipe | None = None, **overri
         raise InvalidInput("bad_config", f"The config is not TOML in UTF-8: {error}") from None
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_config", error.errors()) from None
-
-
-def fingerprint(*inputs: object) -> str:
-    """Names a result after what it was made from, so that a changed input never resumes a stale one."""
-    return hashlib.sha256(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode()).hexdigest()[:12]
 
 
 def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:

@@ -13,18 +13,19 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from sonoguide.backends import open_service
+from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.cli import display, options
-from sonoguide.core.playback import ClipFiles
-from sonoguide.core.service import Service
-from sonoguide.core.transcript import Transcript
 from sonoguide.errors import InvalidInput, SonoguideError
-from sonoguide.files import whole_or_absent
+from sonoguide.exams.playback import ClipFiles
+from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import ClipOptions
-from sonoguide.readers.clips import FORMATS, is_clip
-from sonoguide.release import shipped_repository
+from sonoguide.readers.formats import FORMATS, is_clip
+from sonoguide.releases.repository import shipped_repository
 from sonoguide.reports import WRITERS
-from sonoguide.settings import Settings
+from sonoguide.server.settings import Settings
+from sonoguide.server.wiring import open_service
+from sonoguide.serving.service import Service
+from sonoguide.stores.files import whole_or_absent
 
 
 class Format(StrEnum):
@@ -38,7 +39,7 @@ def analyze(
     paths: Annotated[list[Path], typer.Argument(metavar="FILE_OR_FOLDER...", help=f"{FORMATS}.")],
     imu: options.Imu = None,
     gaze: options.Gaze = None,
-    target: options.TargetOption = "head",
+    target: options.TargetOption = DEFAULT_TARGET,
     pixel_size_mm: Annotated[float | None, typer.Option(help="The side of a pixel, to measure the head.")] = None,
     imu_offset: options.Offset = 0,
     gaze_offset: options.Offset = 0,

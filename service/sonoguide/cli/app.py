@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 import typer
 
-from sonoguide.cli import analyze, models, scans, serve
+from sonoguide.cli import analyze, models, scanner, serve
 from sonoguide.errors import InvalidInput
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, analyze.analyze, scans.demo, scans.replay, scans.mounting):
+for command in (serve.serve, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting):
     app.command()(command)
 app.add_typer(models.app, name="models")
 

@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from sonoguide.core.transcript import Transcript
+from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Step
 from sonoguide.reports.wording import advice
-from sonoguide.vocabulary import STEPS_PER_SECOND
+from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
 
@@ -26,7 +26,8 @@ def timeline(transcript: Transcript) -> str:
 
 
 def summary(transcript: Transcript) -> str:
-    clip, steps = transcript.summary, len(transcript)
+    clip = transcript.summary
+    steps = len(transcript)
     labels = Counter(plane.label for index in range(steps) if (plane := transcript[index].plane))
     planes = ", ".join(f"{label} {count / steps:.0%}" for label, count in labels.most_common(3))
     lines = [*clip.notes, f"{steps} step{'s' * (steps > 1)}: {planes}."]

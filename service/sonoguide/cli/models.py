@@ -1,12 +1,14 @@
 """`sonoguide models`. A server that reads the same repository follows within seconds."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from sonoguide import repository
 from sonoguide.cli.options import Repository
-from sonoguide.release import shipped_repository
+from sonoguide.inference.trial import try_release
+from sonoguide.releases import repository
+from sonoguide.releases.repository import shipped_repository
 
 app = typer.Typer(help="List, promote and roll back a repository's releases.")
 
@@ -35,10 +37,19 @@ def promote(
     model_repository: Repository = None,
 ) -> None:
     """Make a release the current one."""
-    typer.echo(f"Release {repository.promote(model_repository or context.obj, release).release} is current.")
+    _promote(model_repository or context.obj, release)
 
 
 @app.command()
 def rollback(context: typer.Context, model_repository: Repository = None) -> None:
     """Go back to the release that the current one was made from."""
-    typer.echo(f"Release {repository.roll_back(model_repository or context.obj).release} is current.")
+    folder = model_repository or context.obj
+    _promote(folder, repository.parent_release(folder))
+
+
+def _promote(folder: Path, release: str) -> None:
+    from sonoguide.engines.onnx import OnnxEngine  # listing needs no runtime
+
+    manifest = repository.read_release(folder, release)
+    try_release(manifest, OnnxEngine(repository.read_graphs(folder, manifest)))
+    typer.echo(f"Release {repository.promote(folder, release).release} is current.")

@@ -8,10 +8,10 @@ from typing import Annotated, Any, BinaryIO
 import typer
 from pydantic import ValidationError
 
-from sonoguide.core.playback import ClipFiles
+from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
+from sonoguide.exams.playback import ClipFiles
 from sonoguide.messages import ClipOptions
-from sonoguide.vocabulary import Target
 
 Repository = Annotated[
     Path | None,

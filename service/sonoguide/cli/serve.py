@@ -6,11 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from sonoguide import logs
 from sonoguide.cli.options import Repository
+from sonoguide.engines import Device
 from sonoguide.errors import InvalidInput
-from sonoguide.release import shipped_repository
-from sonoguide.settings import Device, Settings
+from sonoguide.releases.repository import shipped_repository
+from sonoguide.server.settings import Settings
+from sonoguide.telemetry import logs
 
 
 def _flag(name: str, text: str, **options: Any) -> Any:
@@ -54,7 +55,7 @@ def serve(
     ] = Settings.drain_seconds,
 ) -> None:
     """Serve REST, gRPC and the page. By default the models and the sessions stay in this process."""
-    from sonoguide.workers import serve  # the other commands start sooner without FastAPI
+    from sonoguide.server.workers import serve
 
     logs.log_as_json()
     # Keys have no flag, since every user of a machine can read a command line.

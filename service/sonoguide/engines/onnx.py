@@ -1,21 +1,22 @@
 """ONNX Runtime in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import onnxruntime
 
-from sonoguide.engines import Tensors
+from sonoguide.engines import Device, Tensors
 from sonoguide.errors import InvalidInput
-from sonoguide.release import ModelName
-from sonoguide.settings import Device
+from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 
 _PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
 
 class OnnxModel:
     def __init__(self, graph: bytes, threads: int = 1, device: Device = "cpu") -> None:
-        options, provider = onnxruntime.SessionOptions(), _PROVIDERS[device]
+        options = onnxruntime.SessionOptions()
+        provider = _PROVIDERS[device]
         # The models are small, so cores are better spent on other scans than on splitting one frame.
         options.intra_op_num_threads = threads
         if provider not in onnxruntime.get_available_providers():
@@ -24,6 +25,10 @@ class OnnxModel:
         if provider not in self._session.get_providers():  # it falls back to the CPU with only a warning
             raise InvalidInput("bad_setting", "ONNX Runtime found no GPU, or no CUDA libraries that suit it.")
         self._outputs = [output.name for output in self._session.get_outputs()]
+
+    @property
+    def signature(self) -> Signature:
+        return Signature(inputs=_specs(self._session.get_inputs()), outputs=_specs(self._session.get_outputs()))
 
     def __call__(self, inputs: Tensors) -> Tensors:
         return dict(zip(self._outputs, self._session.run(self._outputs, dict(inputs)), strict=True))
@@ -41,5 +46,19 @@ class OnnxEngine:
         rows = [self._models[model]({"frame": frame[None]})["features"] for frame in inputs["frame"]]
         return {"features": np.concatenate(rows)}
 
+    def signature(self, model: ModelName) -> Signature:
+        return self._models[model].signature
+
     def is_ready(self) -> bool:
         return True
+
+
+def _specs(tensors: Iterable[Any]) -> dict[str, TensorSpec]:
+    types = {"tensor(float)": "float32", "tensor(uint8)": "uint8"}
+    return {
+        tensor.name: TensorSpec(
+            shape=tuple(length if isinstance(length, int) else None for length in tensor.shape[1:]),
+            dtype=types.get(tensor.type, tensor.type),
+        )
+        for tensor in tensors
+    }

@@ -26,7 +26,8 @@ _IMAGE_PIXEL_GROUP = [
     *range(0x0028_1101, 0x0028_1224),
 ]
 _TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("FrameTime", "FrameTimeVector", "SequenceOfUltrasoundRegions"))]
-_PICTURE, _CENTIMETRES = 1, 3  # a region's spatial format, and its unit
+_PICTURE = 1  # a region's spatial format, and its unit
+_CENTIMETRES = 3
 
 
 def recognises(start: bytes) -> bool:
@@ -46,7 +47,8 @@ def read(file: BinaryIO) -> Footage:
             raise InvalidInput("bad_clip", "The DICOM file holds no image, or is cut off.")
         count = int(tags.get("NumberOfFrames") or 1)
         check_extent(tags.Columns, tags.Rows, count)
-        times_us, (region, scale) = _times_us(tags, count), _picture_region(tags)
+        times_us = _times_us(tags, count)
+        region, scale = _picture_region(tags)
         check_extent(tags.Columns, tags.Rows, count, times_us[-1] / 1e6 if times_us else 0)
     return Footage(
         _timed(dicom_pixels.read_frames(file, tags, count), times_us, count), count, Setup(region=region), scale

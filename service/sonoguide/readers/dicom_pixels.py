@@ -16,11 +16,11 @@ from pydicom.pixels.decoders.base import get_decoder
 from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options
 
-from sonoguide import frames
+from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.imaging import frames
 from sonoguide.readers import video
 from sonoguide.readers.footage import TimedFrame, damaged
-from sonoguide.vocabulary import Pixels
 
 # Each is named, so that pydicom cannot pick a GPL decoder, or GDCM, which ends the process on a damaged frame.
 _PLUGINS = {

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from sonoguide import frames, limits
+from sonoguide import limits
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
+from sonoguide.imaging import frames
 from sonoguide.messages import Setup
-from sonoguide.vocabulary import Floats, Pixels
 
 # Microseconds since the first frame, if the file says, and a function that converts the frame when it is needed.
 TimedFrame = tuple[int | None, Callable[[], Pixels]]

@@ -15,19 +15,22 @@ import numpy as np
 from PIL import Image
 from scipy.spatial.transform import Rotation
 
-from sonoguide import geometry, limits
+from sonoguide import limits
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import Setup
 from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
-from sonoguide.vocabulary import Floats, Pixels
+from sonoguide.sensors import quaternions
 
 _KIND = "PLUS sequence"
 _FIELD = re.compile(r"(?:seq_frame(\d+)_)?([^:=]+?)\s*(?::=|:|=)\s*(.*)")
-_POSE, _IMAGE_TO_PROBE = "probetotrackertransform", "imagetoprobetransform"
+_POSE = "probetotrackertransform"
+_IMAGE_TO_PROBE = "imagetoprobetransform"
 _OF_FRAMES = ("timestamp", "imagestatus", _POSE, f"{_POSE}status")
-_LONGEST_LINE, _CHUNK_BYTES = 2**16, 2**16
+_LONGEST_LINE = 2**16
+_CHUNK_BYTES = 2**16
 # PLUS images have y down the beam, where the probe frame has z.
-_PROBE_TO_IMAGE = geometry.from_degrees([-90, 0, 0])
+_PROBE_TO_IMAGE = quaternions.from_degrees([-90, 0, 0])
 
 
 class _Header(NamedTuple):
@@ -110,7 +113,7 @@ def _orientations(header: _Header) -> Floats:
     orientations = _rotations([header.frames[index][_POSE] for index in seen])
     if _IMAGE_TO_PROBE in header.fields:
         orientations = orientations * _rotations([header.fields[_IMAGE_TO_PROBE]])[0] * _PROBE_TO_IMAGE
-    rows = np.column_stack([header.times_us[seen], geometry.to_quaternion(orientations)])
+    rows = np.column_stack([header.times_us[seen], quaternions.to_quaternion(orientations)])
     return rows[np.argsort(rows[:, 0], kind="stable")]
 
 

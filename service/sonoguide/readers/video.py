@@ -15,9 +15,9 @@ from av.video import VideoStream
 from av.video.reformatter import VideoReformatter
 
 from sonoguide import limits
+from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
 from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
-from sonoguide.vocabulary import Pixels
 
 _NAMES = {"mp4": "MP4 or MOV", "avi": "AVI", "matroska": "WebM", "gif": "GIF"}
 _MAY_END_EARLY_SECONDS = 0.25
@@ -78,7 +78,10 @@ def _ahead(frames: Iterator[TimedFrame]) -> Iterator[TimedFrame]:
 
 def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[TimedFrame]:
     assert stream.time_base is not None
-    first, packets, ends_at, converter = None, 0, 0.0, VideoReformatter()
+    first = None
+    packets = 0
+    ends_at = 0.0
+    converter = VideoReformatter()
     slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill its packets' slots
     try:
         for packet in container.demux():

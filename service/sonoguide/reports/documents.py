@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sonoguide import page
-from sonoguide.core.transcript import json_piece
+from sonoguide.exams.transcript import json_piece
 from sonoguide.messages import ClipEvent, Step
+from sonoguide.transports import page
 
 Write = Callable[[ClipEvent], object]
 

@@ -4,18 +4,27 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from fractions import Fraction
+from itertools import cycle
 from pathlib import Path
 
 import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from sonoguide.anatomy import ANATOMIES
 from sonoguide.messages import ClipEvent, Preview, Step
 from sonoguide.reports.wording import advice
-from sonoguide.vocabulary import STEPS_PER_SECOND
+from sonoguide.timing import STEPS_PER_SECOND
 
-_SIZE, _CAPTION_HEIGHT = (560, 456), 56
-_COLOURS = {"head": "#5eead4", "csp": "#fde047", "ventricle": "#f0abfc", "gaze": "#fb923c"}
+_SIZE = (560, 456)
+_CAPTION_HEIGHT = 56
+_COLOURS = ("#5eead4", "#fde047", "#f0abfc")  # an anatomy's outline, then its landmarks
+_LANDMARK_COLOURS = {
+    landmark.name: colour
+    for anatomy in ANATOMIES.values()
+    for landmark, colour in zip(anatomy.landmarks, cycle(_COLOURS))
+}
+_GAZE_COLOUR = "#fb923c"
 
 
 @contextmanager
@@ -26,12 +35,14 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
             "libvpx-vp9", STEPS_PER_SECOND, {"deadline": "realtime", "cpu-used": "8", "crf": "30"}
         )
         assert isinstance(stream, av.VideoStream)
-        (stream.width, stream.height), stream.codec_context.time_base = _SIZE, Fraction(1, 1000)
+        stream.width, stream.height = _SIZE
+        stream.codec_context.time_base = Fraction(1, 1000)
 
         def write(event: ClipEvent) -> None:
             if event.step is not None and event.preview is not None:
                 frame = av.VideoFrame.from_image(_drawn(event.step, event.preview))
-                frame.pts, frame.time_base = (event.step.time_us or 0) // 1000, Fraction(1, 1000)
+                frame.pts = (event.step.time_us or 0) // 1000
+                frame.time_base = Fraction(1, 1000)
                 container.mux(stream.encode(frame))
 
         yield write
@@ -41,19 +52,19 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
 def _drawn(step: Step, preview: Preview) -> Image.Image:
     assert step.plane and step.skill and step.probe and step.gaze  # noqa: PT018
     picture = Image.open(io.BytesIO(preview.jpeg)).convert("RGB")
-    pen, origin = ImageDraw.Draw(picture), np.array(preview.window[:2])
+    pen = ImageDraw.Draw(picture)
+    origin = np.array(preview.window[:2])
     scale = picture.size / (preview.window[2:] - origin)
     for outline in step.landmarks.outlines if step.landmarks else []:
         points = (np.array([(point.x, point.y) for point in outline.points]) - origin) * scale
-        pen.polygon(points.ravel().tolist(), outline=_COLOURS[outline.name], width=2)
+        pen.polygon(points.ravel().tolist(), outline=_LANDMARK_COLOURS[outline.name], width=2)
     for centre in step.gaze.centres or []:
         middle = (np.multiply([centre.mean.x, centre.mean.y], preview.frame) - origin) * scale
         radii = np.sqrt(np.diag(centre.covariance)) * preview.frame * scale
-        pen.ellipse(
-            [*(middle - radii), *(middle + radii)], outline=_COLOURS["gaze"], width=1 + round(3 * centre.weight)
-        )
+        pen.ellipse([*(middle - radii), *(middle + radii)], outline=_GAZE_COLOUR, width=1 + round(3 * centre.weight))
 
-    frame, top = Image.new("RGB", _SIZE), _SIZE[1] - _CAPTION_HEIGHT
+    frame = Image.new("RGB", _SIZE)
+    top = _SIZE[1] - _CAPTION_HEIGHT
     frame.paste(ImageOps.pad(picture, (_SIZE[0], top)))
     skill = "" if step.skill.score is None else f", skill {step.skill.score:.2f}"
     caption = f"{step.plane.label}{skill}\nAdvice: {advice(step.probe)}"

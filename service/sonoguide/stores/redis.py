@@ -78,7 +78,8 @@ def _client(url: str) -> Redis | RedisCluster:
     if not topology:
         return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
     nodes = [node.rpartition(":") for node in parts.netloc.rpartition("@")[2].split(",")]
-    addresses, master = [(host.strip("[]"), int(port)) for host, _, port in nodes], parts.path.strip("/")
+    addresses = [(host.strip("[]"), int(port)) for host, _, port in nodes]
+    master = parts.path.strip("/")
     options |= {
         "username": unquote(parts.username) if parts.username else None,
         "password": unquote(parts.password) if parts.password else None,

@@ -57,11 +57,14 @@ class Setup(_message.Message):
     MOUNTING_FIELD_NUMBER: _builtins.int
     REGION_FIELD_NUMBER: _builtins.int
     FLIPPED_FIELD_NUMBER: _builtins.int
+    UPSIDE_DOWN_FIELD_NUMBER: _builtins.int
     imu_offset_us: _builtins.int
     """Added to the sensor's times, to bring them onto the frames' clock."""
     gaze_offset_us: _builtins.int
     flipped: _builtins.bool
     """The image is mirrored left to right from how it was when the mounting was measured."""
+    upside_down: _builtins.bool
+    """The image is mirrored top to bottom: the probe is at its lower edge."""
     @_builtins.property
     def mounting(self) -> Global___Quaternion:
         """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
@@ -78,10 +81,11 @@ class Setup(_message.Message):
         mounting: Global___Quaternion | None = ...,
         region: Global___Region | None = ...,
         flipped: _builtins.bool = ...,
+        upside_down: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["mounting", b"mounting", "region", b"region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flipped", b"flipped", "gaze_offset_us", b"gaze_offset_us", "imu_offset_us", b"imu_offset_us", "mounting", b"mounting", "region", b"region"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["flipped", b"flipped", "gaze_offset_us", b"gaze_offset_us", "imu_offset_us", b"imu_offset_us", "mounting", b"mounting", "region", b"region", "upside_down", b"upside_down"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -431,7 +435,7 @@ class Include(_message.Message):
     saliency: _builtins.bool
     landmarks: _builtins.bool
     pixel_size_mm: _builtins.float
-    """The side of one square pixel. Without it, landmarks come with no circumference."""
+    """The side of one square pixel. Without it, landmarks come with no measurement."""
     def __init__(
         self,
         *,
@@ -466,6 +470,7 @@ class Step(_message.Message):
     LANDMARKS_FIELD_NUMBER: _builtins.int
     DROPPED_FIELD_NUMBER: _builtins.int
     RESET_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     time_us: _builtins.int
     release: _builtins.str
@@ -485,6 +490,10 @@ class Step(_message.Message):
     def gaze(self) -> Global___Gaze: ...
     @_builtins.property
     def landmarks(self) -> Global___Landmarks: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the sender should mend, in words."""
+
     def __init__(
         self,
         *,
@@ -499,10 +508,11 @@ class Step(_message.Message):
         landmarks: Global___Landmarks | None = ...,
         dropped: _builtins.bool = ...,
         reset: _builtins.str | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "reset", b"reset", "skill", b"skill", "time_us", b"time_us"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "dropped", b"dropped", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "release", b"release", "reset", b"reset", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "dropped", b"dropped", "gaze", b"gaze", "landmarks", b"landmarks", "notes", b"notes", "plane", b"plane", "probe", b"probe", "release", b"release", "reset", b"reset", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reset: _TypeAlias = _typing.Literal["reset"]  # noqa: Y015
     _WhichOneofArgType__reset: _TypeAlias = _typing.Literal["_reset", b"_reset"]  # noqa: Y015
@@ -564,21 +574,29 @@ class Skill(_message.Message):
 
     SCORE_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
     score: _builtins.float
     """From 0 to 1, over the last second. Unset for a target that has no skill model."""
     @_builtins.property
     def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The landmarks that this frame does not seem to show."""
+        """The target's landmarks that this frame does not show."""
+
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What is wrong with this frame, worst first: "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off",
+        "too_far_left", "too_far_right" or "oblique".
+        """
 
     def __init__(
         self,
         *,
         score: _builtins.float | None = ...,
         missing: _abc.Iterable[_builtins.str] | None = ...,
+        faults: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "missing", b"missing", "score", b"score"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "faults", b"faults", "missing", b"missing", "score", b"score"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -804,21 +822,35 @@ class Landmarks(_message.Message):
     OUTLINES_FIELD_NUMBER: _builtins.int
     MISSING_FIELD_NUMBER: _builtins.int
     HEAD_CIRCUMFERENCE_MM_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
     head_circumference_mm: _builtins.float
     @_builtins.property
-    def outlines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outline]: ...
+    def outlines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outline]:
+        """Of the anatomy on screen, whatever the target."""
+
     @_builtins.property
-    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The same as the skill's."""
+
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___Measurement]: ...
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]:
+        """Why each other measurement of that anatomy was not taken."""
+
     def __init__(
         self,
         *,
         outlines: _abc.Iterable[Global___Outline] | None = ...,
         missing: _abc.Iterable[_builtins.str] | None = ...,
         head_circumference_mm: _builtins.float | None = ...,
+        measurements: _abc.Iterable[Global___Measurement] | None = ...,
+        withheld: _abc.Iterable[Global___Withheld] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "head_circumference_mm", b"head_circumference_mm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "head_circumference_mm", b"head_circumference_mm", "missing", b"missing", "outlines", b"outlines"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "head_circumference_mm", b"head_circumference_mm", "measurements", b"measurements", "missing", b"missing", "outlines", b"outlines", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__head_circumference_mm: _TypeAlias = _typing.Literal["head_circumference_mm"]  # noqa: Y015
     _WhichOneofArgType__head_circumference_mm: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm"]  # noqa: Y015
@@ -827,13 +859,71 @@ class Landmarks(_message.Message):
 Global___Landmarks: _TypeAlias = Landmarks  # noqa: Y015
 
 @_typing.final
+class Measurement(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MM_FIELD_NUMBER: _builtins.int
+    LOW_MM_FIELD_NUMBER: _builtins.int
+    HIGH_MM_FIELD_NUMBER: _builtins.int
+    CALIPERS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"hc", "bpd", "ofd", "ac" or "fl"."""
+    mm: _builtins.float
+    low_mm: _builtins.float
+    """A 90% interval for what a sonographer would measure."""
+    high_mm: _builtins.float
+    @_builtins.property
+    def calipers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
+        """In the frame's pixels: the two ends of a length, or those of both axes of an ellipse."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        mm: _builtins.float = ...,
+        low_mm: _builtins.float = ...,
+        high_mm: _builtins.float = ...,
+        calipers: _abc.Iterable[Global___Point] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calipers", b"calipers", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
+
+@_typing.final
+class Withheld(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    reason: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reason", b"reason"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Withheld: _TypeAlias = Withheld  # noqa: Y015
+
+@_typing.final
 class Outline(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     NAME_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"head", "csp" or "ventricle"."""
+    """"head", "csp", "ventricle", "abdomen", "stomach" or "femur"."""
     @_builtins.property
     def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """A closed polygon in the frame's own pixels."""

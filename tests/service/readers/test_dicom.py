@@ -10,7 +10,7 @@ from tests.support.medical_files import dicom, lossless_jpeg, region, saved
 from tests.support.scans import video
 
 from sonoguide.errors import InvalidInput, SonoguideError, TooLarge
-from sonoguide.readers.clips import read_clip
+from sonoguide.readers.formats import read_clip
 
 GREY = [np.add.outer(np.arange(48), np.arange(64) * 3 + n).astype(np.uint8) for n in (0, 9, 18)]
 RGB = [np.stack([picture] * 3, axis=-1) for picture in GREY]

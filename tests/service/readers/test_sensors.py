@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.sensors import read_gaze, read_imu
+from sonoguide.readers.sensor_logs import read_gaze, read_imu
 
 GAZE = [["time", "x", "y"], ["0.0", "0.25", "0.5"], ["0.011", "", ""], ["0.022", "0.75", "0.125"]]
 PYGAZE = "TimeStamp\tEvent\t" + "\t".join(

@@ -8,7 +8,7 @@ from tests.support.scans import video
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers.clips import read_clip
+from sonoguide.readers.formats import read_clip
 
 PICTURES = [np.tile(np.linspace(0, 240 - 10 * n, 64).astype(np.uint8), (48, 1)) for n in range(10)]
 

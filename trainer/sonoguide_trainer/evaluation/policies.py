@@ -7,18 +7,20 @@ import torch
 from scipy.stats import chi2
 from torch import Tensor
 
-from sonoguide import geometry
-from sonoguide.core.distributions import mixture_density
-from sonoguide.release import Score
-from sonoguide.vocabulary import STEPS_PER_SECOND, Floats
+from sonoguide.arrays import Floats
+from sonoguide.inference.distributions import mixture_density
+from sonoguide.releases.contract import Layout
+from sonoguide.releases.manifest import Score
+from sonoguide.sensors import quaternions
+from sonoguide.timing import STEPS_PER_SECOND
+from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
 from sonoguide_trainer.evaluation.scores import Comparison, scored
-from sonoguide_trainer.networks.encoder import FACING, POSE_UNIT_DEG
-from sonoguide_trainer.networks.guide import CALIBRATED, Guide
-from sonoguide_trainer.networks.guidenet import STATE_SIZE, single_frame_turn
-from sonoguide_trainer.stages.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
-from sonoguide_trainer.stages.guidance_loss import future_gaze
-from sonoguide_trainer.tables import Table
+from sonoguide_trainer.models.encoder.network import POSE_UNIT_DEG
+from sonoguide_trainer.models.guidance.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
+from sonoguide_trainer.models.guidance.guide import CALIBRATED, Guide
+from sonoguide_trainer.models.guidance.loss import future_gaze
+from sonoguide_trainer.models.guidance.network import STATE_SIZE, single_frame_turn
 
 POLICY_NAMES = {"to_target": "SP", "next_step": "OP", "gaze": "OG"}
 _FINE_DEG = 10
@@ -26,7 +28,7 @@ _PAPER_PIXELS = np.array([288, 224])
 _MOST_MAPS = 500
 
 
-def compare(guides: Mapping[str, Guide], scans: Table) -> dict[str, Comparison]:
+def compare(guides: Mapping[str, Guide], scans: Columns, layout: Layout) -> dict[str, Comparison]:
     """One comparison for each policy and stage."""
     outputs = {name: run_scans(guide, scans) for name, guide in guides.items()}
     fine = scans["to_target"][..., 0] >= np.cos(np.radians(_FINE_DEG) / 2)
@@ -36,18 +38,19 @@ def compare(guides: Mapping[str, Guide], scans: Table) -> dict[str, Comparison]:
     for stage, in_stage in (("coarse", ~fine), ("fine", fine)):
         for policy in ("next_step", "to_target"):
             if (steps := in_stage & scored_steps(scans, policy)).any():
-                comparisons[f"{POLICY_NAMES[policy]}, {stage}"] = _rotations(steering, scans, policy, steps)
+                comparisons[f"{POLICY_NAMES[policy]}, {stage}"] = _rotations(steering, scans, policy, steps, layout)
         if (steps := in_stage & scored_steps(scans, "gaze")).any():
             comparisons[f"OG, {stage}"] = _next_gaze(looking, scans, steps)
             comparisons[f"MG, {stage}"] = _centres(looking, scans, steps)
     return dict(sorted(comparisons.items()))
 
 
-def score_distributions(guide: Guide, scans: Table, title: str) -> Iterator[Score]:
+def score_distributions(guide: Guide, scans: Columns, title: str) -> Iterator[Score]:
     """Each baseline Gaussian is fitted to these very scans, which favours it."""
     found = run_scans(guide, scans)
     for policy in CALIBRATED:
-        name, steps = f"{title}: {POLICY_NAMES[policy]}", scored_steps(scans, policy)
+        name = f"{title}: {POLICY_NAMES[policy]}"
+        steps = scored_steps(scans, policy)
         distances, freedom = truth_distances(found, scans, policy)
         inside = (distances <= chi2.ppf(REGION, freedom)).tolist()
         yield from scored(f"{name} truth inside the 90% region", "simulated", inside, "nominal", [REGION])
@@ -55,7 +58,8 @@ def score_distributions(guide: Guide, scans: Table, title: str) -> Iterator[Scor
             continue
         free = slice(-freedom, None)
         truth = truth_of(scans, policy)[steps][:, free].double()
-        mean, covariance = found[f"{policy}_mean"][steps][:, free], found[f"{policy}_covariance"][steps][:, free, free]
+        mean = found[f"{policy}_mean"][steps][:, free]
+        covariance = found[f"{policy}_covariance"][steps][:, free, free]
         likelihood = torch.distributions.MultivariateNormal(mean.double(), covariance.double()).log_prob(truth).tolist()
         still, repeated = (_unlearned(scans, policy, repeat=repeat)[steps][:, free] for repeat in (False, True))
         baselines = {"constant Gaussian": truth - still - (truth - still).mean(0)}
@@ -69,7 +73,7 @@ def score_distributions(guide: Guide, scans: Table, title: str) -> Iterator[Scor
 
 
 @torch.no_grad()
-def score_endurance(guide: Guide, scans: Table, title: str, minutes: float = 30) -> list[Score]:
+def score_endurance(guide: Guide, scans: Columns, title: str, minutes: float = 30) -> list[Score]:
     """Plays each scan forwards and backwards without a break, and compares the last forward pass with the first."""
     forwards = {name: scans[name] for name in ("features", "turn", "gaze")}
     forwards["turn"] = torch.cat(
@@ -78,7 +82,7 @@ def score_endurance(guide: Guide, scans: Table, title: str, minutes: float = 30)
     backwards = {name: x.flip(1) for name, x in forwards.items()}
     backwards["turn"] = backwards["turn"].roll(1, 1) * torch.tensor([1, -1, -1, -1, 1])
 
-    def play(scan: Table, state: Tensor) -> Table:
+    def play(scan: Columns, state: Tensor) -> Columns:
         return guide.eval().over_time(scan["features"], scans["target"], scan["turn"], scan["gaze"], state)
 
     first = last = play(forwards, torch.zeros(len(scans["target"]), STATE_SIZE))
@@ -92,26 +96,29 @@ def score_endurance(guide: Guide, scans: Table, title: str, minutes: float = 30)
     return scored(f"{title}: SP error in degrees after {minutes:.0f} minutes", "simulated", late, "after 10 s", early)
 
 
-def _unlearned(scans: Table, policy: str, *, repeat: bool) -> Tensor:
+def _unlearned(scans: Columns, policy: str, *, repeat: bool) -> Tensor:
     """What follows from no motion, or from the last motion again."""
     if policy != "gaze":
         turn = scans["turn"][..., :4]
-        return turn if repeat else torch.tensor(geometry.NO_TURN).float().expand_as(turn)
-    gaze, before = scans["gaze"], scans["gaze"].roll(1, 1)
+        return turn if repeat else torch.tensor(quaternions.NO_TURN).float().expand_as(turn)
+    gaze = scans["gaze"]
+    before = scans["gaze"].roll(1, 1)
     return gaze[..., :2] + repeat * (gaze - before)[..., :2] * before[..., 2:]
 
 
-def _rotations(outputs: Mapping[str, Table], scans: Table, policy: str, steps: Tensor) -> Comparison:
+def _rotations(
+    outputs: Mapping[str, Columns], scans: Columns, policy: str, steps: Tensor, layout: Layout
+) -> Comparison:
     truth = scans[policy][steps].numpy()
     features = scans["features"][steps]
-    image_only = single_frame_turn(features, features[:, FACING.start]).numpy() * POSE_UNIT_DEG
+    image_only = single_frame_turn(features, features[:, layout["facing"].start], layout).numpy() * POSE_UNIT_DEG
     if policy == "next_step":  # a pose gives a direction, which is taken at the usual pace
-        pace = np.median(_apart_deg(geometry.NO_TURN, truth))
+        pace = np.median(_apart_deg(quaternions.NO_TURN, truth))
         image_only *= pace / (np.linalg.norm(image_only, axis=1, keepdims=True) + 1e-9)
     turns = {
         "no motion": _unlearned(scans, policy, repeat=False)[steps].numpy(),
         "repeat the last motion": _unlearned(scans, policy, repeat=True)[steps].numpy(),
-        "image only (PoseReg)": geometry.to_quaternion(geometry.from_degrees(image_only)),
+        "image only (PoseReg)": quaternions.to_quaternion(quaternions.from_degrees(image_only)),
         **{name: found[f"{policy}_mean"][steps].numpy() for name, found in outputs.items()},
     }
     errors = {name: _apart_deg(turn, truth) for name, turn in turns.items()}
@@ -122,7 +129,7 @@ def _rotations(outputs: Mapping[str, Table], scans: Table, policy: str, steps: T
     }
 
 
-def _next_gaze(outputs: Mapping[str, Table], scans: Table, steps: Tensor) -> Comparison:
+def _next_gaze(outputs: Mapping[str, Columns], scans: Columns, steps: Tensor) -> Comparison:
     truth = truth_of(scans, "gaze")[steps].numpy()
     gaussians = {}
     for name, repeat in (("no motion", False), ("repeat the last motion", True)):
@@ -141,8 +148,9 @@ def _next_gaze(outputs: Mapping[str, Table], scans: Table, steps: Tensor) -> Com
     }
 
 
-def _centres(outputs: Mapping[str, Table], scans: Table, steps: Tensor) -> Comparison:
-    truth, gaze = future_gaze(scans["eye"])[steps].numpy(), scans["gaze"][steps][:, None, :2].numpy()
+def _centres(outputs: Mapping[str, Columns], scans: Columns, steps: Tensor) -> Comparison:
+    truth = future_gaze(scans["eye"])[steps].numpy()
+    gaze = scans["gaze"][steps][:, None, :2].numpy()
     spread = np.broadcast_to(_spread((truth - gaze).reshape(-1, 2)), (len(truth), 1, 2, 2))
     parts = ("centre_weights", "centre_means", "centre_covariances")
     mixtures = {name: [found[part][steps].numpy() for part in parts] for name, found in outputs.items()}
@@ -170,4 +178,4 @@ def _pixels(offsets: Floats) -> Floats:
 
 
 def _apart_deg(first: Floats, second: Floats) -> Floats:
-    return np.linalg.norm(geometry.to_degrees(geometry.turn_between(first, second)), axis=-1)
+    return np.linalg.norm(quaternions.to_degrees(quaternions.turn_between(first, second)), axis=-1)

@@ -5,22 +5,24 @@ from functools import partial
 
 from numpy.random import Generator
 
-from sonoguide.release import Score
-from sonoguide_trainer.corpus import Corpus
+from sonoguide.releases.manifest import Score
+from sonoguide_trainer.batches import Columns, Row, joined
 from sonoguide_trainer.evaluation import policies
 from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
+from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
+from sonoguide_trainer.evaluation.real_stills import score_stills
+from sonoguide_trainer.evaluation.real_stills.planes import left_out
 from sonoguide_trainer.evaluation.scores import Report, resting_on
-from sonoguide_trainer.evaluation.served import Served
-from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of_heads
-from sonoguide_trainer.evaluation.stills import score_stills
-from sonoguide_trainer.evaluation.strangers import score_strangers
-from sonoguide_trainer.networks.guide import Guide
-from sonoguide_trainer.simulator.scans import simulate_scan
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.guidance.guide import Guide
+from sonoguide_trainer.models.guidance.training import recorded_scans, train_on_scripted_hands
+from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.simulator.rollouts import simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.volumes import Volume, read_volume
-from sonoguide_trainer.stages.features import Features
-from sonoguide_trainer.stages.guidenet import recorded_scans, train_on_scripted_hands
-from sonoguide_trainer.tables import Row, Table, joined
 
 _ABLATIONS = {
     "complete, as the ablations are trained": {},
@@ -31,17 +33,22 @@ _ABLATIONS = {
 }
 
 
-def headline_scores(served: Served, corpus: Corpus) -> list[Score]:
+def headline_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     """What a manifest records: the real test stills, and the closed loop on the phantom and on held-out volumes."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
-    scores += resting_on(("classifier",), score_strangers(served, corpus.data))
-    heads = sequences_of_heads(corpus.gallery("test", corpus.recipe.landmarks.size), corpus.recipe.evaluation.sequences)
-    scores += resting_on(("landmarks", "skill"), score_sequences(served, heads))
+    scores += resting_on(("classifier",), score_out_of_domain(served, corpus.data))
+    scores += resting_on(("classifier",), left_out(served, corpus.held_out_stills()))
+    test_stills = corpus.still_cache("test", corpus.recipe.landmarks.size)
+    for name in (name for name, members in served.manifest.contract.anatomies.items() if members.landmarks):
+        scans = sequences_of(name, test_stills, corpus.recipe.evaluation.sequences)
+        scores += resting_on(
+            ("landmarks", "skill"), score_sequences(served, scans, f"Skill on sequences of a real {name}")
+        )
     subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
     for title, volume in [*subjects, *((f"Unseen volume {volume.name}", volume) for volume in _unseen(corpus))]:
         runs = (not volume.real and corpus.recipe.evaluation.phantom_runs) or corpus.recipe.evaluation.runs
         scores += score_closed_loop(served, volume, title, runs)
-        if volume.real and volume.target == "head":
+        if volume.real:
             scores += resting_on(
                 ("classifier", "skill"), score_best_frames(served, volume, title, corpus.recipe.evaluation.runs)
             )
@@ -65,9 +72,15 @@ def guidance_report(features: Features, guide: Guide, *, ablations: bool) -> Rep
 
     any_hand, expert = (_test_scans(features, volumes, expert=expert) for expert in (False, True))
     scores = [*policies.score_distributions(guide, any_hand, title), *policies.score_endurance(guide, expert, title)]
-    comparisons = {f"{name}; simulated, {title.lower()}": x for name, x in policies.compare(guides, expert).items()}
+    comparisons = {
+        f"{name}; simulated, {title.lower()}": x
+        for name, x in policies.compare(guides, expert, features.layout).items()
+    }
     if recorded := recorded_scans(features, "test"):
-        comparisons |= {f"{name}; real recordings": x for name, x in policies.compare(guides, joined(recorded)).items()}
+        comparisons |= {
+            f"{name}; real recordings": x
+            for name, x in policies.compare(guides, joined(recorded), features.layout).items()
+        }
     return Report(scores=scores, comparisons=comparisons)
 
 
@@ -75,12 +88,12 @@ def _unseen(corpus: Corpus) -> list[Volume]:
     return [read_volume(corpus.data, marks) for marks in corpus.recipe.volumes if marks.name in corpus.recipe.hold_out]
 
 
-def _test_scans(features: Features, volumes: Sequence[Volume], *, expert: bool) -> Table:
+def _test_scans(features: Features, volumes: Sequence[Volume], *, expert: bool) -> Columns:
     def make(volume: Volume, rng: Generator) -> Row:
-        scene = Scene(volume, [], features.corpus.gallery("test"), rng)
-        return simulate_scan(scene, features.encode, rng, expert=expert)
+        scene = Scene(volume, [], features.corpus.still_cache("test"), rng)
+        return simulate_scan(scene, features.encode, features.layout.targets, rng, expert=expert)
 
-    name, count = "expert-test-scans" if expert else "test-scans", features.corpus.recipe.evaluation.scans
-    return joined(
-        [features.workshop.collect(f"{name}-{v.name}", features.key, count, partial(make, v)) for v in volumes]
-    )
+    key = fingerprint(features.key, code_key(__name__))
+    name = "expert-test-scans" if expert else "test-scans"
+    count = features.corpus.recipe.evaluation.scans
+    return joined([features.runner.collect(f"{name}-{v.name}", key, count, partial(make, v)) for v in volumes])

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from sonoguide.frames import Size
-from sonoguide.vocabulary import Floats
+from sonoguide.arrays import Floats
+from sonoguide.imaging.frames import Size
 
 MAP_SIZE = Size(72, 56)
 _FOVEA_CELLS = 2  # 8 of the paper's 288 × 224 pixels

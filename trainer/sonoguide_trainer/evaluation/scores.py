@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from sonoguide.release import ModelName, Score
+from sonoguide.releases.contract import ModelName
+from sonoguide.releases.manifest import Score
 
 Comparison = dict[str, dict[str, float]]  # method, then measure
 
@@ -25,7 +26,8 @@ def scored(
     median: bool = False,
 ) -> list[Score]:
     """The mean or median over cases, or nothing if there is no case."""
-    cases, summary = list(values), np.median if median else np.mean
+    cases = list(values)
+    summary = np.median if median else np.mean
     if not cases:
         return []
     value, baseline_value = (round(float(summary(x)), 4) for x in (cases, list(baseline_values)))

@@ -1,5 +1,6 @@
 """The skill paper's measures, for any pair of predictors, over whole sequences."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,94 +10,115 @@ import torch
 from scipy import ndimage
 from scipy.stats import spearmanr
 
-from sonoguide.core.skill import window_score
-from sonoguide.release import Score, SkillDefinition
-from sonoguide.vocabulary import LANDMARKS, STEPS_PER_SECOND, Floats, Pixels
-from sonoguide_trainer import sequences
-from sonoguide_trainer.data.views import Gallery
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.inference.skill import window_score
+from sonoguide.releases.manifest import Score, SkillDefinition
+from sonoguide.timing import STEPS_PER_SECOND
+from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.evaluation.scores import scored
-from sonoguide_trainer.evaluation.served import Served
-from sonoguide_trainer.export import FrameModel
-from sonoguide_trainer.networks.skill_pair import SkillPair
-from sonoguide_trainer.sequences import Scan
-from sonoguide_trainer.stages.landmarks import dice
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.labels import LANDMARKS, SCORED_PLANES
+from sonoguide_trainer.models.graphs import FrameModel
+from sonoguide_trainer.models.landmarks.training import dice
+from sonoguide_trainer.models.skill.network import landmark_weights
+from sonoguide_trainer.models.skill.pairs import SkillPair
+from sonoguide_trainer.sampling import sequences
+from sonoguide_trainer.sampling.sequences import FrameSequence
 
 SHARPNESS = "sharpness"
 
 
-class Judged(NamedTuple):
+class SequenceResult(NamedTuple):
     """One sequence. A window is listed at the step that it ends with, from the first whole one on."""
 
-    overlaps: Floats  # steps × LANDMARKS; 0 for an absent landmark
+    overlaps: Floats  # steps × its plane's landmarks; 0 for an absent one
     present: np.ndarray
     surface_distances: Floats  # NaN unless both masks show the landmark
     scores: Floats
     sharpness: Floats
     chosen: int
+    landmarks: tuple[str, ...] = ()
 
 
-# From a sequence's frames to their masks and its windows' scores.
-Predictor = Callable[[Pixels], tuple[Floats, Floats]]
+# From a sequence's frames and its plane to each landmark's masks, and its windows' scores.
+Predictor = Callable[[Pixels, str], tuple[dict[str, Floats], Floats]]
 
 
-def sequences_of_heads(gallery: Gallery, most: int) -> list[Scan]:
-    """One for each fully labelled still. Every frame shows a head."""
-    stills = [still for still in gallery.stills if still.mask_path and gallery.is_fully_labelled(still)][:most]
-    return [sequences.of_still(gallery, still, np.random.default_rng(seed)) for seed, still in enumerate(stills)]
+def sequences_of(anatomy: Target, still_cache: StillCache, most: int) -> list[FrameSequence]:
+    """One for each fully labelled still. Every frame shows the anatomy."""
+    stills = [
+        still for still in still_cache.outlined if still.anatomy == anatomy and still_cache.is_fully_labelled(still)
+    ][:most]
+    return [sequences.of_still(still_cache, still, np.random.default_rng(seed)) for seed, still in enumerate(stills)]
 
 
-def as_served(served: Served) -> Predictor:
-    segment, span = FrameModel(served.graphs["landmarks"]), served.service.manifest.scoring.span_steps
+def as_served(served: ServedRelease) -> Predictor:
+    segment = FrameModel(served.graphs["landmarks"])
+    span = served.manifest.scoring.span_steps
 
-    def predict(pictures: Pixels) -> tuple[Floats, Floats]:
-        scores = [step.skill.score for step in served.scan(pictures) if step.skill]
-        return np.stack([segment(picture) for picture in pictures]), np.array(scores[span - 1 :])
+    def predict(pictures: Pixels, plane: str) -> tuple[dict[str, Floats], Floats]:
+        contract = served.manifest.contract
+        scores = [step.skill.score for step in served.scan(pictures, str(contract.anatomy_of(plane))) if step.skill]
+        masks = np.stack([segment(picture) for picture in pictures], axis=1)
+        return dict(zip(contract.landmarks, masks, strict=True)), np.array(scores[span - 1 :])
 
     return predict
 
 
 def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Predictor:
     @torch.no_grad()
-    def predict(pictures: Pixels) -> tuple[Floats, Floats]:
-        definition, frames = pair.definition, torch.from_numpy(pictures)
+    def predict(pictures: Pixels, plane: str) -> tuple[dict[str, Floats], Floats]:
+        definition = pair.definition
+        frames = torch.from_numpy(pictures)
         starts = torch.arange(len(frames) - definition.span_steps + 1)
         windows = starts[:, None] + definition.stride_steps * torch.arange(definition.window_steps)
         features = torch.from_numpy(np.stack([encode(picture) if encode else np.empty(0) for picture in pictures]))
-        masks = torch.full((len(frames), len(LANDMARKS), *frames.shape[1:]), torch.nan)
+        masks = torch.full((len(frames), len(pair.landmarks), *frames.shape[1:]), torch.nan)
         for window in (*windows[:: definition.span_steps], *windows.flip(0)):
             if masks[window, 0, 0, 0].isnan().any():
                 masks[window] = pair.eval().segment(frames[window][None])[0].sigmoid()
-        return masks.nan_to_num().numpy(), pair.score(frames[windows], features[windows])[0].numpy()
+        weights = landmark_weights(plane, pair.landmarks).expand(len(windows), -1)
+        scores, _ = pair.score(frames[windows], features[windows], weights)
+        return dict(zip(pair.landmarks, masks.nan_to_num().transpose(0, 1).numpy(), strict=True)), scores.numpy()
 
     return predict
 
 
-def judge(predict: Predictor, scans: Sequence[Scan], definition: SkillDefinition) -> list[Judged]:
+def judge(predict: Predictor, scans: Sequence[FrameSequence], definition: SkillDefinition) -> list[SequenceResult]:
     judged = []
     for scan in (scan for scan in scans if scan.length > definition.span_steps):
         pictures, masks = scan.stacked(range(scan.length))
-        probabilities, scores = predict(pictures)
-        found, truth = probabilities > 0.5, masks > 0.5
+        probabilities, scores = predict(pictures, scan.plane)
+        landmarks = SCORED_PLANES[scan.plane].landmarks
+        found = np.stack([probabilities[name] for name in landmarks], axis=1) > 0.5
+        truth = masks[:, [LANDMARKS.index(name) for name in landmarks]] > 0.5
         overlaps = dice(torch.from_numpy(found).float(), torch.from_numpy(truth).float()).numpy()
         sparse = slice(None, None, STEPS_PER_SECOND)
         distances = np.array(
             [list(map(surface_distance, *pair)) for pair in zip(found[sparse], truth[sparse], strict=True)]
         )
         sharpness = _windows(np.array([cv2.Laplacian(picture, cv2.CV_32F).var() for picture in pictures]), definition)
-        judged.append(Judged(overlaps, truth.sum((2, 3)) > 0, distances, scores, sharpness, scan.chosen))
+        judged.append(
+            SequenceResult(overlaps, truth.sum((2, 3)) > 0, distances, scores, sharpness, scan.chosen, landmarks)
+        )
     return judged
 
 
-def task_measures(judged: Sequence[Judged]) -> dict[str, float]:
+def task_measures(judged: Sequence[SequenceResult]) -> dict[str, float]:
     """Dice over the frames that show the landmark. ASSD is in pixels of 288 across."""
-    overlaps, present, distances = map(
-        np.concatenate, zip(*((c.overlaps, c.present, c.surface_distances) for c in judged), strict=True)
-    )
-    row = {f"Dice, {name}": _mean(overlaps[present[:, i], i]) for i, name in enumerate(LANDMARKS)}
-    return row | {f"ASSD, {name}": _mean(distances[:, i]) for i, name in enumerate(LANDMARKS)}
+    overlaps: dict[str, list[Floats]] = defaultdict(list)
+    distances: dict[str, list[Floats]] = defaultdict(list)
+    for case in judged:
+        for index, name in enumerate(case.landmarks):
+            overlaps[f"Dice, {name}"].append(case.overlaps[case.present[:, index], index])
+            distances[f"ASSD, {name}"].append(case.surface_distances[:, index])
+    return {name: _mean(np.concatenate(values)) for name, values in (overlaps | distances).items()}
 
 
-def skill_measures(judged: Sequence[Judged], definition: SkillDefinition, by: str = "scores") -> dict[str, float]:
+def skill_measures(
+    judged: Sequence[SequenceResult], definition: SkillDefinition, by: str = "scores"
+) -> dict[str, float]:
     """A window improves Dice if its mean is above the sequence's. It agrees if it holds the chosen frame."""
     plain = definition.model_copy(update={"definition": "average"})
     truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in judged])
@@ -115,15 +137,16 @@ def skill_measures(judged: Sequence[Judged], definition: SkillDefinition, by: st
     }
 
 
-def score_sequences(served: Served, scans: Sequence[Scan]) -> Iterator[Score]:
-    definition = served.service.manifest.scoring
+def score_sequences(served: ServedRelease, scans: Sequence[FrameSequence], title: str) -> Iterator[Score]:
+    definition = served.manifest.scoring
     if not (judged := judge(as_served(served), scans, definition)):
         return
-    ours, sharp = skill_measures(judged, definition), skill_measures(judged, definition, SHARPNESS)
+    ours = skill_measures(judged, definition)
+    sharp = skill_measures(judged, definition, SHARPNESS)
     truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in judged])
     for name, value in ours.items():
         baseline = ("constant score", [truths.var()]) if name == "MSE" else (SHARPNESS, [sharp[name]])
-        yield from scored(f"Skill on sequences of real heads: {name}", "simulated", [value] * len(judged), *baseline)
+        yield from scored(f"{title}: {name}", "simulated", [value] * len(judged), *baseline)
 
 
 def surface_distance(found: np.ndarray, truth: np.ndarray) -> float:

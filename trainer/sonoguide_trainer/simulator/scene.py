@@ -12,11 +12,14 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from sonoguide.frames import Size
-from sonoguide.phantom import Vector
-from sonoguide.vocabulary import Floats, Pixels
-from sonoguide_trainer.data.looks import Look, blurred, fractions, resized, smooth_noise
-from sonoguide_trainer.data.views import Gallery
+from sonoguide.anatomy import ANATOMIES
+from sonoguide.anatomy.records import Vector
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.imaging.frames import Size
+from sonoguide.imaging.grid import pixel_positions
+from sonoguide_trainer.augment.painting import blurred, resized, smooth_noise
+from sonoguide_trainer.augment.scanner_styles import ScannerStyle
+from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.simulator.placement import Placement
 from sonoguide_trainer.simulator.volumes import Volume, phantom_volume
 
@@ -33,8 +36,9 @@ class Slice:
 
 
 class Scene:
-    def __init__(self, volume: Volume, peers: Sequence[Volume], gallery: Gallery, rng: Generator) -> None:
-        self.volume, self._size = volume, gallery.size
+    def __init__(self, volume: Volume, peers: Sequence[Volume], still_cache: StillCache, rng: Generator) -> None:
+        self.volume = volume
+        self._size = still_cache.size
         self.depth = rng.uniform(1.15, 1.75)
         width = np.exp(rng.uniform(np.log(2.3), np.log(4.1)))
         self._field = np.array([width, width / rng.uniform(1.15, 1.5)])
@@ -49,22 +53,30 @@ class Scene:
         self._phases = rng.uniform(0, 2 * np.pi, _WARP_WAVES)
         self._amplitudes = rng.normal(0, _WARP_AMPLITUDE, (_WARP_WAVES, 3)) * (1 if volume.real else 0.4)
 
-        self._surroundings = gallery.surroundings(rng)
+        self._surroundings = still_cache.surroundings(rng)
         margin = rng.uniform(1.08, 1.4) if rng.random() < 0.75 else 9
         self._margin = margin + 0.06 * smooth_noise(rng, self._size, 4)
         # Fetuses differ most in how much of the inside shows, so its contrast varies apart from the outline's.
         self._inner_gain = np.exp(rng.normal(-0.1, 0.3) + rng.uniform(0, 0.35) * smooth_noise(rng, self._size, 5))
         self._inner_haze = np.clip(rng.uniform(-0.5, 0.6) + 0.4 * smooth_noise(rng, self._size, 4), 0, 1)
-        self._look = Look.draw(rng, self._size, sector_chance=0.55, most_speckle=0.28 if volume.real else 0.4)
+        self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, most_speckle=0.28 if volume.real else 0.4)
 
         # A modern scanner shows a darker, smoother and crisper head than these volumes do, as every real still is.
-        self._is_modern = volume.real and volume.target == "head" and rng.random() < 0.5
+        self._is_modern = volume.real and ANATOMIES[volume.target].has_midline and rng.random() < 0.5
         if self._is_modern:
             self._amplitudes *= 0.6
-            self._inner_gain, self._inner_haze = self._inner_gain**0.5, 0.5 * self._inner_haze
-            self._look = Look.draw(rng, self._size, sector_chance=0.55, most_speckle=0.1)
+            self._inner_gain = self._inner_gain**0.5
+            self._inner_haze = 0.5 * self._inner_haze
+            self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, most_speckle=0.1)
         self._crispness = np.clip(rng.uniform(-0.15, 0.35) + 0.1 * smooth_noise(rng, self._size, 4), 0, 1)
-        self._smoothing, self._gamma = rng.uniform(0.05, 0.25), rng.uniform(1, 1.8)
+        self._smoothing = rng.uniform(0.05, 0.25)
+        self._gamma = rng.uniform(1, 1.8)
+
+    @property
+    def has_sector(self) -> bool:
+        """Whether its outline shows which way the beam runs."""
+        sector = self._style.sector
+        return sector is not None and bool(sector[len(sector) // 8].sum() < 0.85 * sector[-len(sector) // 3].sum())
 
     def render(self, placement: Placement, rng: Generator) -> Slice:
         points = self._points(placement)
@@ -76,7 +88,7 @@ class Scene:
         inner = np.clip((0.9 - reach) * 6, 0, 1)
         hazy = image + self._inner_haze * (blurred(image, 3) - image)
         if self._is_modern:  # the phantom's lines stand in for the anatomy that the volume blurs
-            lines = blurred(phantom_volume("head").sample(points), 0.6) / _PHANTOM_BRAIN
+            lines = blurred(phantom_volume(self.volume.target).sample(points), 0.6) / _PHANTOM_BRAIN
             hazy *= np.where(reach < 0.85, lines, 1) ** self._crispness
         image = np.where(image < 0, 0.25 * self._surroundings, image + inner * (hazy * self._inner_gain - image))
         # Measured in the image, so that the size of what is kept says little about the height of the cut.
@@ -85,7 +97,7 @@ class Scene:
         if self._is_modern:
             image = (image / (np.quantile(image[::4, ::4], 0.995) + 1e-3)).clip(0, 1.2).astype(np.float32)
             image = 0.85 * cv2.bilateralFilter(image, 5, self._smoothing, 1.5) ** self._gamma
-        return Slice(self._look.apply(image.astype(np.float32), rng), points)
+        return Slice(self._style.apply(image.astype(np.float32), rng), points)
 
     def reach(self, points: Floats) -> Floats:
         """Under 1 inside the anatomy."""
@@ -107,7 +119,8 @@ class Scene:
         return (placement.seen_from_probe(unwarped)[..., [0, 2]] - self._middle) / self._field
 
     def _points(self, placement: Placement) -> Floats:
-        across, down = placement.axes[:, 0], placement.axes[:, 2]
+        across = placement.axes[:, 0]
+        down = placement.axes[:, 2]
         middle = placement.pivot + self._middle[1] * down
         to_anatomy = np.array([self._field[0] * across, self._field[1] * down, middle] * self._stretch, np.float32)
 
@@ -128,4 +141,4 @@ def ellipsoid_reach(offsets: Floats, radii: Vector) -> Floats:
 @cache
 def _pixel_grid(size: Size) -> Floats:
     """x, y and 1 for each pixel."""
-    return np.stack(np.broadcast_arrays(*fractions(size), np.float32(1)), axis=-1).reshape(-1, 3)
+    return np.pad(pixel_positions(size), ((0, 0), (0, 1)), constant_values=1)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from sonoguide import geometry
-from sonoguide.vocabulary import Floats
+from sonoguide.arrays import Floats
+from sonoguide.sensors import quaternions
 
 Intent = Literal["expert", "mistaken", "wander", "rest"]
 
@@ -19,8 +19,10 @@ class Hand:
     """A real hand turns 0.8° a step at the median and 2.7° at the 95th percentile, with a lag-1 correlation of 0.6."""
 
     def __init__(self, rng: Generator, *, expert: bool) -> None:
-        self._rng, self._always_expert = rng, expert
-        self._gain, self._fastest = rng.uniform(0.04, 0.14), rng.uniform(0.4, 1.4)
+        self._rng = rng
+        self._always_expert = expert
+        self._gain = rng.uniform(0.04, 0.14)
+        self._fastest = rng.uniform(0.4, 1.4)
         self._tremor = np.exp(rng.normal(np.log(0.28), 0.5))
         self._intent: Intent = "expert"
         self._last: Floats = np.zeros(3)
@@ -38,7 +40,7 @@ class Hand:
         if np.linalg.norm(to_target_deg) > 32:
             self._intent = "expert"
         if advice_deg is not None:
-            self._last = geometry.at_most(0.25 * advice_deg, 2 * self._fastest) + self._noise(1.2 * self._tremor)
+            self._last = quaternions.at_most(0.25 * advice_deg, 2 * self._fastest) + self._noise(1.2 * self._tremor)
         elif self._intent == "expert":
             self._last = expert_move
         elif self._intent == "mistaken":
@@ -48,7 +50,7 @@ class Hand:
         return self._last
 
     def _moving(self, goal_deg: Floats, tremor: float) -> Floats:
-        return 0.5 * self._last + 0.5 * geometry.at_most(self._gain * goal_deg, self._fastest) + self._noise(tremor)
+        return 0.5 * self._last + 0.5 * quaternions.at_most(self._gain * goal_deg, self._fastest) + self._noise(tremor)
 
     def _noise(self, size: float) -> Floats:
         return self._rng.normal(0, size, 3) * np.exp(self._rng.normal(0, 0.6))
@@ -63,13 +65,15 @@ class Eye:
 
     def __init__(self, rng: Generator) -> None:
         self._rng = rng
-        self._fixated, self._offset = int(rng.integers(2)), rng.normal(0, 5, 2)
+        self._fixated = int(rng.integers(2))
+        self._offset = rng.normal(0, 5, 2)
 
     def look(self, landmarks: Floats) -> Floats:
         """Takes and gives positions from −0.5 to 0.5."""
         chance = self._rng.random()
         if chance < 0.075:
-            self._fixated, self._offset = 1 - self._fixated, self._rng.normal(0, 5, 2)
+            self._fixated = 1 - self._fixated
+            self._offset = self._rng.normal(0, 5, 2)
         elif chance < 0.33:
             self._offset = 0.3 * self._offset + self._rng.normal(0, 10, 2)
         else:
@@ -81,16 +85,18 @@ class Imu:
     """Noisy and drifting, in a world frame of its own. Some scans have none, and some lose it for a while."""
 
     def __init__(self, rng: Generator, *, reliable: bool) -> None:
-        self._rng, self._orientation = rng, Rotation.random(rng=rng)
-        self._drift, self._noise = geometry.from_degrees(rng.normal(0, 0.02, 3)), rng.uniform(0, 0.08)
+        self._rng = rng
+        self._orientation = Rotation.random(rng=rng)
+        self._drift = quaternions.from_degrees(rng.normal(0, 0.02, 3))
+        self._noise = rng.uniform(0, 0.08)
         self._dropouts = _Dropouts(rng, 0 if reliable else rng.choice([0, 0.1, 1], p=[0.85, 0.11, 0.04]), mean_steps=4)
 
     def turn(self, turn: Rotation) -> None:
         self._orientation = self._drift * self._orientation * turn
 
     def read(self) -> Floats | None:
-        noise = geometry.from_degrees(self._rng.normal(0, self._noise, 3))
-        return None if self._dropouts.next() else geometry.to_quaternion(self._orientation * noise)
+        noise = quaternions.from_degrees(self._rng.normal(0, self._noise, 3))
+        return None if self._dropouts.next() else quaternions.to_quaternion(self._orientation * noise)
 
 
 class EyeTracker:
@@ -106,7 +112,9 @@ class EyeTracker:
 
 class _Dropouts:
     def __init__(self, rng: Generator, share: float, mean_steps: float) -> None:
-        self._rng, self._share, self._mean_steps = rng, share, mean_steps
+        self._rng = rng
+        self._share = share
+        self._mean_steps = mean_steps
         self._lost = rng.random() < share
 
     def next(self) -> bool:

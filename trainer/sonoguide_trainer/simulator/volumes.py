@@ -1,4 +1,4 @@
-"""3D volumes, resampled into the anatomy frame that `sonoguide.phantom` defines."""
+"""3D volumes, resampled into the anatomy frame that the phantom has."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,14 +9,17 @@ import SimpleITK
 import torch
 from scipy.ndimage import binary_erosion, gaussian_filter
 
-from sonoguide import phantom
+from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.anatomy.records import Part, Vector
+from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
-from sonoguide.phantom import Part, Vector
-from sonoguide.vocabulary import Floats, Target
+from sonoguide.simulation import phantom
 from sonoguide_trainer.recipe import MarkedVolume
 
 _REACH = np.array([1.7, 1.4, 1.4])  # of the grid from its middle, in half-lengths
-_VOXELS_PER_UNIT, _PHANTOM_VOXELS_PER_UNIT = 80, 44
+_VOXELS_PER_UNIT = 80
+_PHANTOM_VOXELS_PER_UNIT = 44
+_SHAFT_RADII = (1.0, 0.1, 0.09)
 _LANDMARK_RADII = (0.12, 0.11, 0.07)
 
 
@@ -26,7 +29,8 @@ class Volume:
     target: Target
     real: bool
     radii: Vector  # of the ellipsoid that holds the anatomy
-    landmarks: tuple[Part, Part]
+    outline_radii: Vector  # and of the one that is its outline
+    landmarks: tuple[Part, Part]  # where an expert looks
     voxels: torch.Tensor  # z, y, x; brightness up to 1, and negative where nothing was scanned
 
     def sample(self, points: Floats) -> Floats:
@@ -40,14 +44,20 @@ class Volume:
 def phantom_volume(target: Target) -> Volume:
     x, y, z = (np.linspace(-r, r, round(2 * r * _PHANTOM_VOXELS_PER_UNIT) + 1, dtype=np.float32) for r in _REACH)
     voxels = phantom.echo(target, x[None, None, :], y[None, :, None], z[:, None, None])
-    model = phantom.PHANTOMS[target]
-    return Volume(f"phantom-{target}", target, False, model.radii, model.landmarks, torch.from_numpy(voxels))
+    anatomy = ANATOMIES[target]
+    model = anatomy.phantom
+    outline = next(part for part in model.parts if part.landmark == anatomy.outline.name)
+    return Volume(
+        f"phantom-{target}", target, False, model.radii, outline.radii, model.gaze_points, torch.from_numpy(voxels)
+    )
 
 
 def read_volume(data: Path, marks: MarkedVolume) -> Volume:
     """Reads a NRRD or NIfTI file, or a folder with one DICOM series."""
-    front, back = np.array(marks.front), np.array(marks.back)
-    centre, unit = (front + back) / 2, float(np.linalg.norm(back - front)) / 2
+    front = np.array(marks.front)
+    back = np.array(marks.back)
+    centre = (front + back) / 2
+    unit = float(np.linalg.norm(back - front)) / 2
     backwards = (back - centre) / unit
     down = centre - marks.top
     down -= (down @ backwards) * backwards
@@ -65,12 +75,20 @@ def read_volume(data: Path, marks: MarkedVolume) -> Volume:
     scanned = binary_erosion(gaussian_filter(voxels, 1) > 1e-3 * voxels.max(), iterations=3)
     voxels = np.where(scanned, voxels / voxels.max(), -0.02).astype(np.float32)
 
+    anatomy = ANATOMIES[marks.target]
     first, second = (
-        Part(tuple((np.array(mark.at) - centre) @ axes / unit), _LANDMARK_RADII, 0, paired=mark.paired)
-        for mark in marks.landmarks
+        Part(
+            tuple((np.array(mark.at) - centre) @ axes / unit),
+            _LANDMARK_RADII,
+            0,
+            paired=mark.paired,
+            landmark=like.landmark,
+        )
+        for mark, like in zip(marks.landmarks, anatomy.phantom.gaze_points, strict=True)
     )
     radii = (1.0, half_height / unit, marks.width_mm / 2 / unit)
-    return Volume(marks.name, marks.target, True, radii, (first, second), torch.from_numpy(voxels))
+    outline_radii = _SHAFT_RADII if anatomy.outline.shape == "shaft" else radii
+    return Volume(marks.name, marks.target, True, radii, outline_radii, (first, second), torch.from_numpy(voxels))
 
 
 def despeckled(volume: Volume) -> Volume:

@@ -1,0 +1,22 @@
+"""The anatomies that a scan can aim at. To add one, write its module and list it here."""
+
+from typing import TYPE_CHECKING, Literal
+
+from sonoguide.anatomy.abdomen import ABDOMEN
+from sonoguide.anatomy.femur import FEMUR
+from sonoguide.anatomy.head import HEAD
+from sonoguide.anatomy.records import Anatomy
+
+ANATOMIES = {anatomy.name: anatomy for anatomy in (HEAD, ABDOMEN, FEMUR)}
+DEFAULT_TARGET = HEAD.name
+UNKNOWN = "unknown"  # the label of a frame that shows no plane
+
+if TYPE_CHECKING:
+    Target = str
+else:  # so that validators, `--help` and the OpenAPI file list the names
+    Target = Literal[tuple(ANATOMIES)]
+
+
+def anatomy_of(label: str | None) -> Anatomy | None:
+    """None for a plane that is only recognised, such as the thorax."""
+    return next((each for each in ANATOMIES.values() if any(plane.label == label for plane in each.planes)), None)

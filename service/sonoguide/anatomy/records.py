@@ -1,0 +1,85 @@
+"""What Sonoguide knows of an anatomy. Each has one such record, and no other code names it."""
+
+from typing import Literal, NamedTuple
+
+Vector = tuple[float, float, float]
+
+FLUID = 0.03  # its brightness in the phantom
+
+
+class Landmark(NamedTuple):
+    """Something that is outlined."""
+
+    name: str
+    shape: Literal["ellipse", "shaft", "region"]
+    least_area: float  # as a share of the crop; anything smaller is noise
+    aliases: str = ""  # a pattern for what else annotators call it, in lower case
+
+
+class PlanePose(NamedTuple):
+    """Where a plane lies from the one that guidance leads to. Model-labelled from textbook geometry."""
+
+    elevation_deg: float = 0
+    nod_deg: float = 0
+    slack_deg: float = 0
+
+
+class Plane(NamedTuple):
+    label: str
+    landmarks: tuple[str, ...]  # those that a good view of it shows
+    measured: bool = True
+    pose: PlanePose = PlanePose()
+
+
+class Measurement(NamedTuple):
+    """A length that is read off the anatomy's outline."""
+
+    name: str
+    title: str
+    along: Literal["perimeter", "long_axis", "short_axis"]
+    plausible_mm: tuple[float, float]  # from the 9th week to past term
+    repeatability: float  # the standard deviation of one sonographer's repeats, as a share of the length
+
+
+class Part(NamedTuple):
+    """An ellipsoid of the phantom, in half-lengths of the anatomy.
+
+    x runs front to back, y towards the feet and z from side to side. The standard plane is y = 0.
+    """
+
+    centre: Vector
+    radii: Vector
+    echo: float
+    wall: float = 0.0  # thickness of a bright outline
+    paired: bool = False  # has a twin across the midline
+    landmark: str | None = None  # the one whose mask it is
+
+
+class Phantom(NamedTuple):
+    """Parts above and below the plane just touch it, far to the front and back, so that a slight twist shows."""
+
+    radii: Vector
+    gaze_points: tuple[Part, Part]  # where an expert looks
+    parts: tuple[Part, ...]  # painted in order
+
+
+class Anatomy(NamedTuple):
+    name: str
+    planes: tuple[Plane, ...]  # guidance leads to the first
+    landmarks: tuple[Landmark, ...]  # the first is the anatomy's own outline
+    measurements: tuple[Measurement, ...]
+    level_within_deg: float | None  # how far its long axis may slope, if it has one
+    has_midline: bool  # a bright line, on which its first inner landmark lies, and all that shows above the plane
+    phantom: Phantom
+
+    @property
+    def standard_plane(self) -> Plane:
+        return self.planes[0]
+
+    @property
+    def outline(self) -> Landmark:
+        return self.landmarks[0]
+
+    @property
+    def measured_planes(self) -> tuple[str, ...]:
+        return tuple(plane.label for plane in self.planes if plane.measured)

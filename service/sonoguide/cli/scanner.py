@@ -1,0 +1,95 @@
+"""The commands that act as a scanner, or help to set one up."""
+
+import asyncio
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonoguide.anatomy import DEFAULT_TARGET
+from sonoguide.cli import display, options
+from sonoguide.cli.replay import replay as stream_recording
+from sonoguide.client import Tls, open_scan
+from sonoguide.exams.playback import Playback
+from sonoguide.readers.sensor_logs import read_imu
+from sonoguide.releases.repository import shipped_repository
+from sonoguide.sensors.mounting import MOVEMENTS, estimate_mounting
+from sonoguide.server.settings import Settings
+from sonoguide.simulation import phantom
+from sonoguide.simulation.demo import follow_advice
+from sonoguide.timing import STEPS_PER_SECOND
+
+_RETRY_SECONDS = 5
+
+PemFile = Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="For TLS.")]
+
+
+def demo(
+    target: options.TargetOption = DEFAULT_TARGET,
+    address: Annotated[
+        str | None, typer.Option(metavar="HOST:PORT", help="A running server's gRPC port. By default, starts its own.")
+    ] = None,
+    seconds: Annotated[int, typer.Option(min=1, help="The length of the scan.")] = 8,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the starting pose and how the fetus lies.")] = 0,
+    real_time: Annotated[bool, typer.Option(help="Run at a scanner's pace.")] = True,
+    model_repository: options.Repository = None,
+) -> None:
+    """Stream a generated scan through gRPC, while a virtual hand follows the advice."""
+    from sonoguide.server import lifecycle
+
+    async def run() -> None:
+        async with AsyncExitStack() as stack:
+            own = Settings(http_port=0, grpc_port=0, model_repository=model_repository or shipped_repository())
+            grpc_address = address or (await stack.enter_async_context(lifecycle.running(own))).grpc
+            scan = await stack.enter_async_context(open_scan(grpc_address, target, retry_seconds=_RETRY_SECONDS))
+            typer.echo(f"Scanning the phantom's {target} through {grpc_address}.\n\n  truth{display.HEADER}")
+            render = partial(phantom.render, target)
+            async for step, truth in follow_advice(scan.step, render, steps=seconds * STEPS_PER_SECOND, seed=seed):
+                typer.echo(f"{truth:6.1f}°{display.step_line(step)}")
+                await asyncio.sleep(real_time / STEPS_PER_SECOND)
+
+    asyncio.run(run())
+
+
+def replay(
+    file: Annotated[Path, typer.Argument(help="A clip, as for `analyze`.")],
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server's gRPC port.")] = "127.0.0.1:50051",
+    imu: options.Imu = None,
+    gaze: options.Gaze = None,
+    target: options.TargetOption = DEFAULT_TARGET,
+    imu_offset: options.Offset = 0,
+    gaze_offset: options.Offset = 0,
+    frame_rate: options.FrameRate = None,
+    mounting: options.Mounting = None,
+    speed: Annotated[float, typer.Option(min=0.01, help="1 is the speed at which it was recorded.")] = 1,
+    as_json: Annotated[bool, typer.Option("--json", help="Print each step as a line of JSON.")] = False,
+    tls_ca: PemFile = None,
+    tls_certificate: PemFile = None,
+    tls_key: PemFile = None,
+) -> None:
+    """Stream a recording to a server at real speed. The API key, if one is needed, is SONOGUIDE_API_KEY."""
+    chosen = options.clip_options(
+        imu_offset_s=imu_offset, gaze_offset_s=gaze_offset, frame_rate=frame_rate, mounting=mounting
+    )
+    tls = Tls(tls_ca, tls_certificate, tls_key) if tls_ca or tls_certificate else None
+
+    async def run(playback: Playback) -> None:
+        async with open_scan(address, target, setup=playback.setup, tls=tls, retry_seconds=_RETRY_SECONDS) as scan:
+            if not as_json:
+                typer.echo(display.HEADER)
+            async for step in stream_recording(playback, scan, speed):
+                if not step.skipped:
+                    typer.echo(step.model_dump_json() if as_json else display.step_line(step))
+
+    with options.clip_files(file, imu, gaze) as files:
+        asyncio.run(run(Playback(files, chosen)))
+
+
+def mounting(file: Annotated[Path, typer.Argument(help=f"An IMU log of this. {MOVEMENTS}")]) -> None:
+    """Estimate how the IMU sits on the probe, and print it as W,X,Y,Z."""
+    with options.opened(file, "IMU file") as log:
+        quaternion, error_deg = estimate_mounting(read_imu(log))
+    typer.echo(f"The movements were within {error_deg:.1f}° of their axes. The mounting is:", err=True)
+    typer.echo(",".join(f"{part:.5f}" for part in quaternion))

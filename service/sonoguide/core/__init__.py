@@ -1,1 +1,0 @@
-"""The data plane: everything between a transport and the engine or store."""

@@ -1,0 +1,1 @@
+"""Whole files: a clip is a session replayed."""

@@ -1,0 +1,1 @@
+"""Pixels: decoding them, finding the echoes on a screen, and their geometry."""

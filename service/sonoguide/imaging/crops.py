@@ -1,0 +1,132 @@
+"""The part of a frame that the models see, and positions in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from sonoguide.arrays import Floats, Pixels, Points
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
+
+Corners = tuple[float, float, float, float]  # left, top, right and bottom, as fractions of the frame
+
+ASPECT = 1.42  # of the images that the models learn from
+
+_LEAST_ASPECT = 1.25
+_CLOSE_UP_SHARE = 0.72  # of the height
+_CLOSE_UP_ASPECT = 1.3
+
+
+class Box(NamedTuple):
+    """In pixels."""
+
+    left: int
+    top: int
+    right: int
+    bottom: int
+
+    @classmethod
+    def of(cls, pixels: Pixels, region: Corners | None = None) -> "Box":
+        """The whole frame, unless `region` holds a pixel."""
+        part = region and cls(*np.multiply(region, pixels.shape[::-1] * 2).round().astype(int).tolist())
+        return part if part and part.area else cls(0, 0, pixels.shape[1], pixels.shape[0])
+
+    @property
+    def size(self) -> Size:
+        return Size(max(self.right - self.left, 0), max(self.bottom - self.top, 0))
+
+    @property
+    def area(self) -> int:
+        return self.size.width * self.size.height
+
+    def within(self, other: "Box") -> "Box":
+        return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def overlap(self, other: "Box") -> float:
+        shared = self.within(other).area
+        return shared / (self.area + other.area - shared)
+
+    def cut(self, pixels: Pixels) -> Pixels:
+        return pixels[self.top : self.bottom, self.left : self.right]
+
+
+class Crop(NamedTuple):
+    """The models see `window`, which is black outside `kept`. A position in it runs from −0.5 to 0.5."""
+
+    frame: Size
+    kept: Box
+    window: Box
+    upside_down: bool = False  # the window is turned the right way up for them
+
+    @classmethod
+    def whole(cls, pixels: Pixels, region: Corners | None = None) -> "Crop":
+        """All of the frame or the region. An upright one gets black at its sides, and is not stretched to fit."""
+        kept = Box.of(pixels, region)
+        width, height = kept.size
+        margin = round((height * _LEAST_ASPECT - width) / 2) if height / 2 <= width <= height else 0
+        return cls(Box.of(pixels).size, kept, kept._replace(left=kept.left - margin, right=kept.right + margin))
+
+    def prepare(self, pixels: Pixels, size: Size) -> Pixels:
+        """What a model that takes frames of `size` sees."""
+        upright = slice(None, None, -1 if self.upside_down else 1)
+        kept = self.kept
+        window = self.window
+        if kept == window:
+            return frames.prepare(kept.cut(pixels)[upright], size)
+        shown = np.zeros(window.size[::-1], np.uint8)
+        down = kept.top - window.top
+        right = kept.left - window.left
+        shown[down : down + kept.size.height, right : right + kept.size.width] = kept.cut(pixels)
+        return frames.prepare(shown[upright], size)
+
+    def close_up(self, outline: ArrayLike) -> "Crop":
+        """Puts an anatomy in the middle at its usual size. In the first trimester it is otherwise a few cells wide."""
+        first = np.min(outline, axis=0)
+        last = np.max(outline, axis=0)
+        width, height = last - first
+        middle = (first + last) / 2
+        half = max(height, width / _CLOSE_UP_ASPECT, 8) / _CLOSE_UP_SHARE / 2 * np.array([ASPECT, 1])
+        window = Box(*np.round([*(middle - half), *(middle + half)]).astype(int).tolist())
+        return self._replace(kept=self.kept.within(window), window=window)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.window == (0, 0, *self.frame) and not self.upside_down
+
+    @property
+    def scale(self) -> Floats:
+        """The window's width and height as fractions of the frame's. The height is negative if it is upside down."""
+        return np.divide(self.window.size, self.frame) * self._signs
+
+    def turned_over(self) -> "Crop":
+        """The same part of the frame, once the frame has been mirrored top to bottom."""
+        height = self.frame.height
+        kept, window = (box._replace(top=height - box.bottom, bottom=height - box.top) for box in self[1:3])
+        return Crop(self.frame, kept, window, not self.upside_down)
+
+    @property
+    def _signs(self) -> tuple[int, int]:
+        return 1, -1 if self.upside_down else 1
+
+    def to_pixels(self, positions: ArrayLike) -> Points:
+        return (np.multiply(positions, self._signs) + 0.5) * self.window.size + self.window[:2]
+
+    def from_pixels(self, pixels: ArrayLike) -> Points:
+        return (np.subtract(pixels, self.window[:2]) / self.window.size - 0.5) * self._signs
+
+    def to_fractions(self, positions: ArrayLike) -> Points:
+        return self.to_pixels(positions) / self.frame
+
+    def from_fractions(self, fractions: ArrayLike) -> Points:
+        return self.from_pixels(np.multiply(fractions, self.frame))
+
+
+class CroppedFrame(NamedTuple):
+    """A decoded frame, and the part of it that the models see."""
+
+    pixels: Pixels
+    crop: Crop
+
+    def at(self, size: Size) -> Pixels:
+        return self.crop.prepare(self.pixels, size)

@@ -1,0 +1,84 @@
+"""The figures that a sonographer's calipers draw, fitted to an outline."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ellipe
+
+from sonoguide.arrays import Points
+
+ELLIPSE_POINTS = 64
+
+
+class Ellipse(NamedTuple):
+    centre: Points
+    long_radius: Points  # from the centre to one end of that axis
+    short_radius: Points
+    misfit: float = 0.0  # of the outline, as a share of the radius
+
+    @classmethod
+    def on_axes(cls, ends: Points) -> "Ellipse":
+        """From the two ends of one axis, then of the other."""
+        radii = sorted((ends[1::2] - ends[::2]) / 2, key=np.linalg.norm, reverse=True)
+        return cls(ends.mean(axis=0), radii[0], radii[1])
+
+    @property
+    def points(self) -> Points:
+        angles = np.linspace(0, 2 * np.pi, ELLIPSE_POINTS, endpoint=False)[:, None]
+        return self.centre + np.cos(angles) * self.long_radius + np.sin(angles) * self.short_radius
+
+    @property
+    def long_axis(self) -> Points:
+        return np.array([self.centre - self.long_radius, self.centre + self.long_radius])
+
+    @property
+    def short_axis(self) -> Points:
+        return np.array([self.centre - self.short_radius, self.centre + self.short_radius])
+
+    @property
+    def perimeter(self) -> float:
+        major, minor = np.linalg.norm([self.long_radius, self.short_radius], axis=1)
+        return float(4 * major * ellipe(1 - (minor / major) ** 2))
+
+
+def fit_ellipse(points: Points) -> Ellipse | None:
+    """The least-squares conic through the points, if it is an ellipse."""
+    if len(points) < 8:
+        return None
+    centred = points - points.mean(axis=0)
+    x, y = centred.T
+    (a, b, c, *linear), *_ = np.linalg.lstsq(np.stack([x * x, x * y, y * y, x, y], axis=1), np.ones_like(x))
+    shape = np.array([[a, b / 2], [b / 2, c]])
+    if np.linalg.eigvalsh(shape)[0] <= 0:
+        return None
+    centre = np.linalg.solve(-2 * shape, linear)
+    shape /= 1 + centre @ shape @ centre
+    values, axes = np.linalg.eigh(shape)
+    long_radius, short_radius = axes.T * values[:, None] ** -0.5
+    radii = np.sqrt((((centred - centre) @ shape) * (centred - centre)).sum(axis=1))
+    return Ellipse(centre + points.mean(axis=0), long_radius, short_radius, float(np.sqrt(np.mean((radii - 1) ** 2))))
+
+
+class Shaft(NamedTuple):
+    ends: Points
+    slenderness: float  # its length over its mean width
+
+    @property
+    def slope_deg(self) -> float:
+        across, down = np.abs(self.ends[1] - self.ends[0])
+        return float(np.degrees(np.arctan2(down, across)))
+
+
+def fit_shaft(outline: Points) -> Shaft:
+    """The two ends of a long closed outline: the middle of each tip, carried out to where the tip ends."""
+    centre = outline.mean(axis=0)
+    direction = np.linalg.svd(outline - centre, full_matrices=False).Vh[0]
+    along = (outline - centre) @ direction
+    length = np.ptp(along)
+    ends = []
+    for extreme in (along.min(), along.max()):
+        middle = outline[abs(along - extreme) <= 0.02 * length].mean(axis=0)
+        ends.append(middle + (extreme - (middle - centre) @ direction) * direction)
+    x, y = outline.T
+    area = abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2
+    return Shaft(np.array(ends), float(length**2 / max(area, 1e-9)))

@@ -1,0 +1,85 @@
+"""Turns the models' Gaussians into messages, with seeded samples on request.
+
+Positions come in from −0.5 to 0.5 of the crop, and go out as fractions of the frame.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+
+from sonoguide.arrays import Floats
+from sonoguide.imaging import frames
+from sonoguide.imaging.crops import Crop
+from sonoguide.imaging.grid import pixel_positions
+from sonoguide.messages import GazeCentre, Include, Point, PointDistribution, Quaternion, RotationDistribution
+
+_SALIENCY_SIZE = frames.Size(144, 112)
+
+
+class Draws(NamedTuple):
+    number: int
+    rng: Generator
+
+
+def draws_for(include: Include, stream: int) -> Draws | None:
+    return Draws(include.samples, np.random.default_rng([include.seed, stream])) if include.samples else None
+
+
+def rotation(mean: Floats, covariance: Floats, draws: Draws | None) -> RotationDistribution:
+    return RotationDistribution(
+        mean=_quaternion(*mean.tolist()),
+        covariance=covariance.tolist(),
+        samples=[_quaternion(*sample) for sample in _drawn(mean, covariance, draws)],
+    )
+
+
+def point(mean: Floats, covariance: Floats, draws: Draws | None) -> PointDistribution:
+    return PointDistribution(
+        mean=_point(*mean.tolist()),
+        covariance=covariance.tolist(),
+        samples=[_point(*sample) for sample in _drawn(mean, covariance, draws)],
+    )
+
+
+def in_frame(crop: Crop, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
+    """From the crop to the whole frame. Both run from −0.5 to 0.5."""
+    if crop.is_whole:
+        return mean, covariance
+    return crop.to_fractions(mean) - 0.5, covariance * np.outer(crop.scale, crop.scale)
+
+
+def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | None) -> list[GazeCentre]:
+    """The draws are shared out by weight, so that all the centres' samples together are a sample of the mixture."""
+    shares = draws.rng.multinomial(draws.number, weights.astype(float) / weights.astype(float).sum()) if draws else ()
+    return [
+        GazeCentre(weight=weight, **vars(point(means[i], covariances[i], draws and Draws(shares[i], draws.rng))))
+        for i, weight in sorted(enumerate(weights.tolist()), key=lambda centre: -centre[1])
+    ]
+
+
+def mixture_density(weights: Floats, means: Floats, covariances: Floats, size: frames.Size) -> Floats:
+    """A mixture's density at the centre of each pixel of an image that covers the frame."""
+    offsets = pixel_positions(size) - means[:, None].astype(float)
+    squared = ((offsets @ np.linalg.inv(covariances)) * offsets).sum(axis=-1)
+    peaks = weights / (2 * np.pi * np.sqrt(np.linalg.det(covariances)))
+    return (peaks @ np.exp(-squared / 2)).reshape(size.height, size.width)
+
+
+def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
+    density = mixture_density(weights, means, covariances, _SALIENCY_SIZE)
+    return frames.encode_png(np.round(255 * density / max(density.max(), 1e-30)).astype(np.uint8))
+
+
+def _drawn(mean: Floats, covariance: Floats, draws: Draws | None) -> list[list[float]]:
+    return draws.rng.multivariate_normal(mean, covariance, draws.number, method="cholesky").tolist() if draws else []
+
+
+def _quaternion(w: float, x: float, y: float, z: float) -> Quaternion:
+    length = math.hypot(w, x, y, z)
+    return Quaternion(w=w / length, x=x / length, y=y / length, z=z / length)
+
+
+def _point(x: float, y: float) -> Point:
+    return Point(x=x + 0.5, y=y + 0.5)

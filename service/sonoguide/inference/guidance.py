@@ -1,0 +1,185 @@
+"""GuideNet's inputs and outputs, and the rules for when its advice may be given."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Floats
+from sonoguide.engines import Tensors
+from sonoguide.imaging.crops import Crop
+from sonoguide.inference import cues, distributions
+from sonoguide.inference.resampling import SensorReadings
+from sonoguide.inference.state import Track
+from sonoguide.messages import Gaze, GazeStatus, Include, Probe, ProbeStatus
+from sonoguide.releases.manifest import Guidance
+from sonoguide.sensors import quaternions
+from sonoguide.timing import STEPS_PER_SECOND
+
+_LEAST_W = math.cos(math.radians(30) / 2)  # after a turn of over 30° in one step, the probe may face the other way
+_UPSIDE_DOWN_RATE = 0.2
+
+
+def target_input(target: Target, targets: Sequence[Target]) -> Floats:
+    """One-hot, in the order of the release's `targets`. All zeros, which is never familiar, if it is not among them."""
+    return np.array([name == target for name in targets], dtype=np.float32)
+
+
+def turn_input(turn: Floats | None) -> Floats:
+    """The quaternion of the turn since the last step, and whether it is known."""
+    return np.array([*quaternions.NO_TURN, 0] if turn is None else [*turn, 1], dtype=np.float32)
+
+
+def gaze_input(gaze: Floats | None) -> Floats:
+    """The position from −0.5 to 0.5, and whether it is known."""
+    return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
+
+
+class Prediction(NamedTuple):
+    """GuideNet's outputs for one step."""
+
+    familiarity: Floats  # the higher, the more the imagery is like the target's training data
+    distance_deg: Floats
+    remaining_deg: Floats  # the tilt and twist still needed, from the whole scan so far
+    side_confidence: Floats
+    to_target_mean: Floats
+    to_target_covariance: Floats
+    next_step_mean: Floats
+    next_step_covariance: Floats
+    gaze_mean: Floats
+    gaze_covariance: Floats
+    centre_weights: Floats
+    centre_means: Floats
+    centre_covariances: Floats
+    next_state: Floats
+
+
+class GuidanceStep(NamedTuple):
+    """One step of guidance: gives the network its inputs, then turns its prediction into advice."""
+
+    settings: Guidance
+    track: Track
+    orientation: Floats | None
+    turn: Floats | None
+    gaze: Floats | None
+    frozen: bool
+
+    @classmethod
+    def begin(cls, settings: Guidance, track: Track, readings: SensorReadings, *, frozen: bool) -> "GuidanceStep":
+        orientation = readings.orientation
+        turn = None
+        if orientation is not None and track.orientation is not None and not frozen:
+            turn = quaternions.turn_between(track.orientation, orientation)
+            if turn[0] < _LEAST_W:
+                track = Track()
+                turn = None
+            elif track.steps_with_imu == 0:
+                turn = None  # it spans steps that the network has already seen
+        return cls(settings, track, orientation, turn, readings.gaze, frozen)
+
+    def inputs(self, features: Floats, target: Floats) -> Tensors:
+        return {
+            "features": features,
+            "target": target,
+            "turn": turn_input(self.turn),
+            "gaze": gaze_input(self.gaze),
+            "state": self.track.network_state(self.settings.state_size),
+        }
+
+    def having_seen(self, upside_down: float) -> "GuidanceStep":
+        """Takes in this frame's log odds. A scanner keeps its way up, so one frame cannot overturn the earlier ones."""
+        earlier = upside_down if self.track.upside_down is None else self.track.upside_down
+        mean = earlier + _UPSIDE_DOWN_RATE * (upside_down - earlier)
+        return self if self.frozen else self._replace(track=self.track.replace(upside_down=mean))
+
+    @property
+    def is_upside_down(self) -> bool:
+        return (self.track.upside_down or 0) > self.settings.most_upside_down
+
+    def finish(
+        self, prediction: Prediction, include: Include, crop: Crop, *, on_screen: bool = False
+    ) -> tuple[Probe, Gaze, Track]:
+        """The advice that may be given, and what to remember for the next step.
+
+        Where to look is learnt from stills, so a target that is `on_screen` has gaze centres even with no turn.
+        """
+        if self.is_upside_down or prediction.familiarity.item() <= self.settings.least_familiarity:
+            # A stray frame pauses the track. After a second of them, what it knew no longer holds.
+            unfamiliar_steps = self.track.unfamiliar_steps + 1
+            track = self.track.replace(unfamiliar_steps=unfamiliar_steps)
+            if unfamiliar_steps >= STEPS_PER_SECOND:
+                track = Track(upside_down=track.upside_down)
+            if self.frozen:
+                return Probe(status="frozen"), Gaze(status="frozen"), self.track
+            gaze = Gaze(status="unfamiliar_imagery")
+            if on_screen and not self.is_upside_down:
+                gaze = self._gaze(prediction, "unfamiliar_imagery", include, crop)
+            return Probe(status="unfamiliar_imagery"), gaze, track
+
+        track = self.track if self.frozen else self._advanced(prediction)
+        probe = self._probe(prediction, track, include)
+        if probe.cue is not None and probe.cue.manoeuvre != track.manoeuvre:
+            track = track.replace(manoeuvre=probe.cue.manoeuvre)
+        return probe, self._gaze(prediction, self._gaze_status(track), include, crop), track
+
+    def _advanced(self, prediction: Prediction) -> Track:
+        return self.track.replace(
+            network=prediction.next_state.astype("<f4").tobytes(),
+            orientation=self.track.orientation if self.orientation is None else tuple(self.orientation.tolist()),
+            steps_with_imu=0 if self.orientation is None else self.track.steps_with_imu + 1,
+            steps_with_gaze=self.track.steps_with_gaze + (self.gaze is not None),
+            unfamiliar_steps=0,
+        )
+
+    def _probe(self, prediction: Prediction, track: Track, include: Include) -> Probe:
+        distance_deg = prediction.distance_deg.item()
+        if withheld := self._reason_to_withhold(track):
+            return Probe(status=withheld, distance_deg=distance_deg)
+
+        settings = self.settings
+        to_target = (prediction.to_target_mean, prediction.to_target_covariance)
+        near_deg = settings.hold_until_deg if track.manoeuvre == "hold" else settings.hold_within_deg
+        # The frame's own distance has a veto, at twice the bound because one frame is noisy.
+        if prediction.remaining_deg.item() <= near_deg and distance_deg <= 2 * near_deg:
+            cue = cues.hold_cue(*to_target)
+        elif prediction.side_confidence.item() >= settings.side_confidence:
+            cue = cues.turn_cue(*to_target, previous=track.manoeuvre)
+        else:
+            return Probe(status="sweep_needed", distance_deg=distance_deg, cue=cues.SWEEP)
+        draws = distributions.draws_for(include, 0)
+        return Probe(
+            status="ok",
+            distance_deg=distance_deg,
+            to_target=distributions.rotation(*to_target, draws),
+            next_step=distributions.rotation(prediction.next_step_mean, prediction.next_step_covariance, draws),
+            cue=cue,
+        )
+
+    def _reason_to_withhold(self, track: Track) -> ProbeStatus | None:
+        if self.frozen:
+            return "frozen"
+        if self.orientation is None:
+            return "no_imu"
+        return "warming_up" if track.steps_with_imu <= self.settings.warm_up_steps else None
+
+    def _gaze_status(self, track: Track) -> GazeStatus:
+        if self.frozen:
+            return "frozen"
+        if self.gaze is None:
+            return "no_gaze"
+        return "warming_up" if track.steps_with_gaze <= self.settings.warm_up_steps else "ok"
+
+    @staticmethod
+    def _gaze(prediction: Prediction, status: GazeStatus, include: Include, crop: Crop) -> Gaze:
+        draws = distributions.draws_for(include, 1)
+        centres = distributions.in_frame(crop, prediction.centre_means, prediction.centre_covariances)
+        mixture = prediction.centre_weights, *centres
+        following = distributions.in_frame(crop, prediction.gaze_mean, prediction.gaze_covariance)
+        return Gaze(
+            status=status,
+            centres=distributions.centres(*mixture, draws),
+            next=distributions.point(*following, draws) if status == "ok" else None,
+            saliency=distributions.saliency_png(*mixture) if include.saliency else None,
+        )

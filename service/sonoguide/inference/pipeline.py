@@ -1,0 +1,195 @@
+"""The one step function. Every transport, and every clip, comes through `begin` and then `finish`."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.anatomy.records import Anatomy
+from sonoguide.arrays import Floats
+from sonoguide.engines import Engine, Tensors
+from sonoguide.imaging.crops import CroppedFrame
+from sonoguide.inference import faults, measuring, preparation
+from sonoguide.inference.assessment import Assessment, assess
+from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
+from sonoguide.inference.measuring import PixelSize
+from sonoguide.inference.observations import Observation
+from sonoguide.inference.preparation import PendingStep, PreparedStep
+from sonoguide.inference.segmentation import Segmentation
+from sonoguide.inference.skill import window_score
+from sonoguide.inference.state import ScanState
+from sonoguide.messages import Landmarks, Setup, Skill, Step
+from sonoguide.releases.contract import ModelName
+from sonoguide.releases.manifest import Manifest
+from sonoguide.telemetry.metrics import Metrics
+
+_UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
+_NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
+
+
+class StepResult(NamedTuple):
+    step: Step
+    state: ScanState
+    assessment: Assessment | None = None  # unless the packet was skipped
+
+
+class Pipeline:
+    """Returns the next state and never changes the given one, so a failure leaves a scan as it was.
+
+    `begin` is quick enough for an event loop. The other methods block while the models run.
+    """
+
+    def __init__(self, manifest: Manifest, engine: Engine, metrics: Metrics) -> None:
+        self.manifest = manifest
+        self.engine = engine
+        self._metrics = metrics
+        self._owner = manifest.state_owner
+
+    def new_scan(self, target: Target, setup: Setup) -> ScanState:
+        return ScanState(target=target, setup=setup, owner=self._owner)
+
+    def step(self, state: ScanState, observation: Observation) -> StepResult:
+        """Both halves, for a caller that has one scan and may block."""
+        begun = self.begin(state, observation)
+        result = self.finish([begun])[0] if isinstance(begun, PendingStep) else begun
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def begin(self, state: ScanState, observation: Observation) -> StepResult | PendingStep:
+        """A packet that falls between steps ends here."""
+        taken = preparation.take_in(state, observation, self._owner)
+        if isinstance(taken, PendingStep):
+            return taken
+        picture = observation.picture
+        step = Step(
+            sequence=taken.sequence,
+            time_us=picture and picture.time_us,
+            release=self.manifest.release,
+            skipped=True,
+            dropped=picture is not None and picture.dropped,
+        )
+        return StepResult(step, taken)
+
+    def finish(self, batch: Sequence[PendingStep]) -> list[StepResult | Exception]:
+        """Runs each model once for all the scans. A frame that cannot be decoded fails its own step alone."""
+        prepared = [self._prepared(pending) for pending in batch]
+        results = iter(self._inferred([each for each in prepared if isinstance(each, PreparedStep)]))
+        return [next(results) if isinstance(each, PreparedStep) else each for each in prepared]
+
+    def outline(self, assessment: Assessment, target: Target, pixel_size: PixelSize | None) -> Landmarks:
+        """Outlines and measures the anatomy on screen. With none there, says why the target's is not measured."""
+        anatomy = assessment.anatomy or ANATOMIES[target]
+        is_visible = anatomy.outline.name in assessment.visible
+        segmentation = self.segment(assessment.cropped, anatomy) if is_visible else None
+        measurements, withheld = measuring.measure(
+            anatomy, assessment.plane, segmentation, pixel_size, self.manifest.scoring
+        )
+        return Landmarks(
+            outlines=measuring.outlines_of(anatomy, assessment.visible, segmentation) if segmentation else [],
+            missing=assessment.missing(target, self.manifest),
+            head_circumference_mm=next((each.mm for each in measurements if each.name == "hc"), None),
+            measurements=measurements,
+            withheld=withheld,
+        )
+
+    def segment(self, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:
+        """The masks of an anatomy's landmarks."""
+        first = self._look(cropped, anatomy)
+        if self.manifest.preparation.second_look and (closer := first.close_up(anatomy.outline)):
+            return self._look(cropped._replace(crop=closer), anatomy).averaged_with(first)
+        return first
+
+    def _prepared(self, pending: PendingStep) -> PreparedStep | Exception:
+        started = time.perf_counter()
+        try:
+            prepared = preparation.prepare(pending, self.manifest.preparation.encoder_size)
+        except Exception as error:
+            return error
+        self._metrics.time_stage("decode", started)
+        return prepared
+
+    def _inferred(self, batch: Sequence[PreparedStep]) -> list[StepResult]:
+        contract = self.manifest.contract
+        features = [row["features"] for row in self._run("encoder", [{"frame": each.frame} for each in batch])]
+        planes = self._run("classifier", list(map(self._classifier_inputs, batch, features)))
+        skills = self._run("skill", [{"features": row} for row in features])
+        guidances = list(map(self._guidance, batch, features))
+        targets = (target_input(each.state.target, contract.targets) for each in batch)
+        predictions = self._run("guidenet", list(map(GuidanceStep.inputs, guidances, features, targets)))
+        assessments = [
+            assess(self.manifest, each.cropped, row, plane["probabilities"], skill["score"])
+            for each, row, plane, skill in zip(batch, features, planes, skills, strict=True)
+        ]
+        return list(map(self._result, batch, assessments, guidances, predictions))
+
+    def _classifier_inputs(self, prepared: PreparedStep, features: Floats) -> Tensors:
+        if (size := self.manifest.preparation.gaze_map_size) is None:
+            return {"features": features}
+        return {"features": features, "frame": prepared.frame, "gaze_map": prepared.attention(size)}
+
+    def _guidance(self, prepared: PreparedStep, features: Floats) -> GuidanceStep:
+        track = prepared.state.track
+        guidance = GuidanceStep.begin(self.manifest.guidance, track, prepared.readings, frozen=prepared.frozen)
+        return guidance.having_seen(features[self.manifest.contract["upside_down"]].sum().item())
+
+    def _result(
+        self, prepared: PreparedStep, assessment: Assessment, guidance: GuidanceStep, predicted: Tensors
+    ) -> StepResult:
+        state = prepared.state
+        include = prepared.include
+        skill, frame_scores = self._skill(assessment, state)
+        target = ANATOMIES[state.target]
+        on_screen = assessment.plane.label in target.measured_planes and target.outline.name in assessment.visible
+        probe, gaze, track = guidance.finish(
+            Prediction(**predicted), include, prepared.cropped.crop, on_screen=on_screen
+        )
+        pixel_size = (include.pixel_size_mm, include.pixel_size_mm) if include.pixel_size_mm else None
+        wrong_way_up = guidance.is_upside_down and assessment.anatomy is not None
+        step = Step(
+            sequence=state.sequence,
+            time_us=prepared.time_us,
+            release=self.manifest.release,
+            reset=state.reset,
+            plane=assessment.plane,
+            skill=skill,
+            probe=probe,
+            gaze=gaze,
+            landmarks=self.outline(assessment, state.target, pixel_size) if include.landmarks else None,
+            notes=[_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN] if wrong_way_up else [],
+        )
+        frame_scores = state.frame_scores if prepared.frozen else frame_scores
+        return StepResult(step, state.replace(frame_scores=frame_scores, track=track, reset=None), assessment)
+
+    def _skill(self, assessment: Assessment, state: ScanState) -> tuple[Skill, tuple[float, ...]]:
+        """Also returns the frames' own scores, ending with this one."""
+        scoring = self.manifest.scoring
+        aim = ANATOMIES[state.target].standard_plane.label
+        frame_scores: tuple[float, ...] = ()
+        if aim in assessment.overlaps:
+            frame_scores = (*state.frame_scores, assessment.score_as(aim))[-scoring.span_steps :]
+        skill = Skill(
+            score=window_score(frame_scores, scoring) if frame_scores else None,
+            missing=assessment.missing(state.target, self.manifest),
+            faults=faults.named(assessment.severities),
+        )
+        return skill, frame_scores
+
+    def _look(self, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:
+        contract = self.manifest.contract
+        frame = cropped.at(self.manifest.preparation.landmarks_size)
+        masks = self._run("landmarks", [{"frame": frame}])[0]["masks"]
+        if self.manifest.preparation.second_look:
+            masks = (masks + self._run("landmarks", [{"frame": frame[:, ::-1]}])[0]["masks"][..., ::-1]) / 2
+        own = {name: masks[contract.landmarks.index(name)] for name in contract.anatomies[anatomy.name].landmarks}
+        return Segmentation(cropped.crop, frame, own)
+
+    def _run(self, model: ModelName, rows: Sequence[Tensors]) -> list[Tensors]:
+        if not rows:
+            return []
+        started = time.perf_counter()
+        outputs = self.engine.run(model, {name: np.array([row[name] for row in rows]) for name in rows[0]})
+        self._metrics.time_stage(model, started)
+        return [{name: tensor[index] for name, tensor in outputs.items()} for index in range(len(rows))]

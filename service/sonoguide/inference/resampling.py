@@ -1,0 +1,146 @@
+"""Brings frames and sensors, each at its own rate, onto steps of 6 Hz on the sender's clock.
+
+Sensor samples are rows that start with their time in microseconds: then w, x, y, z for the IMU, and x, y for gaze.
+"""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import starmap
+from operator import itemgetter
+from struct import Struct
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.arrays import Floats
+from sonoguide.inference.records import StateRecord
+from sonoguide.timing import STEP_US
+
+Sample = Sequence[float]  # a packet holds so few that plain Python is faster than arrays
+
+IMU_COLUMNS = 5
+GAZE_COLUMNS = 3
+
+_IMU = Struct(f"<{IMU_COLUMNS}d")
+_GAZE = Struct(f"<{GAZE_COLUMNS}d")
+_TIME = itemgetter(0)
+_LEAP_US = 2 * STEP_US
+BREAK_US = 2_000_000
+_FRESH_US = 50_000
+_STALE_US = 250_000
+_MOST_KEPT = 1024
+_FURTHEST_AHEAD_US = 60_000_000
+
+
+class Clock(StateRecord):
+    frame_us: int  # the latest frame, stepped or not
+    due_us: float  # the next step
+    usual_interval_us: float = 0
+
+
+class Sampler(StateRecord):
+    clock: Clock | None = None
+    before_leap: Clock | None = None  # to go back to if the latest frame's time turns out to be wild
+    imu: bytes = b""  # samples that a later step may need, as float64 rows
+    gaze: bytes = b""
+
+
+class SensorReadings(NamedTuple):
+    """The sensors at a step."""
+
+    orientation: Floats | None
+    gaze: Floats | None
+    glances: Sequence[Sample] = ()  # every gaze sample of the step's length
+
+
+class ClockUpdate(NamedTuple):
+    """What a packet means for the scan's time."""
+
+    sampler: Sampler
+    readings: SensorReadings | None = None  # unless its frame is a step
+    leapt: bool = False  # the frame's time may be wild; the next frame will show
+    after_break: bool = False  # it leapt so far that nothing before leads up to it
+    unleapt: bool = False  # the frame before was wild, and should be forgotten
+
+
+def advance(
+    sampler: Sampler, frame_us: int | None, imu: Iterable[Sample], gaze: Iterable[Sample], *, dropped: bool = False
+) -> ClockUpdate:
+    """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break."""
+    turns = sorted([*_IMU.iter_unpack(sampler.imu), *imu], key=_TIME)
+    looks = sorted([*_GAZE.iter_unpack(sampler.gaze), *(s for s in gaze if on_image(s[1], s[2]))], key=_TIME)
+    clock = sampler.clock
+    before_leap = sampler.before_leap
+    steps = leapt = after_break = unleapt = False
+    if frame_us is not None and not dropped:
+        if unleapt := _follows(before_leap, frame_us) and not _follows(clock, frame_us):
+            clock = before_leap
+        after_break = clock is not None and abs(frame_us - clock.frame_us) > BREAK_US
+        leapt = after_break or (clock is not None and frame_us - clock.frame_us > _LEAP_US)
+        before_leap = clock if leapt else None
+        clock, steps = _ticked(None if after_break else clock, frame_us)
+    elif frame_us is not None and clock is not None and _follows(clock, frame_us):
+        clock = clock.replace(frame_us=frame_us)
+        before_leap = None
+
+    readings = None
+    if steps and frame_us is not None:
+        glances = looks[_after(looks, frame_us - STEP_US) : _after(looks, frame_us)]
+        readings = SensorReadings(_reading_at(turns, frame_us), _reading_at(looks, frame_us), glances)
+    kept = Sampler(
+        clock=clock,
+        before_leap=before_leap,
+        imu=b"".join(starmap(_IMU.pack, _still_needed(turns, clock, 0))),
+        gaze=b"".join(starmap(_GAZE.pack, _still_needed(looks, clock, STEP_US))),
+    )
+    return ClockUpdate(kept, readings, leapt, after_break, unleapt)
+
+
+def on_image(x: float, y: float) -> bool:
+    return 0 <= x <= 1 and 0 <= y <= 1
+
+
+def _follows(clock: Clock | None, time_us: int) -> bool:
+    return clock is not None and 0 <= time_us - clock.frame_us <= BREAK_US
+
+
+def _ticked(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
+    """Decides whether the frame at `time_us` is a step."""
+    if clock is None:
+        return Clock(frame_us=time_us, due_us=time_us + STEP_US), True
+    interval = min(time_us - clock.frame_us, STEP_US)
+    if interval <= 0:
+        return clock, False
+    usual = clock.usual_interval_us + (0.2 if clock.usual_interval_us else 1) * (interval - clock.usual_interval_us)
+    # A frame may be early by most of the sender's own interval: a 6 Hz sender with jitter then loses no step, and a
+    # fast one still steps on the frame nearest to the beat.
+    if time_us + max(min(0.75 * interval, STEP_US / 2), 0.85 * usual * (usual > 0.7 * STEP_US)) < clock.due_us:
+        return Clock(frame_us=time_us, due_us=clock.due_us, usual_interval_us=usual), False
+    beat = clock.due_us if time_us - clock.due_us < STEP_US / 2 else time_us
+    return Clock(frame_us=time_us, due_us=beat + STEP_US, usual_interval_us=usual), True
+
+
+def _after(samples: Sequence[Sample], time_us: float) -> int:
+    return bisect_right(samples, time_us, key=_TIME)
+
+
+def _reading_at(samples: Sequence[Sample], time_us: int) -> Floats | None:
+    """The sensor's value at a step, from samples in order of time.
+
+    A fresh sample from before the frame wins over a nearer one after it, so that the result does not depend on how
+    the sender cut its samples into packets.
+    """
+    later = _after(samples, time_us)
+    if later and time_us - samples[later - 1][0] <= _FRESH_US:
+        return np.array(samples[later - 1][1:])
+    nearest = min(samples[max(later - 1, 0) : later + 1], key=lambda sample: abs(sample[0] - time_us), default=None)
+    return np.array(nearest[1:]) if nearest is not None and abs(nearest[0] - time_us) <= _STALE_US else None
+
+
+def _still_needed(samples: Sequence[Sample], clock: Clock | None, back_us: float) -> Sequence[Sample]:
+    """The samples that a later step may read. Those with a wild time ahead would otherwise crowd out the rest."""
+    if clock is not None:
+        first = _after(samples, clock.frame_us - back_us)
+        end = _after(samples, clock.frame_us + _FURTHEST_AHEAD_US)
+        samples = samples[max(first - 1, 0) : end]
+    return samples[-_MOST_KEPT:]

@@ -1,0 +1,1 @@
+"""Model repositories, their manifests and the contract that their graphs keep."""

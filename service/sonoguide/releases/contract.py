@@ -1,0 +1,94 @@
+"""What a release's graphs take and give, and what each channel means."""
+
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, PositiveInt
+
+from sonoguide.anatomy import Target
+
+ModelName = Literal["encoder", "classifier", "skill", "guidenet", "landmarks"]
+MODELS: tuple[ModelName, ...] = get_args(ModelName)
+
+FeatureName = Literal[
+    "appearance", "pose", "facing", "points", "visibility", "texture", "faults", "outlines", "upside_down"
+]
+
+
+Slices = dict[FeatureName, tuple[int, int | None]]  # start and end; the last may run to the end of the features
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class TensorSpec(Record):
+    shape: tuple[PositiveInt | None, ...]  # after the batch dimension; None is any length
+    dtype: str = "float32"
+
+    def fits(self, wanted: "TensorSpec") -> bool:
+        if (self.dtype, len(self.shape)) != (wanted.dtype, len(wanted.shape)):
+            return False
+        return all(theirs in (None, ours) for ours, theirs in zip(self.shape, wanted.shape, strict=True))
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {list(self.shape)}"
+
+
+class Signature(Record):
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+
+    def difference(self, wanted: "Signature") -> str | None:
+        """The first way in which this falls short of `wanted`. It may have more outputs."""
+        if set(self.inputs) != set(wanted.inputs):
+            return f"takes {', '.join(self.inputs)}, not {', '.join(wanted.inputs)}"
+        for ours, theirs in ((self.inputs, wanted.inputs), (self.outputs, wanted.outputs)):
+            for name, spec in theirs.items():
+                if name not in ours or not ours[name].fits(spec):
+                    return f"has {name} as {ours.get(name, 'nothing')}, not {spec}"
+        return None
+
+
+class Members(Record):
+    """What a release knows of one anatomy."""
+
+    planes: tuple[str, ...]
+    landmarks: tuple[str, ...]
+
+
+class Layout(Record):
+    """The order of everything that a tensor lists."""
+
+    features: Slices
+    targets: tuple[Target, ...]
+    landmarks: tuple[str, ...]
+    scored_planes: tuple[str, ...]  # those that the skill model judges a frame as
+    faults: tuple[str, ...] = ()
+
+    @staticmethod
+    def packed(widths: Mapping[FeatureName, int]) -> Slices:
+        """Slices of these widths, one after another."""
+        ends = accumulate(widths.values())
+        return {name: (end - width, end) for (name, width), end in zip(widths.items(), ends, strict=True)}
+
+    def __getitem__(self, name: FeatureName) -> slice:
+        """The slice of the features. It is empty if the release's encoder has no such output."""
+        return slice(*self.features.get(name, (0, 0)))
+
+    def width(self, *names: FeatureName) -> int:
+        return sum(self[name].stop - self[name].start for name in names)
+
+    @property
+    def feature_width(self) -> int | None:
+        ends = [end for _, end in self.features.values()]
+        return None if None in ends else max(filter(None, ends))
+
+
+class Contract(Layout):
+    anatomies: dict[Target, Members]
+    tensors: dict[ModelName, Signature]
+
+    def anatomy_of(self, label: str) -> Target | None:
+        return next((name for name, members in self.anatomies.items() if label in members.planes), None)

@@ -1,0 +1,160 @@
+"""A release: the manifest that pins the models of a repository and says what they were made from."""
+
+import math
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, JsonValue, PositiveInt, model_validator
+
+from sonoguide.anatomy import ANATOMIES, UNKNOWN
+from sonoguide.imaging.frames import Size
+from sonoguide.releases.contract import MODELS, Contract, ModelName, Record, Signature, TensorSpec
+
+MANIFEST_FORMAT = 3
+
+
+class PinnedModel(Record):
+    version: int
+    sha256: str
+    folder: str | None = None  # Triton gives each model one signature, so a version with another lives apart
+
+
+class Preparation(Record):
+    """Frames are made grey and stretched to these sizes; the models standardise brightness themselves."""
+
+    encoder_size: Size
+    landmarks_size: Size
+    second_look: bool = False  # landmarks are averaged over mirror images, and over a close-up of the anatomy
+    gaze_map_size: Size | None = None  # for a classifier with a gaze strand
+
+
+class Guidance(Record):
+    state_size: int
+    least_familiarity: float = 0.0  # log odds that the imagery is the target's
+    most_upside_down: float = 0.0  # log odds that the beam runs up the screen
+    warm_up_steps: int = 6
+    side_confidence: float = 0.9  # below it, the service asks for a sweep
+    hold_within_deg: float = 3.5
+    hold_until_deg: float = 5.5
+
+
+class SkillDefinition(Record):
+    """Which frames make up a window, and which of them its skill counts: the best, all, or the best share."""
+
+    definition: Literal["min", "average", "top"] = "average"
+    top_share: float = Field(default=0.2, gt=0, le=1)
+    window_steps: PositiveInt = 6
+    stride_steps: PositiveInt = 1  # a window samples 6 / stride_steps frames a second
+
+    @property
+    def span_steps(self) -> int:
+        return (self.window_steps - 1) * self.stride_steps + 1
+
+    def frames_counted(self, frames: int) -> int:
+        return {"min": 1, "average": frames, "top": math.ceil(round(self.top_share * frames, 6))}[self.definition]
+
+
+class Calibration(Record):
+    """Of one measurement, on validation patients."""
+
+    scale: float = 1.0  # corrects the bias of a length read off a mask
+    error: float  # the standard deviation of what is left, as a share of the length
+
+
+class Scoring(SkillDefinition):
+    least_visibility: dict[str, float]  # below it, a landmark is missing
+    fault_limits: dict[str, float] = Field(default={})  # above it, a fault is named
+    least_for_best_frame: float = 0.1
+    least_for_good: dict[str, float] = Field(default={})  # the score of a plane's frame that is good enough to keep
+    least_to_measure: float = 0.5  # the probability of the planes on which the anatomy is measured
+    calibrations: dict[str, Calibration]
+
+
+class DataSource(Record):
+    name: str
+    kind: Literal["real", "simulated"]
+    amount: str
+    trains: tuple[ModelName, ...]
+    note: str
+
+
+class Score(Record):
+    name: str
+    value: float
+    data: Literal["real", "simulated"]
+    cases: int
+    baseline: str
+    baseline_value: float
+    depends_on: tuple[ModelName, ...] = ()  # of the models that can be changed without measuring again
+
+
+class Manifest(Record):
+    format: int = MANIFEST_FORMAT
+    release: str
+    parent: str | None = None  # the release that this one was made from, or replaced
+    models: dict[ModelName, PinnedModel]
+    labels: tuple[str, ...]
+    contract: Contract
+    preparation: Preparation
+    guidance: Guidance
+    scoring: Scoring
+    training_data: tuple[DataSource, ...] = ()
+    scores: tuple[Score, ...] = ()
+    recipe: JsonValue = None
+
+    @model_validator(mode="after")
+    def _names_only_what_exists(self) -> Self:
+        contract = self.contract
+        if set(self.models) != set(MODELS) or UNKNOWN not in self.labels:
+            raise ValueError(f"it must pin {', '.join(MODELS)}, and have the label {UNKNOWN}")
+        if set(contract.anatomies) != set(contract.targets):
+            raise ValueError("the contract's anatomies are not its targets")
+        for name, members in contract.anatomies.items():
+            known = {landmark.name for landmark in ANATOMIES[name].landmarks} & set(contract.landmarks)
+            if not (set(members.planes) <= set(self.labels) and set(members.landmarks) <= known):
+                raise ValueError(f"the contract gives the {name} a plane or a landmark that the release lacks")
+        if contract.width("visibility") != len(contract.landmarks) or contract.width("faults") != len(contract.faults):
+            raise ValueError("the contract's features do not match its landmarks and faults")
+        if set(contract.landmarks) - set(self.scoring.least_visibility):
+            raise ValueError("a landmark has no least_visibility")
+        return self
+
+    def required_tensors(self) -> dict[ModelName, Signature]:
+        """What the step sends to each graph and reads from it, as the rest of the manifest implies."""
+        contract = self.contract
+        preparation = self.preparation
+        features = {"features": _floats(contract.feature_width)}
+        frame = {"frame": TensorSpec(shape=preparation.encoder_size[::-1], dtype="uint8")}
+        gaze = frame | {"gaze_map": _floats(*preparation.gaze_map_size[::-1])} if preparation.gaze_map_size else {}
+        state = _floats(self.guidance.state_size)
+        sensors = {"target": _floats(len(contract.targets)), "turn": _floats(5), "gaze": _floats(3), "state": state}
+        policies = {name: _floats(1) for name in ("familiarity", "distance_deg", "remaining_deg", "side_confidence")}
+        for name, size in (("to_target", 4), ("next_step", 4), ("gaze", 2)):
+            policies |= {f"{name}_mean": _floats(size), f"{name}_covariance": _floats(size, size)}
+        centres = {"weights": _floats(None), "means": _floats(None, 2), "covariances": _floats(None, 2, 2)}
+        policies |= {f"centre_{name}": spec for name, spec in centres.items()}
+        return {
+            "encoder": Signature(inputs=frame, outputs=features),
+            "classifier": Signature(inputs=features | gaze, outputs={"probabilities": _floats(len(self.labels))}),
+            "skill": Signature(inputs=features, outputs={"score": _floats(len(contract.scored_planes))}),
+            "guidenet": Signature(inputs=features | sensors, outputs=policies | {"next_state": state}),
+            "landmarks": Signature(
+                inputs={"frame": TensorSpec(shape=preparation.landmarks_size[::-1], dtype="uint8")},
+                outputs={"masks": _floats(len(contract.landmarks), *preparation.landmarks_size[::-1])},
+            ),
+        }
+
+    @property
+    def state_owner(self) -> str:
+        """The weights that session state is bound to. A new classifier leaves live scans alone."""
+        return "".join(self.models[name].sha256[:8] for name in ("encoder", "guidenet", "skill"))
+
+    def folder(self, name: ModelName) -> str:
+        return self.models[name].folder or name
+
+    def model_path(self, repository: Path, name: ModelName) -> Path:
+        return repository / self.folder(name) / str(self.models[name].version) / "model.onnx"
+
+
+def _floats(*shape: int | None) -> TensorSpec:
+    return TensorSpec(shape=shape)

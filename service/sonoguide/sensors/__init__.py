@@ -1,0 +1,1 @@
+"""The mathematics of the probe's IMU and the eye tracker."""

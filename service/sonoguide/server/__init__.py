@@ -1,0 +1,1 @@
+"""A running process: its settings, its wiring, its ports and its workers."""

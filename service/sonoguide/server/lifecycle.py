@@ -1,0 +1,138 @@
+"""Serves a service on both transports, and owns the process's signals."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+import ssl
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import NamedTuple
+
+import grpc
+import uvicorn
+from fastapi import FastAPI
+
+from sonoguide.errors import InvalidInput
+from sonoguide.server.settings import Settings
+from sonoguide.server.wiring import open_service
+from sonoguide.serving.service import Service
+from sonoguide.telemetry.worker_metrics import WorkerMetrics
+from sonoguide.transports.auth import Keys, is_loopback
+from sonoguide.transports.grpc.app import create_server
+from sonoguide.transports.rest.app import create_app
+
+logger = logging.getLogger(__name__)
+
+_GRACE_SECONDS = 5
+_PRACTICE_MESSAGE_BYTES = 4096
+
+
+class Running(NamedTuple):
+    service: Service
+    http: str
+    grpc: str
+
+
+@asynccontextmanager
+async def running(settings: Settings, worker_metrics: WorkerMetrics | None = None) -> AsyncIterator[Running]:
+    """Serves both ports until the block ends, then lets the requests in progress finish. Port 0 picks a free one."""
+    keys = Keys(settings.api_keys)
+    shared = worker_metrics is not None
+    if not keys and not is_loopback(settings.host):
+        raise InvalidInput("bad_setting", "An address other than loopback needs API keys: set SONOGUIDE_API_KEYS.")
+    host = f"[{settings.host}]" if ":" in settings.host else settings.host
+    async with AsyncExitStack() as stack:
+        service = await stack.enter_async_context(open_service(settings, following=True))
+        if worker_metrics:
+            stack.callback(asyncio.create_task(worker_metrics.keep_publishing(service.metrics.registry)).cancel)
+        http_server = _http_server(create_app(service, keys, settings.allowed_origins, worker_metrics), settings)
+        http = stack.enter_context(listener(settings, settings.http_port, shared=shared))
+        grpc_server = create_server(service, keys, shared=shared)
+        try:
+            grpc_port = _listen(grpc_server, f"{host}:{settings.grpc_port}", settings)
+        except (OSError, RuntimeError):
+            raise _cannot_listen(settings.host, settings.grpc_port) from None
+        await grpc_server.start()
+        serving = asyncio.create_task(http_server.serve([http]))
+        scheme = "https" if settings.tls_certificate else "http"
+        try:
+            yield Running(service, f"{scheme}://{host}:{http.getsockname()[1]}", f"{host}:{grpc_port}")
+        finally:
+            http_server.should_exit = service.draining = True
+            await asyncio.gather(serving, grpc_server.stop(_GRACE_SECONDS))
+
+
+async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None) -> None:
+    received: asyncio.Queue[int] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
+    async with running(settings, worker_metrics) as server:
+        gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
+        logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
+        if await received.get() == signal.SIGTERM:
+            # A load balancer needs time to see that the replica is unready. A second signal ends the wait.
+            server.service.draining = True
+            logger.info("Draining")
+            with suppress(TimeoutError):
+                await asyncio.wait_for(received.get(), settings.drain_seconds)
+        logger.info("Stopping")
+
+
+def listener(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        opened = socket.create_server((settings.host, port), family=family, reuse_port=shared)
+    except OSError:
+        raise _cannot_listen(settings.host, port) from None
+    # asyncio sets this only on sockets that it made itself. Without it, each reply waits 40 ms for an ACK.
+    opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return opened
+
+
+def _cannot_listen(host: str, port: int) -> InvalidInput:
+    return InvalidInput("bad_setting", f"Cannot listen on {host}, port {port}. Is it in use?")
+
+
+def _http_server(app: FastAPI, settings: Settings) -> uvicorn.Server:
+    if (settings.tls_key or settings.tls_client_ca or settings.tls_certificate) and not (
+        settings.tls_certificate and settings.tls_key
+    ):
+        raise InvalidInput("bad_setting", "TLS needs both a certificate and its key.")
+    config = uvicorn.Config(
+        app,
+        lifespan="off",
+        ws="websockets-sansio",
+        ws_max_size=_PRACTICE_MESSAGE_BYTES,
+        ws_per_message_deflate=False,
+        log_config=None,
+        log_level="warning",
+        access_log=False,  # paths hold session ids
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+        ssl_certfile=settings.tls_certificate,
+        ssl_keyfile=settings.tls_key,
+        ssl_ca_certs=settings.tls_client_ca and str(settings.tls_client_ca),
+        ssl_cert_reqs=ssl.CERT_REQUIRED if settings.tls_client_ca else ssl.CERT_NONE,
+    )
+    try:
+        config.load()
+    except OSError:
+        raise InvalidInput("bad_setting", "The TLS files are not PEM, or the key is not the certificate's.") from None
+    return _HttpServer(config)
+
+
+def _listen(server: grpc.aio.Server, address: str, settings: Settings) -> int:
+    if not (settings.tls_certificate and settings.tls_key):
+        return server.add_insecure_port(address)
+    authority = settings.tls_client_ca.read_bytes() if settings.tls_client_ca else None
+    identity = settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes()
+    return server.add_secure_port(address, grpc.ssl_server_credentials([identity], authority, authority is not None))
+
+
+class _HttpServer(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # one owner stops both servers

@@ -1,0 +1,28 @@
+"""How a server is set up."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sonoguide import limits
+from sonoguide.engines import Device
+from sonoguide.releases.repository import shipped_repository
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str = "127.0.0.1"
+    http_port: int = 8080
+    grpc_port: int = 50051
+    redis_url: str | None = field(default=None, repr=False)
+    triton_url: str | None = None
+    model_repository: Path = field(default_factory=shipped_repository)
+    device: Device = "cpu"
+    workers: int = 1
+    threads: int | None = None  # in each worker; by default, its share of the cores
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    allowed_origins: tuple[str, ...] = ()
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None
+    max_steps: int = limits.STEPS_AT_ONCE
+    drain_seconds: float = 2

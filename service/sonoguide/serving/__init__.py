@@ -1,0 +1,1 @@
+"""Sessions, admission and batching: what lies between a transport and the step."""

@@ -1,0 +1,188 @@
+"""What the transports call: sessions kept in a store, clips, and the limit on work in progress."""
+
+import asyncio
+import re
+import secrets
+import time
+from collections import Counter
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Literal, NamedTuple
+
+from cachetools import TTLCache
+from joblib import cpu_count
+from pydantic import ValidationError
+
+from sonoguide import limits
+from sonoguide.engines import Engine
+from sonoguide.errors import Conflict, NotFound, Overloaded
+from sonoguide.exams.clips import analyze_clip
+from sonoguide.exams.playback import ClipFiles
+from sonoguide.inference.observations import Observation
+from sonoguide.inference.pipeline import Pipeline
+from sonoguide.inference.preparation import PendingStep
+from sonoguide.inference.state import ScanState
+from sonoguide.messages import ClipEvent, ClipOptions, NewSession, Packet, Step
+from sonoguide.releases.manifest import Manifest
+from sonoguide.serving import replies
+from sonoguide.serving.batching import Batcher
+from sonoguide.stores import SessionStore
+from sonoguide.telemetry.metrics import Metrics
+
+Work = Literal["requests", "steps", "clips", "practice"]
+
+_SESSION_ID = re.compile("[0-9a-f]{32}")
+_REMEMBERED_SECONDS = 2
+
+
+class _Session(NamedTuple):
+    revision: int
+    state: ScanState
+
+
+class Service:
+    """A `tenant` stands for an API key. Each has sessions of its own, and cannot see another's."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        engine: Engine,
+        store: SessionStore,
+        max_steps: int = limits.STEPS_AT_ONCE,
+        threads: int | None = None,
+    ) -> None:
+        threads = threads or cpu_count()  # it heeds a container's quota
+        self.metrics = Metrics()
+        self.draining = False
+        self.store = store
+        self._batcher = Batcher(threads)
+        self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
+        self._most = {
+            "requests": 2 * max_steps,
+            "steps": max_steps,
+            "clips": limits.CLIPS_AT_ONCE,
+            "practice": limits.PRACTICE_AT_ONCE,
+        }
+        self._in_flight: Counter[str] = Counter()
+        for kind in self._most:
+            self.metrics.in_flight.labels(kind).set_function(partial(self._in_flight.__getitem__, kind))
+        self._clips_turn = asyncio.Semaphore(max(threads // 2, 1))  # the rest is for live scans
+        self.switch_to(manifest, engine)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.pipeline.manifest
+
+    def switch_to(self, manifest: Manifest, engine: Engine) -> None:
+        """Work in progress ends on the release that it began with."""
+        self.pipeline = Pipeline(manifest, engine, self.metrics)
+        self.release_tried = True
+        self.metrics.release.info({"release": manifest.release})
+
+    async def open_session(self, request: NewSession, tenant: str = "") -> str:
+        session_id = secrets.token_hex(16)
+        state = self.pipeline.new_scan(request.target, request.setup)
+        await self.store.create(_key(session_id, tenant), state.to_bytes())
+        self.metrics.sessions.labels(request.target).inc()
+        return session_id
+
+    async def close_session(self, session_id: str, tenant: str = "") -> None:
+        self._saved_here.pop(key := _key(session_id, tenant), None)
+        if not await self.store.delete(key):
+            raise _no_such_session()
+
+    async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
+        started = time.perf_counter()
+        key = _key(session_id, tenant)
+        advance = partial(self._advance, key, packet, dropped, started)
+        with self.admitted("steps"):
+            # If the packet follows the last one here, the save alone can show that no other replica came between.
+            known = self._saved_here.pop(key, None)
+            if known and _follows(packet, known.state) and (step := await advance(known)):
+                return step
+            if step := await advance(await self._load(key)):
+                return step
+            message = "The session changed meanwhile. Send one packet at a time."
+            # The winner may have been an earlier try of this very packet.
+            return self._repeated((await self._load(key)).state, packet, Conflict("concurrent_step", message))
+
+    async def analyze(self, files: ClipFiles, options: ClipOptions) -> AsyncGenerator[ClipEvent, None]:
+        """A transport asks to be `admitted` first, before it takes in the files."""
+        events = analyze_clip(self.pipeline, files, options)
+        event = None
+        while event is None or event.summary is None:
+            async with self._clips_turn:
+                event = await asyncio.to_thread(events.__next__)
+            if event is not None:
+                yield event
+        self.metrics.clips.inc()
+
+    async def is_ready(self) -> bool:
+        if self.draining or not self.release_tried:
+            return False
+        return all(await asyncio.gather(asyncio.to_thread(self.pipeline.engine.is_ready), self.store.is_ready()))
+
+    @contextmanager
+    def admitted(self, kind: Work) -> Iterator[None]:
+        if self._in_flight[kind] >= self._most[kind]:
+            raise Overloaded("overloaded", f"The service is at its limit for {kind}: {self._most[kind]} at once.")
+        self._in_flight[kind] += 1
+        try:
+            yield
+        finally:
+            self._in_flight[kind] -= 1
+
+    async def _advance(self, key: str, packet: Packet, dropped: bool, started: float, session: _Session) -> Step | None:
+        """None if the stored session was no longer `session` when the step was to be saved."""
+        state = session.state
+        pipeline = self.pipeline
+        if packet.sequence <= state.sequence:
+            message = f"The sequence number must be greater than {state.sequence}."
+            return self._repeated(state, packet, Conflict("stale_sequence", message))
+        if packet.acknowledged is not None and packet.acknowledged > state.sequence:
+            state = state.started_over("state_lost").replace(
+                sampler=state.sampler.replace(clock=None, before_leap=None)
+            )
+        begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
+        step, state, _ = await self._batcher.finish(pipeline, begun) if isinstance(begun, PendingStep) else begun
+        state = state.replace(replies=replies.with_reply(state.replies, packet, step))
+        saving = time.perf_counter()
+        revision = await self.store.replace(key, session.revision, state.to_bytes())
+        self.metrics.time_stage("save", saving)
+        if revision is None:
+            return None
+        self._saved_here[key] = _Session(revision, state)
+        self.metrics.count_step(key, step, started)
+        return step
+
+    async def _load(self, key: str) -> _Session:
+        started = time.perf_counter()
+        stored = await self.store.load(key)
+        self.metrics.time_stage("load", started)
+        if stored is None:
+            raise _no_such_session()
+        try:
+            return _Session(stored.revision, ScanState.model_validate_json(stored.state))
+        except ValidationError:  # damaged, or written by a later version
+            raise _no_such_session() from None
+
+    def _repeated(self, state: ScanState, packet: Packet, otherwise: Conflict) -> Step:
+        if (step := replies.recalled(state.replies, packet)) is None:
+            raise otherwise
+        self.metrics.count_repeat()
+        return step
+
+
+def _follows(packet: Packet, state: ScanState) -> bool:
+    return packet.sequence > state.sequence and state.sequence in (packet.sequence - 1, packet.acknowledged)
+
+
+def _key(session_id: str, tenant: str) -> str:
+    if not _SESSION_ID.fullmatch(session_id):
+        raise _no_such_session()
+    return tenant + session_id
+
+
+def _no_such_session() -> NotFound:
+    return NotFound("session_not_found", "The session does not exist, has expired, or its state was lost.")

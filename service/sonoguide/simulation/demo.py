@@ -1,0 +1,55 @@
+"""A generated scan: an unsteady virtual hand, following the service's advice."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.imaging import frames
+from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, Step
+from sonoguide.sensors import quaternions
+from sonoguide.simulation.virtual_probe import VirtualProbe
+from sonoguide.timing import STEP_US
+
+Renderer = Callable[[Rotation, np.random.Generator], Pixels]
+
+_GAIN = 0.25
+_FASTEST_DEG = 2.0
+_TREMOR_DEG = 0.15
+_SWEEP_DEG = 0.8
+
+
+class DemoStep(NamedTuple):
+    step: Step
+    true_distance_deg: float
+
+
+async def follow_advice(
+    send: Callable[[Packet], Awaitable[Step]], render: Renderer, *, steps: int, seed: int
+) -> AsyncIterator[DemoStep]:
+    rng = np.random.default_rng(seed)
+    probe = VirtualProbe(rng)
+    drift = np.zeros(3)
+    for sequence in range(steps):
+        time_us = round(sequence * STEP_US)
+        w, x, y, z = probe.orientation.tolist()
+        step = await send(
+            Packet(
+                sequence=sequence,
+                frame=Frame(time_us=time_us, encoded=frames.encode_png(render(probe.seen_as, rng))),
+                imu=[ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z))],
+            )
+        )
+        yield DemoStep(step, probe.distance_deg)
+        advice = _advice_deg(step)
+        drift = 0.6 * drift + rng.normal(0, _SWEEP_DEG if advice is None else _TREMOR_DEG, 3)
+        move = np.zeros(3) if advice is None else _GAIN * advice
+        probe.turn(quaternions.from_degrees(drift + quaternions.at_most(move, _FASTEST_DEG)))
+
+
+def _advice_deg(step: Step) -> Floats | None:
+    if step.probe is None or step.probe.to_target is None:
+        return None
+    return quaternions.to_degrees(step.probe.to_target.mean.wxyz)

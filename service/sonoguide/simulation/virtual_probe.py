@@ -1,0 +1,38 @@
+"""A probe that turns about a point above the anatomy, for the demo and for practice."""
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from sonoguide.arrays import Floats
+from sonoguide.sensors import quaternions
+
+
+class VirtualProbe:
+    """Starts 15° to 25° off the plane, with the fetus and the IMU's world frame any way round."""
+
+    def __init__(self, rng: np.random.Generator) -> None:
+        heading = rng.uniform(0, 2 * np.pi)
+        degrees = rng.uniform(15, 25)
+        self._pose = quaternions.from_degrees(
+            [degrees * np.cos(heading), rng.uniform(-5, 5), degrees * np.sin(heading)]
+        )
+        self._lie = quaternions.from_degrees([0, 0, rng.choice([0, 180])])
+        self._mirror = rng.choice([-1, 1]) ** np.array([1, 0, 1])
+        self._room = Rotation.from_quat(rng.normal(size=4))
+
+    def turn(self, turn: Rotation) -> None:
+        self._pose = self._pose * turn
+
+    @property
+    def seen_as(self) -> Rotation:
+        """The pose to render."""
+        return self._lie * quaternions.from_degrees(self._pose.as_rotvec(degrees=True) * self._mirror)
+
+    @property
+    def orientation(self) -> Floats:
+        """What its IMU reads."""
+        return quaternions.to_quaternion(self._room * self._pose)
+
+    @property
+    def distance_deg(self) -> float:
+        return float(np.degrees(np.arccos(min(abs(self._pose.as_matrix()[1, 1]), 1))))

@@ -1,0 +1,33 @@
+"""What the worker processes of one server share: their metrics, so that any of them can answer a scrape."""
+
+import asyncio
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from prometheus_client import CollectorRegistry, Metric, write_to_textfile
+from prometheus_client.parser import text_string_to_metric_families
+
+_PUBLISH_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class WorkerMetrics:
+    """Prometheus's own multiprocess mode has no process metrics, and no gauge that is read when it is asked for."""
+
+    folder: Path
+    worker: int
+
+    async def keep_publishing(self, registry: CollectorRegistry) -> None:
+        while True:
+            write_to_textfile(str(self.folder / f"{self.worker}.prom"), registry)
+            await asyncio.sleep(_PUBLISH_SECONDS)
+
+    def collect(self) -> Iterable[Metric]:
+        """From the files alone. This worker's live values would make a counter fall when another next answers."""
+        families: dict[str, Metric] = {}
+        for path in sorted(self.folder.glob("*.prom")):
+            for family in text_string_to_metric_families(path.read_text("utf-8")):
+                merged = families.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+                merged.samples += [s._replace(labels=s.labels | {"worker": path.stem}) for s in family.samples]
+        return families.values()

@@ -1,0 +1,80 @@
+"""The only place where protobuf meets the service's own messages. Both have the same field names."""
+
+from itertools import chain
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message as Proto
+from pydantic import ValidationError
+
+from sonoguide.anatomy import DEFAULT_TARGET
+from sonoguide.errors import InvalidInput
+from sonoguide.messages import Message, NewSession, Packet, Step
+from sonoguide.v1 import sonoguide_pb2 as pb
+
+AnyMessage = TypeVar("AnyMessage", bound=Message)
+
+
+def new_session_from_proto(request: pb.OpenSessionRequest) -> NewSession:
+    return _validated(NewSession, _fields(request, target=request.target or DEFAULT_TARGET))
+
+
+def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
+    return pb.OpenSessionRequest(**request.model_dump())
+
+
+def packet_from_proto(packet: pb.Packet) -> Packet:
+    """The samples are spelt out, since there are many and a walk over their descriptors is slow."""
+    imu = [
+        {"time_us": sample.time_us, "orientation": {"w": (q := sample.orientation).w, "x": q.x, "y": q.y, "z": q.z}}
+        for sample in packet.imu
+    ]
+    gaze = [{"time_us": sample.time_us, "x": sample.x, "y": sample.y} for sample in packet.gaze]
+    return _validated(Packet, _fields(packet, imu=imu, gaze=gaze))
+
+
+def packet_to_proto(packet: Packet) -> pb.Packet:
+    seen = [sample for sample in packet.gaze if sample.x is not None and sample.y is not None]
+    return pb.Packet(**packet.model_copy(update={"gaze": seen}).model_dump())
+
+
+def step_to_proto(step: Step) -> pb.Step:
+    fields = step.model_dump(exclude_none=True)
+    probe = fields.get("probe", {})
+    gaze = fields.get("gaze", {})
+    for gaussian in filter(
+        None, (probe.get("to_target"), probe.get("next_step"), gaze.get("next"), *gaze.get("centres", ()))
+    ):
+        gaussian["covariance"] = [*chain(*gaussian["covariance"])]  # protobuf has no nested lists
+    return pb.Step(**fields)
+
+
+def step_from_proto(step: pb.Step) -> Step:
+    fields = _fields(step)
+    if "gaze" in fields and not step.gaze.centres:
+        del fields["gaze"]["centres"]
+    return Step.model_validate(fields)
+
+
+def _validated(kind: type[AnyMessage], fields: dict[str, Any]) -> AnyMessage:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput.from_validation("bad_request", error.errors()) from None
+
+
+def _fields(message: Proto, **fields: Any) -> dict[str, Any]:
+    """Unlike protobuf's JSON mapping, this leaves bytes and 64-bit integers as they are."""
+    for field in message.DESCRIPTOR.fields:
+        if field.name in fields or (field.has_presence and not message.HasField(field.name)):
+            continue
+        value = getattr(message, field.name)
+        if field.name == "covariance":
+            side = round(len(value) ** 0.5)
+            fields[field.name] = [value[row : row + side] for row in range(0, len(value), side)]
+        elif field.name == "probabilities":
+            fields[field.name] = dict(value)
+        elif field.message_type is not None:
+            fields[field.name] = [_fields(item) for item in value] if field.is_repeated else _fields(value)
+        else:
+            fields[field.name] = list(value) if field.is_repeated else value
+    return fields

@@ -1,0 +1,93 @@
+"""The REST application: its middleware, and the routes for operators."""
+
+import asyncio
+from collections.abc import Collection
+from importlib.metadata import version
+from typing import Literal
+
+from fastapi import FastAPI, Response
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import FileResponse
+from fastapi.staticfiles import StaticFiles
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from sonoguide.errors import Unavailable
+from sonoguide.messages import Message
+from sonoguide.releases.manifest import Manifest
+from sonoguide.serving.service import Service
+from sonoguide.telemetry import logs
+from sonoguide.telemetry.worker_metrics import WorkerMetrics
+from sonoguide.transports import page
+from sonoguide.transports.auth import Keys
+from sonoguide.transports.rest.clips import clip_routes
+from sonoguide.transports.rest.errors import FAILURES, handle_errors
+from sonoguide.transports.rest.gate import Gate
+from sonoguide.transports.rest.practice import practice_routes
+from sonoguide.transports.rest.request_log import RequestLog
+from sonoguide.transports.rest.sessions import session_routes
+
+_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
+
+
+class Health(Message):
+    status: Literal["ok"] = "ok"
+
+
+def create_app(
+    service: Service, keys: Keys, allowed_origins: Collection[str], worker_metrics: WorkerMetrics | None
+) -> FastAPI:
+    app = FastAPI(
+        title="Sonoguide",
+        summary="Guidance for fetal ultrasound. Research software, not a medical device.",
+        version=version("sonoguide"),
+        # The interactive pages would load scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        # An injected OpenTelemetry agent would otherwise be handed request bodies and the text of exceptions.
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    # From the innermost to the outermost.
+    app.add_middleware(Gate, service, keys, allowed_origins)
+    handle_errors(app, service.metrics)
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=list(allowed_origins),
+        allow_methods=["GET", "POST", "DELETE"],
+        allow_headers=["authorization"],
+        expose_headers=[logs.REQUEST_ID_HEADER],
+    )
+    app.add_middleware(RequestLog)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> FileResponse:
+        return FileResponse(page.FOLDER / "index.html", headers={"content-security-policy": _PAGE_POLICY})
+
+    @app.get("/healthz")
+    async def liveness() -> Health:
+        return Health()
+
+    @app.get("/readyz", responses={503: FAILURES[503]})
+    async def readiness() -> Health:
+        if not await service.is_ready():
+            raise Unavailable("not_ready", "The service is stopping, or cannot reach Redis, Triton or a model.")
+        return Health()
+
+    @app.get("/metrics", response_class=Response)
+    async def metrics() -> Response:
+        text = (
+            await asyncio.to_thread(generate_latest, worker_metrics)
+            if worker_metrics
+            else generate_latest(service.metrics.registry)
+        )
+        return Response(text, media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/v1/models")
+    async def manifest() -> Manifest:
+        return service.manifest
+
+    for routes in (session_routes, clip_routes, practice_routes):
+        app.include_router(routes(service))
+    app.mount("/page", StaticFiles(directory=page.FOLDER), name="page")
+    return app

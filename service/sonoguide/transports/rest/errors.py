@@ -1,0 +1,79 @@
+"""Every failure leaves as `{"error": {"code", "message"}}`, with the status from one table."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from sonoguide import errors
+from sonoguide.messages import Message, Problem
+from sonoguide.telemetry.metrics import Metrics
+
+STATUSES: dict[type[errors.SonoguideError], int] = {
+    errors.InvalidInput: 422,
+    errors.Unauthenticated: 401,
+    errors.Forbidden: 403,
+    errors.TooLarge: 413,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Overloaded: 429,
+    errors.Unavailable: 503,
+}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+
+
+class Failure(Message):
+    error: Problem
+
+
+FAILURES: dict[int | str, dict[str, Any]] = {
+    status: {"model": Failure, "description": error.__doc__} for error, status in STATUSES.items()
+}
+
+
+def problem_of(cause: Exception, metrics: Metrics) -> Problem:
+    error = errors.explained(cause)
+    metrics.errors.labels("rest", error.code).inc()
+    return Problem(code=error.code, message=error.message)
+
+
+def handle_errors(app: FastAPI, metrics: Metrics) -> None:
+    def reply(scope: Scope, error: Exception, status: int | None = None) -> JSONResponse:
+        problem = problem_of(error, metrics)
+        status = status or STATUSES.get(type(error), 500)  # type: ignore[arg-type]
+        scope["error_code"] = problem.code
+        return JSONResponse(Failure(error=problem).model_dump(), status, _HEADERS.get(status))
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid_request(request: Request, error: RequestValidationError) -> JSONResponse:
+        return reply(request.scope, errors.InvalidInput.from_validation("bad_request", error.errors()))
+
+    @app.exception_handler(HTTPException)
+    async def refused_by_framework(request: Request, error: HTTPException) -> JSONResponse:
+        if isinstance(error.__cause__, errors.SonoguideError):  # raised while FastAPI was reading the body
+            return reply(request.scope, error.__cause__)
+        if error.status_code == HTTPStatus.BAD_REQUEST:
+            return reply(request.scope, errors.InvalidInput("bad_request", "The body is malformed."))
+        status = HTTPStatus(error.status_code)
+        response = reply(request.scope, errors.SonoguideError(status.name.lower(), f"{status.description}."), status)
+        response.headers.update(error.headers or {})
+        return response
+
+    def catching(inner: ASGIApp) -> ASGIApp:
+        # A handler for Exception would not do: Starlette raises it again, and the server logs its text.
+        async def call(scope: Scope, receive: Receive, send: Send) -> None:
+            try:
+                await inner(scope, receive, send)
+            except ClientDisconnect:
+                scope["error_code"] = "client_left"
+            except Exception as error:
+                await reply(scope, error)(scope, receive, send)
+
+        return call
+
+    app.add_middleware(catching)

@@ -1,0 +1,67 @@
+"""Several processes on one pair of ports."""
+
+import httpx
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from tests.support import servers
+from tests.support.scans import assert_same
+
+from sonoguide.client import open_scan
+from sonoguide.messages import Packet
+
+
+@pytest.fixture
+def workers(tmp_path, redis_url):
+    (tmp_path / "tmp").mkdir()
+    flags = ["--workers", 2, "--redis-url", redis_url]
+    unkept = httpx.Limits(max_keepalive_connections=0)
+    with servers.service(tmp_path, *flags, env={"TMPDIR": str(tmp_path / "tmp")}, limits=unkept) as running:
+        running.wait_until(lambda: running.log.read_text("utf-8").count("Serving REST") == 2)
+        yield running
+
+
+def stepped(workers):
+    families = text_string_to_metric_families(workers.http.get("/metrics").text)
+    samples = (sample for family in families for sample in family.samples if sample.name == "sonoguide_packets_total")
+    return {sample.labels["worker"]: sample.value for sample in samples if sample.labels["outcome"] == "stepped"}
+
+
+def children(workers):
+    return psutil.Process(workers.process.pid).children()
+
+
+async def test_workers_share_a_scan_and_any_of_them_reports_for_all(workers, server, scan, tmp_path):
+    packets = list(scan.packets())
+    expected = server.steps(packets)
+    assert_same(workers.steps(packets), expected)  # each on a new connection, so on either worker
+    async with open_scan(workers.grpc) as stream:
+        assert_same((await stream.step(Packet.model_validate(packets[0]))).model_dump(mode="json"), expected[0])
+    workers.wait_until(lambda: sum(stepped(workers).values()) == 31)
+    counts = [stepped(workers) for _ in range(8)]
+    assert counts == [counts[0]] * 8
+    assert min(counts[0]["0"], counts[0]["1"]) > 0
+
+    workers.process.terminate()
+    assert workers.process.wait(30) == 0
+    assert not list((tmp_path / "tmp").glob("sonoguide*"))
+
+
+def test_a_second_server_cannot_join_and_a_dead_worker_stops_the_first(workers, redis_url):
+    ports = ["--http-port", workers.http.base_url.port, "--grpc-port", 0]
+    second = servers.sonoguide("serve", "--workers", 2, "--redis-url", redis_url, *ports, timeout=60)
+    assert "Cannot listen" in second.stderr
+    next(child for child in children(workers) if "spawn_main" in " ".join(child.cmdline())).kill()
+    assert workers.process.wait(30) == 1
+    assert "worker_failed" in workers.log.read_text("utf-8")
+
+
+def test_workers_do_not_outlive_their_parent(workers):
+    orphans = children(workers)
+    workers.process.kill()
+    _, alive = psutil.wait_procs(orphans, 30)
+    assert not alive
+
+
+def test_workers_need_redis():
+    assert "Redis" in servers.sonoguide("serve", "--workers", 2, timeout=60).stderr

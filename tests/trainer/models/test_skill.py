@@ -1,0 +1,126 @@
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import torch
+from tests.support import servers
+from tests.support.toy_data import SHAPES, cvat_tracks, write_clips
+
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
+from sonoguide.inference.skill import window_score
+from sonoguide.releases.contract import MODELS
+from sonoguide.releases.manifest import SkillDefinition
+from sonoguide.releases.repository import read_manifest
+from sonoguide_trainer.datasets.cvat import read_annotated_clips
+from sonoguide_trainer.evaluation.skill import SequenceResult, skill_measures, surface_distance
+from sonoguide_trainer.models.skill.bilevel import generalised_dice_loss, normalised
+from sonoguide_trainer.models.skill.pairs import counted_mean
+
+SIZE = Size(320, 240)
+
+
+@pytest.mark.parametrize(("definition", "expected"), [("min", 0.9), ("average", 0.5), ("top", 0.7)])
+def test_training_and_serving_define_a_windows_skill_alike(definition, expected):
+    scoring = SkillDefinition(definition=definition, top_share=0.5, window_steps=3, stride_steps=2)
+    assert window_score([1, 1, 0.1, 0, 0.9, 0, 0.5], scoring) == pytest.approx(expected)
+    assert counted_mean(torch.tensor([0.1, 0.9, 0.5]), scoring).item() == pytest.approx(expected)
+
+
+def test_the_two_weightings():
+    scores = torch.tensor([0.2, 0.9, 0.3, 0.1])
+    assert normalised(scores, "rank").tolist() == [0.5, 1, 0.75, 0.25]
+    assert normalised(scores, "minmax").tolist() == pytest.approx([0.125, 1, 0.25, 0])
+
+
+def test_generalised_dice_favours_small_landmarks_and_ignores_unlabelled_ones():
+    truth = torch.zeros(3, 40, 40)
+    truth[0, :30] = 1
+    truth[1, :4, :4] = 1
+    no_head = truth * torch.tensor([0, 1, 1])[:, None, None]
+    no_csp = truth.clone()
+    stray = truth.clone()
+    no_csp[1], stray[2] = 0, 1
+    assert (
+        generalised_dice_loss(truth, truth)
+        == 0
+        < generalised_dice_loss(no_head, truth)
+        < 0.1
+        < generalised_dice_loss(no_csp, truth)
+    )
+    assert generalised_dice_loss(stray, truth) > 0.9
+    truth[2] = torch.nan
+    assert generalised_dice_loss(stray, truth) == 0
+
+
+def test_the_measures_on_a_sequence_with_one_good_moment():
+    overlaps = np.exp(-np.square(np.arange(20) - 14) / 20)[:, None].repeat(3, 1)
+    definition = SkillDefinition(window_steps=2)
+    truth = (overlaps[1:, 0] + overlaps[:-1, 0]) / 2
+    case = SequenceResult(overlaps, overlaps > 0, overlaps, truth + 0.1, -truth, chosen=14)
+    assert list(skill_measures([case], definition).values()) == pytest.approx([0.01, 1, 1, 1, 1, 1, 0], abs=2e-3)
+    assert list(skill_measures([case], definition, "sharpness").values())[1:] == pytest.approx(
+        [-1, 0, 0, 0, 0, 13 / 6], abs=2e-3
+    )
+    radii = np.hypot(*(np.indices((288, 288)) - 144))
+    assert surface_distance(radii < 60, radii < 65) == pytest.approx(5, abs=0.4)
+
+
+def test_cvats_two_formats_give_the_same_clip(tmp_path):
+    write_clips(tmp_path, ["train"])
+    (tracked,) = read_annotated_clips(tmp_path, SIZE)
+    assert (tracked.labelled, tracked.chosen, tracked.label) == ((True,) * 3, 11, 0.5)
+    assert (tracked.masks[[0, -1]] > 0).sum((2, 3)) == pytest.approx(
+        np.array([[23250, 0, 0], [23250, 392, 616]]), rel=0.13
+    )
+
+    shapes = [
+        [f'<{shape} label="{name.lower()}"/>' for name, shape in SHAPES.items()][: 1 if n < 6 else 3] for n in range(12)
+    ]
+    images = "".join(f'<image id="{n}" name="scan {n}.png">{"".join(shapes[n])}</image>' for n in range(12))
+    with zipfile.ZipFile(tmp_path / "export.zip", "w") as export:
+        export.writestr("annotations.xml", f"<annotations>{images}</annotations>")
+        for number, picture in enumerate(tracked.frames):
+            export.writestr(f"images/scan {number}.png", frames.encode_png(picture))
+    (tmp_path / "clips.csv").write_text("clip,patient,frame_rate,chosen_frame\nexport.zip,a,6,9")
+    (drawn,) = read_annotated_clips(tmp_path, SIZE)
+    assert drawn.chosen == 9
+    np.testing.assert_array_equal(drawn.masks, tracked.masks)
+    np.testing.assert_array_equal(drawn.frames, tracked.frames)
+
+
+def test_a_landmark_with_no_label_in_the_task_is_unknown(tmp_path):
+    write_clips(tmp_path, ["train"])
+    (tmp_path / "clip 0/annotations.xml").write_text(cvat_tracks(12, {"HC": SHAPES["HC"]}))
+    assert read_annotated_clips(tmp_path, SIZE)[0].labelled == (True, False, False)
+
+
+@pytest.mark.parametrize(
+    ("annotations", "cause"),
+    [("<annotations>", "CVAT"), (cvat_tracks(12, {"nose": SHAPES["HC"]}), "labelled")],
+    ids=["cut off", "foreign"],
+)
+def test_a_bad_export_is_counted_not_named(tmp_path, annotations, cause):
+    write_clips(tmp_path, ["train"])
+    (tmp_path / "clip 0/annotations.xml").write_text(annotations)
+    with pytest.raises(InvalidInput, match=f"^clips.csv, line 2: .*{cause}"):
+        read_annotated_clips(tmp_path, SIZE)
+
+
+def test_a_release_adapts_to_a_sites_way_of_marking(tmp_path):
+    write_clips(tmp_path / "site", [""] * 4)
+    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    before = read_manifest(repository)
+    (tmp_path / "short.toml").write_text(
+        "skill.bilevel = { steps = 6, rounds = 1, batch_size = 2, selection_batches = 1 }"
+    )
+    result = servers.sonoguide(
+        "train", "adapt-skill", "site", "--model-repository=models", "--config=short.toml", cwd=tmp_path
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    after = read_manifest(repository)
+    assert [name for name in MODELS if after.models[name] != before.models[name]] == ["skill", "landmarks"]
+    assert not any("Dice" in score.name for score in after.scores)
+    assert all(text in result.stdout for text in ("as released", "adapted", "ASSD"))

@@ -1,0 +1,145 @@
+import dataclasses
+import itertools
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw
+from tests.support import servers
+from tests.support.scans import assert_same
+
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
+from sonoguide.releases.contract import MODELS
+from sonoguide.releases.repository import read_manifest
+from sonoguide.sensors import quaternions
+from sonoguide.sensors.gaze_maps import fixations, gaze_map
+from sonoguide.simulation import phantom
+from sonoguide_trainer.datasets.new_planes import read_new_planes
+from sonoguide_trainer.datasets.still_sets import read_stills
+from sonoguide_trainer.models.planes.clusters import Cluster, estimated_forgetting, learn, no_statistics, with_witness
+from sonoguide_trainer.models.planes.distillation import distillation_losses
+from sonoguide_trainer.models.planes.network import Classifier
+
+WIDTH = 262
+
+
+def cluster(label, seed, shift=0.0):
+    centre = torch.randn(WIDTH, generator=torch.Generator().manual_seed(seed))
+    return Cluster(label, centre + shift + torch.randn(600, WIDTH), label != "unknown")
+
+
+def first_stage():
+    torch.manual_seed(0)
+    clusters = [cluster(label, seed) for seed, label in enumerate(("a", "b", "unknown"))]
+    return learn(no_statistics(("a", "b", "unknown"), WIDTH, None), clusters), clusters
+
+
+def test_the_closed_form_equals_joint_training_in_any_order():
+    known, old = first_stage()
+    new = [cluster("c", 5), cluster("d", 6)]
+    stepwise = learn(learn(known, new[:1]), new[1:])
+    joint = learn(no_statistics(known.labels, WIDTH, None), old + new)
+    for name, tensor in joint.tensors().items():
+        torch.testing.assert_close(stepwise.tensors()[name], tensor, equal_nan=True, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["analytic", "distillation"])
+def test_both_methods_learn_the_new_plane(method):
+    known, _ = first_stage()
+    grown = learn(known, [cluster("c", 5)], method)
+    assert (Classifier(grown).clusters(cluster("c", 5).described)[0].argmax(1) == 3).float().mean() > 0.95
+
+
+def test_forgetting_is_estimated_with_no_old_rows():
+    known, _ = first_stage()
+    known = with_witness(dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).described)
+    assert estimated_forgetting(known, learn(known, [cluster("far", 5)])) == {"a": 0}
+    assert 0.2 < estimated_forgetting(known, learn(known, [cluster("twin", 0)]))["a"] < 0.8
+
+
+def test_a_harder_class_weighs_more_in_distillation():
+    logits = torch.zeros(1, 3, requires_grad=True)
+    losses = distillation_losses(logits, torch.tensor([2]), torch.zeros(1, 2), torch.tensor([0.5, 1.0]))
+    assert losses["class"].item() == pytest.approx(0.5 * np.log(3))
+    losses["distillation"].backward()
+    assert logits.grad[0].tolist() == pytest.approx([-1 / 36, 1 / 36, 0])
+
+
+def test_near_samples_merge_into_a_fixation_with_a_truncated_gaussian():
+    samples = np.array([[0, 0], [0.01, 0], [0.3, 0.2], [0, 0]])
+    assert fixations(samples) == pytest.approx(np.array([[0.005, 0, 2], [0.3, 0.2, 1], [0, 0, 1]]))
+    row = gaze_map(samples[:1], Size(241, 171))[85]  # 0.1° a pixel
+    assert row[[120, 125, 134, 137]] == pytest.approx([1, np.exp(-0.5), 0.02, 0], abs=0.01)
+
+
+def new_view(name, rng):
+    """Chambers in a ring, or a row of vessels."""
+    image = Image.new("L", (320, 240), 70)
+    pen = ImageDraw.Draw(image)
+    x, y = rng.normal((160, 120), 8)
+    spots = itertools.product((-30, 30), repeat=2) if name == "4CH" else ((-80, -50), (0, 0), (70, 45))
+    for across, down in spots:
+        pen.circle((x + across, y + down), rng.normal(26, 2), fill=5, outline=230, width=5)
+    return (np.asarray(image) * rng.rayleigh(0.8, (240, 320))).clip(0, 255).astype(np.uint8)
+
+
+def write_plane(folder, draw, count=12):
+    folder.mkdir(parents=True)
+    for number in range(count):
+        Image.fromarray(draw(np.random.default_rng(number))).save(folder / f"Jane Doe {number}.PNG")
+    (folder / "Thumbs.db").write_bytes(b"no image")
+
+
+def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan, server):
+    for name, options in (("4CH", ["--output=models"]), ("3VV view", ["--model-repository=models"])):
+        write_plane(tmp_path / name / name, lambda rng, name=name: new_view(name, rng))
+        result = servers.sonoguide("train", "add-planes", name, *options, cwd=tmp_path)
+        assert "Estimated forgetting" in result.stdout, result.stderr
+        assert result.returncode == 0
+
+    repository = tmp_path / "models"
+    shipped = read_manifest(servers.REPOSITORY)
+    grown = read_manifest(repository)
+    assert grown.labels == (*shipped.labels, "4ch", "3vv_view")
+    assert [name for name in MODELS if grown.models[name] != shipped.models[name]] == ["classifier"]
+    assert not any(b"Jane" in path.read_bytes() for path in repository.rglob("*.*") if path.is_file())
+    assert len(servers.sonoguide("models", "--model-repository", repository).stdout.splitlines()) == 4
+    with (
+        servers.triton(tmp_path, repository) as triton,
+        servers.service(tmp_path, "--model-repository", repository, "--triton-url", triton.url) as extended,
+    ):
+        for name, label in (("4CH", "4ch"), ("3VV", "3vv_view")):
+            still = frames.encode_png(new_view(name, np.random.default_rng(99)))
+            assert extended.clip(clip=still).json()["steps"][0]["plane"]["label"] == label
+        before, after = (running.steps(scan.packets())[-1] for running in (server, extended))
+    assert_same(
+        [after["plane"]["label"], after["probe"], after["skill"]],
+        [before["plane"]["label"], before["probe"], before["skill"]],
+    )
+
+
+def test_a_release_that_forgets_is_not_published(real_data, tmp_path):
+    (tmp_path / "new/4ch").mkdir(parents=True)
+    for still in [s for s in read_stills(real_data) if s.plane == "thorax" and s.split == "train"][:100]:
+        shutil.copy(still.path, tmp_path / "new/4ch")
+    refused = servers.sonoguide("train", "add-planes", "new", "--output=models", cwd=tmp_path)
+    assert "(too_much_forgetting)" in refused.stderr
+    assert not (tmp_path / "models").exists()
+    servers.sonoguide("train", "add-planes", "new", "--output=models", "--replace=thorax", cwd=tmp_path)
+    assert set(read_manifest(tmp_path / "models").labels) ^ set(read_manifest(servers.REPOSITORY).labels) == {
+        "4ch",
+        "thorax",
+    }
+
+
+def test_gaze_is_read_beside_its_image_and_a_bad_file_is_counted(tmp_path):
+    write_plane(tmp_path / "=Aortic Arch", lambda rng: phantom.render("head", quaternions.from_degrees([0, 0, 0]), rng))
+    (tmp_path / "=Aortic Arch/Jane Doe 0.csv").write_text("time_s,x,y\n0,0.255,0.505\n0.01,0.255,0.505")
+    first, second, *_ = read_new_planes(tmp_path, Size(100, 100))["aortic_arch"]
+    assert (first.gaze_map.argmax(), second.gaze_map.any()) == (5025, False)
+    (tmp_path / "=Aortic Arch/Jane Doe 1.PNG").write_bytes(b"\x89PNG cut off")
+    with pytest.raises(InvalidInput, match=r"^Folder 1, file 3 in order of name: The image is cut off"):
+        read_new_planes(tmp_path, Size(100, 100))

@@ -1,0 +1,167 @@
+"""`sonoguide train` as a user runs it, on toy data."""
+
+import asyncio
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from safetensors.torch import load_file
+from tests.support import scans, servers
+from tests.support.toy_data import write_recording
+
+from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.messages import NewSession, Packet
+from sonoguide.releases.contract import MODELS
+from sonoguide.releases.repository import read_graphs, read_manifest
+from sonoguide.serving.service import Service
+from sonoguide.stores.memory import MemoryStore
+
+
+def arguments(data, folder):
+    return ["train", "--data", data, "--work", folder / "work", "--output", folder / "models"]
+
+
+def succeeded(result):
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result
+
+
+@pytest.fixture(scope="module")
+def trained(toy_data, tmp_path_factory):
+    """Killed once the encoder has a checkpoint, then run again."""
+    folder = tmp_path_factory.mktemp("trained")
+    command = [*arguments(toy_data, folder), "--config", toy_data / "recipe.toml", "--hold-out", "second", "--seed", 3]
+    with servers.process([*servers.SONOGUIDE, *command], folder / "first.log") as first:
+        first.wait_until(lambda: list(folder.glob("work/encoder-*.pt")), seconds=300)
+        first.process.kill()
+    assert not (folder / "models").exists()
+    assert "encoder-1: resumed at step 4" in succeeded(servers.sonoguide(*command)).stderr
+    return folder
+
+
+def test_the_release_says_what_it_was_made_from(trained):
+    manifest = read_manifest(trained / "models")
+    sources = {source.name: source for source in manifest.training_data}
+    assert (sources["Resliced volumes"].kind, sources["Resliced volumes"].amount) == ("simulated", "first (head)")
+    assert (sources["Recordings"].kind, sources["Recordings"].amount) == ("real", "1 recordings (abdomen)")
+    assert manifest.recipe["seed"] == 3
+    assert any(score.name.startswith("Unseen volume second") for score in manifest.scores)
+    assert str(trained.parent) not in (trained / "models/manifest.json").read_text("utf-8")
+
+
+def test_triton_serves_the_new_repository(trained, scan, tmp_path):
+    repository = trained / "models"
+    with (
+        servers.triton(tmp_path, repository) as triton,
+        servers.service(tmp_path, "--model-repository", repository, "--triton-url", triton.url) as server,
+    ):
+        step = server.steps(scan.packets(include={"landmarks": True}))[-1]
+    assert step["release"] == read_manifest(repository).release
+    assert step["landmarks"] is not None
+
+
+def test_the_gaze_strand_is_served(trained, scan):
+    manifest = read_manifest(trained / "models")
+    given = []
+
+    class Listening(OnnxEngine):
+        def run(self, model, inputs):
+            given.extend([inputs["gaze_map"][0]] if model == "classifier" else [])
+            return super().run(model, inputs)
+
+    async def step(**sensors):
+        service = Service(manifest, Listening(read_graphs(trained / "models", manifest)), MemoryStore())
+        session_id = await service.open_session(NewSession())
+        for packet in list(scan.packets(**sensors))[:2]:
+            await service.step(session_id, Packet.model_validate(packet))
+        return given[-1]
+
+    looked = asyncio.run(step())
+    blind = asyncio.run(step(gaze=False))
+    assert np.unravel_index(looked.argmax(), looked.shape) in {(15, 15), (16, 15)}
+    assert not blind.any()
+
+
+@pytest.mark.parametrize(
+    ("paper", "table", "rows", "measures"),
+    [
+        (
+            "skill",
+            "Skill; real test clips",
+            {"sharpness", "shared encoder, minmax, min", "U-Net and ResNet-18", "ResNet-18, supervised by the label"},
+            {"MSE", "R_top1", "R_top5", "top 1 is chosen", "seconds from chosen"},
+        ),
+        (
+            "planes",
+            "Twin test_resnet; real images, simulated gaze",
+            {"weighted distillation, with gaze", "unweighted distillation, no gaze", "joint training, no gaze"},
+            {"AccDiff", "AUCDiff", "thorax PR-AUC"},
+        ),
+    ],
+)
+def test_the_papers_own_networks_train_and_evaluate(trained, toy_data, paper, table, rows, measures):
+    options = ["--data", toy_data, "--work", trained / "work", "--model-repository", trained / "models", "--json"]
+    found = json.loads(succeeded(servers.sonoguide("train", "compare", paper, *options)).stdout)["comparisons"][table]
+    assert rows < set(found)
+    assert all(measures < set(row) for row in found.values())
+
+
+def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
+    options = ["--data", toy_data, "--work", trained / "work", "--model-repository", trained / "models", "--json"]
+    report = json.loads(succeeded(servers.sonoguide("train", "evaluate", *options)).stdout)
+    rotations, gaze = (report["comparisons"][f"{policy}, coarse; simulated, unseen volumes"] for policy in ("SP", "OG"))
+    assert {"no motion", "image only (PoseReg)", "no gaze (US-GuideNet)", "no pathway", "no variance"} < set(rotations)
+    assert rotations["no motion"]["direction accuracy"] == 0
+    assert rotations["repeat the last motion"]["direction accuracy"] > 0.5
+    assert {"best of 100", "SIM", "CC", "KLD", "AUC-Judd", "NSS"} < set(gaze["no probe (Gaze-GuideNet)"])
+    assert "OP, fine; real recordings" in report["comparisons"]
+
+
+def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
+    """From the shipped release, into a copy of its repository."""
+    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    before = read_manifest(repository)
+    config = tmp_path / "tune.toml"
+    config.write_text(
+        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1, sequences = 1 }\n'
+        "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
+        "batch_size = 4, learning_rate = 1e-4 }"
+    )
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={servers.free_port()}", "-m", "sonoguide"]
+    command = [*launcher, *arguments(toy_data, tmp_path), "--config", config, "--fine-tune", repository]
+    with servers.process(command, tmp_path / "train.log", env={"GLOO_SOCKET_IFNAME": "lo"}) as running:
+        assert running.process.wait(600) == 0, running.log.read_text("utf-8")[-3000:]
+
+    after = read_manifest(repository)
+    assert [name for name in MODELS if after.models[name] != before.models[name]] == ["guidenet"]
+    assert after.training_data[-1].name == "Recordings"
+    assert (repository / f"manifest.{before.release}.json").exists()
+    old, new = (
+        load_file(m.model_path(repository, "guidenet").with_name("weights.safetensors")) for m in (before, after)
+    )
+    assert 0 < (old["network.gru.gates"] - new["network.gru.gates"]).abs().max() < 0.01
+
+    scan = scans.approach("abdomen", seed=9)
+    with servers.service(tmp_path, "--model-repository", repository) as server:
+        assert server.steps(scan.packets(), "abdomen")[-1]["probe"]["cue"]["manoeuvre"] == "hold"
+
+
+def test_fine_tuning_refuses_imagery_that_the_encoder_never_saw(toy_data, tmp_path):
+    scan = scans.approach("abdomen")
+    scan.frames = list(np.random.default_rng(0).integers(256, size=(30, 48, 64), dtype=np.uint8))
+    write_recording(tmp_path / "recordings/noise", scan)
+    (tmp_path / "tune.toml").write_text(f'recordings = "{tmp_path}/recordings"\nvolumes = []')
+    options = ["--config", tmp_path / "tune.toml", "--fine-tune", servers.REPOSITORY]
+    assert "(unfamiliar_recordings)" in servers.sonoguide(*arguments(toy_data, tmp_path), *options).stderr
+
+
+@pytest.mark.parametrize(("config", "cause"), [("[encodr]\nsize = [1, 1]", "encodr"), ('hold_out = ["22w"]', "22w")])
+def test_a_mistake_in_the_config_is_named(toy_data, tmp_path, config, cause):
+    (tmp_path / "config.toml").write_text(config)
+    result = servers.sonoguide(*arguments(toy_data, tmp_path), "--config", tmp_path / "config.toml")
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert "Traceback" not in result.stderr

@@ -1,0 +1,1 @@
+"""The ways in which images are varied, spoiled and made up."""

@@ -1,0 +1,46 @@
+"""Small operations on images, which here are float32 from 0 to 1."""
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+from numpy.random import Generator
+
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.imaging.frames import Size
+from sonoguide.imaging.grid import pixel_centres
+
+Image = Float[np.ndarray, "rows columns"]
+
+
+def size_of(image: np.ndarray) -> Size:
+    return Size(image.shape[-1], image.shape[-2])
+
+
+def to_pixels(image: Floats) -> Pixels:
+    return (np.clip(image, 0, 1) * 255 + 0.5).astype(np.uint8)
+
+
+def to_floats(pixels: np.ndarray) -> Floats:
+    return pixels.astype(np.float32) / 255
+
+
+def blurred(image: Image, sigma: float, sigma_down: float = 0) -> Image:
+    """`sigma_down` is the same as `sigma` unless it is given."""
+    return np.asarray(cv2.GaussianBlur(image, (0, 0), sigma, sigmaY=sigma_down), dtype=np.float32)
+
+
+def resized(image: Floats, size: Size, interpolation: int = cv2.INTER_LINEAR) -> Floats:
+    return np.asarray(cv2.resize(image, size, interpolation=interpolation), dtype=np.float32)
+
+
+def smooth_noise(rng: Generator, size: Size, cells: int) -> Image:
+    """Of about unit variance, changing over a `cells`-th of the image."""
+    return resized(rng.standard_normal((cells, cells + 1), dtype=np.float32), size, cv2.INTER_CUBIC)
+
+
+def shadow(rng: Generator, size: Size, *, width: float, darkness: float, spread: float = 0.35) -> Image:
+    """A multiplier that darkens a wedge along the beam, as bone or lost contact does."""
+    x, y = pixel_centres(size)
+    ray = x / (1 + y * rng.uniform(0, 1)) - rng.uniform(-spread, spread)
+    onset = np.clip((y - rng.uniform(-0.7, -0.05)) * 10, 0, 1)
+    return (1 - darkness * onset * np.exp(-np.square(np.minimum(np.square(ray / width), 4)))).astype(np.float32)

@@ -1,0 +1,30 @@
+"""Named tensors whose first dimension counts rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+Row = dict[str, ArrayLike]
+Columns = dict[str, Tensor]
+
+
+def stacked(rows: Sequence[Row]) -> Columns:
+    columns = {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
+    return {name: column.float() if column.is_floating_point() else column for name, column in columns.items()}
+
+
+def joined(tables: Sequence[Columns]) -> Columns:
+    return {name: torch.cat([table[name] for table in tables]) for name in tables[0]}
+
+
+def rows_of(table: Columns, chosen: Tensor) -> Columns:
+    return {name: column[chosen] for name, column in table.items()}
+
+
+def random_rows(table: Columns, rng: Generator, count: int) -> Columns:
+    length = len(next(iter(table.values())))
+    return rows_of(table, torch.from_numpy(rng.integers(length, size=count)))

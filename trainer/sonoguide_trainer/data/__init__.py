@@ -1,1 +1,0 @@
-"""Real data as the trainer reads it, and the ways it is varied."""

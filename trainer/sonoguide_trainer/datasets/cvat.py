@@ -1,0 +1,136 @@
+"""Real annotated clips: a `clips.csv` beside CVAT's exports, each a folder or a zip."""
+
+import hashlib
+import io
+import zipfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, cast, get_args
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Pixels
+from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.imaging import frames
+from sonoguide.inference.observations import LazyFrame, Observation
+from sonoguide.inference.preparation import prepared_steps
+from sonoguide.messages import Setup
+from sonoguide.readers.formats import is_clip, read_clip
+from sonoguide.readers.tables import Row, read_table
+from sonoguide_trainer.datasets.cvat_shapes import annotated_frames, draw, landmark_of, shapes_by_frame
+from sonoguide_trainer.datasets.splits import Split, split_of
+from sonoguide_trainer.labels import LANDMARKS, TARGETS, layers_of
+
+Export = Path | zipfile.Path
+_NumberedFrame = tuple[int, float, Callable[[], Pixels]]
+
+
+@dataclass(frozen=True, eq=False)
+class AnnotatedClip:
+    """At 6 Hz, as the models see it."""
+
+    patient: str
+    split: Split
+    anatomy: Target
+    frames: Pixels
+    masks: Pixels  # steps × LANDMARKS × rows × columns
+    labelled: tuple[bool, ...]  # a landmark that the CVAT task has no label for is unknown, not absent
+    chosen: int  # the step that the sonographer kept
+    label: float  # for the supervised baseline; NaN if there is none
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.patient.encode() + self.frames.tobytes() + self.masks.tobytes()).hexdigest()
+
+
+def read_annotated_clips(folder: Path, size: frames.Size) -> list[AnnotatedClip]:
+    if not (folder / "clips.csv").is_file():
+        raise InvalidInput("missing_data", "The folder of annotated clips has no clips.csv.")
+    clips = []
+    with (folder / "clips.csv").open("rb") as file:
+        for row in read_table(file, "clips.csv", ("clip", "patient")):
+            try:
+                clips.append(_read(folder / row.cells["clip"], row, size))
+            except (OSError, zipfile.BadZipFile, ElementTree.ParseError, ValueError, KeyError):
+                raise row.problem("the clip is no CVAT 1.1 export with a whole annotations.xml") from None
+            except SonoguideError as error:  # by line, since a clip may be named after its patient
+                raise error if error.code == "bad_table" else row.problem(error.message.rstrip(".")) from None
+    if len({(clip.patient, clip.split) for clip in clips}) > len({clip.patient for clip in clips}):
+        raise InvalidInput("bad_table", "In clips.csv, one patient's clips are in different splits.")
+    return clips
+
+
+def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
+    patient = row.cells["patient"].lower()
+    split = row.cells.get("split", "").lower()
+    if not patient or split not in ("", *get_args(Split)):
+        raise row.problem("it needs a patient, and a split that is train, validation, test or empty")
+    export: Export = path if path.is_dir() else zipfile.Path(path)
+    root = ElementTree.fromstring((export / "annotations.xml").read_bytes())
+    shapes = shapes_by_frame(root)
+    annotated = annotated_frames(root)
+
+    observations = (
+        Observation(number, LazyFrame(round(time_us), decode))
+        for number, time_us, decode in _frames(export, root, row)
+        if number in annotated
+    )
+    numbers = []
+    pictures = []
+    masks = []
+    for step in prepared_steps(observations, Setup(), size):
+        layers = np.zeros((len(LANDMARKS), *step.cropped.pixels.shape), np.uint8)
+        for landmark, shape in shapes[step.state.sequence]:
+            draw(layers[landmark], shape)
+        numbers.append(step.state.sequence)
+        pictures.append(step.frame)
+        masks.append([step.cropped.crop.prepare(layer, size) for layer in layers])
+    if not np.any(masks):
+        raise row.problem(f"no frame has a shape labelled {', '.join(LANDMARKS)}")
+
+    areas = np.sum(masks, axis=(0, 2, 3))
+    anatomy = max(TARGETS, key=lambda target: areas[layers_of(target)].sum())
+    named = {landmark_of(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
+    chosen = row.number("chosen_frame")
+    return AnnotatedClip(
+        patient,
+        cast(Split, split) or split_of(f"clip-{patient}", is_test=None),
+        anatomy,
+        np.stack(pictures),
+        np.array(masks),
+        tuple(index in named or index not in layers_of(anatomy) for index in range(len(LANDMARKS))),
+        len(numbers) - 1 if np.isnan(chosen) else int(np.abs(np.subtract(numbers, chosen)).argmin()),
+        row.number("label"),
+    )
+
+
+def _frames(export: Export, root: Element, row: Row) -> Iterator[_NumberedFrame]:
+    rate = row.number("frame_rate")
+
+    def time_us(number: int, stated_us: int | None = None) -> float:
+        if stated_us is None and not rate > 0:
+            raise row.problem("its frames have no times, so it needs a frame_rate")
+        return number * 1e6 / rate if stated_us is None else stated_us
+
+    if (export / "images").is_dir():
+        ids = {Path(image.attrib["name"]).stem: int(image.attrib["id"]) for image in root.iterfind("image")}
+        files = {
+            ids[file.stem] if file.stem in ids else int(file.stem.removeprefix("frame_")): file
+            for file in (export / "images").iterdir()
+            if not file.name.startswith(".")
+        }
+        for number in sorted(files):
+            yield number, time_us(number), partial(frames.decode, io.BytesIO(files[number].read_bytes()))
+        return
+    for entry in export.iterdir():
+        with cast(BinaryIO, entry.open("rb")) if entry.is_file() else io.BytesIO() as file:
+            if is_clip(file):
+                for number, (stated_us, decode) in enumerate(read_clip(file).frames):
+                    yield number, time_us(number, stated_us), decode
+                return
+    raise row.problem("it has neither an images folder nor a video")

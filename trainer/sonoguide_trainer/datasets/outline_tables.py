@@ -1,0 +1,67 @@
+"""Tables of outlines or calipers: a row of `image,landmark,shape,points` for each landmark of each image."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from sonoguide.arrays import Pixels, Points
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging.frames import Size
+from sonoguide.imaging.shapes import Ellipse
+from sonoguide.readers.tables import read_table
+from sonoguide_trainer.labels import LANDMARKS
+
+HEADER = ("image", "landmark", "shape", "points")
+SHIPPED = Path(__file__).with_name("outlines")  # model-labelled, for the public training images
+
+_POINTS = {"ellipse": range(4, 5), "line": range(2, 1000), "polygon": range(3, 10_000), "none": range(1)}
+_SHAFT_WIDTH = 0.09  # of its length
+_FINE = 4  # masks are drawn this much larger, since filling includes the pixels under the outline
+
+
+class Outline(NamedTuple):
+    """An `ellipse` by both ends of each axis, a `line` along a shaft, a `polygon`, or `none` for an absent landmark."""
+
+    image: str
+    landmark: str
+    shape: str
+    points: Points  # in fractions of the image, from its top left
+
+    def mask(self, size: Size) -> Pixels:
+        canvas = np.zeros((size.height * _FINE, size.width * _FINE), np.uint8)
+        points = self.points * size * _FINE
+        if self.shape == "line":
+            draw_shaft(canvas, points)
+        elif self.shape != "none":
+            polygon = Ellipse.on_axes(points).points if self.shape == "ellipse" else points
+            cv2.fillPoly(canvas, [(polygon - 0.5).round().astype(np.int32)], 255)
+        return np.asarray(cv2.resize(canvas, size, interpolation=cv2.INTER_AREA))
+
+
+def draw_shaft(canvas: Pixels, line: Points) -> None:
+    """A bar with round tips that end exactly where the line does."""
+    radius = _SHAFT_WIDTH * float(np.linalg.norm(line[-1] - line[0])) / 2
+    line = line.copy()
+    for end, inner in ((0, 1), (-1, -2)):
+        line[end] += radius * (line[inner] - line[end]) / (np.linalg.norm(line[inner] - line[end]) + 1e-9)
+    cv2.polylines(canvas, [(line - 0.5).round().astype(np.int32)], False, 255, max(round(2 * radius), 1))
+
+
+def read_outlines(path: Path) -> Iterator[Outline]:
+    if not path.is_file():
+        raise InvalidInput("missing_data", f"There is no table of outlines named {path.name}.")
+    with path.open("rb") as file:
+        for row in read_table(file, path.name, HEADER):
+            image, landmark, shape, text = (row.cells[column] for column in HEADER)
+            if landmark.lower() not in LANDMARKS or shape.lower() not in _POINTS:
+                raise row.problem(f"the landmark is one of {', '.join(LANDMARKS)}, the shape of {', '.join(_POINTS)}")
+            try:
+                points = np.array(text.replace(",", ".").split(), dtype=float).reshape(-1, 2)
+            except ValueError:
+                raise row.problem("the points are not pairs of numbers with spaces between") from None
+            if len(points) not in _POINTS[shape.lower()] or not (abs(points - 0.5) <= 1).all():
+                raise row.problem("the points are too few or too many for the shape, or not fractions of the image")
+            yield Outline(image, landmark.lower(), shape.lower(), points)

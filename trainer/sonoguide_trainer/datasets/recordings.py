@@ -1,0 +1,128 @@
+"""Real recordings: a folder each, with `recording.toml`, `video.mp4`, `imu.csv` and optionally `gaze.csv`."""
+
+import hashlib
+import tomllib
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import NonNegativeFloat, ValidationError
+
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.exams.playback import ClipFiles, Playback
+from sonoguide.imaging import frames
+from sonoguide.inference.preparation import prepared_steps
+from sonoguide.messages import ClipOptions, Region
+from sonoguide.sensors import quaternions
+from sonoguide.timing import STEP_US, STEPS_PER_SECOND
+from sonoguide_trainer.datasets.splits import Split, split_of
+from sonoguide_trainer.recipe import Section
+
+SCAN_STEPS = 10 * STEPS_PER_SECOND  # the approach to a plane
+
+
+class _Description(Section):
+    format: Literal[1, 2]  # 2 only adds the scanner's setup
+    patient: str
+    target: Target
+    standard_plane_s: NonNegativeFloat
+    split: Split | None = None
+    mounting: tuple[float, float, float, float] | None = None
+    imu_offset_s: float = 0
+    gaze_offset_s: float = 0
+    flipped: bool = False
+    upside_down: bool = False
+    region: Region | None = None
+
+    def clip_options(self) -> ClipOptions:
+        mounting = self.mounting and dict(zip("wxyz", self.mounting, strict=True))
+        return ClipOptions.model_validate(
+            self.model_dump(include=set(ClipOptions.model_fields)) | {"mounting": mounting}
+        )
+
+
+@dataclass(frozen=True)
+class Recording:
+    """The steps up to the standard plane, which is the last."""
+
+    target: Target
+    patient: str
+    split: Split
+    frames: Pixels
+    orientations: Floats
+    gaze: Floats  # NaN where it was lost
+
+    @cached_property
+    def to_target(self) -> Floats:
+        return quaternions.turn_between(self.orientations, self.orientations[-1])
+
+    @cached_property
+    def distances_deg(self) -> Floats:
+        return np.linalg.norm(quaternions.to_degrees(self.to_target)[:, [0, 2]], axis=1)
+
+    @cached_property
+    def digest(self) -> str:
+        parts = (
+            f"{self.target} {self.split}".encode(),
+            *(a.tobytes() for a in (self.frames, self.orientations, self.gaze)),
+        )
+        return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def read_recordings(folder: Path, size: frames.Size) -> list[Recording]:
+    paths = sorted(folder.glob("*/recording.toml"))
+    if not paths:
+        raise InvalidInput("missing_data", "The recordings folder has no subfolder with a recording.toml.")
+    recordings = []
+    for number, path in enumerate(paths, start=1):
+        try:
+            recordings.append(_read(path, size))
+        except SonoguideError as error:  # counted, since a folder may be named after its patient
+            raise InvalidInput("bad_recording", f"Recording {number} in order of name: {error.message}") from None
+    if len({(r.patient, r.split) for r in recordings}) > len({r.patient for r in recordings}):
+        raise InvalidInput("bad_recording", "One patient's recordings are in different splits.")
+    return recordings
+
+
+def _read(path: Path, size: frames.Size) -> Recording:
+    with ExitStack() as stack:
+        try:
+            about = _Description.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+            options = about.clip_options()
+            video, imu = (stack.enter_context(path.with_name(name).open("rb")) for name in ("video.mp4", "imu.csv"))
+        except ValidationError as error:
+            raise InvalidInput.from_validation("bad_recording", error.errors()) from None
+        except (OSError, ValueError):
+            raise InvalidInput("bad_recording", "It needs a valid recording.toml, video.mp4 and imu.csv.") from None
+        gaze_path = path.with_name("gaze.csv")
+        gaze = stack.enter_context(gaze_path.open("rb")) if gaze_path.exists() else None
+        pixels, orientations, looks = _steps_until(
+            Playback(ClipFiles(video, imu, gaze), options), about.standard_plane_s * 1e6, size
+        )
+    split = about.split or split_of(f"recording-{about.patient}", is_test=None)
+    return Recording(about.target, about.patient, split, np.stack(pixels), np.stack(orientations), np.stack(looks))
+
+
+def _steps_until(
+    playback: Playback, end_us: float, size: frames.Size
+) -> tuple[list[Pixels], list[Floats], list[Floats]]:
+    steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
+    last_us = -np.inf
+    for step in prepared_steps(playback, playback.setup, size):
+        if step.time_us > end_us + STEP_US / 2:
+            break
+        orientation, gaze, _ = step.readings
+        if step.state.reset or orientation is None:
+            steps.clear()
+        if orientation is not None:
+            steps.append((step.frame, orientation, np.full(2, np.nan) if gaze is None else gaze))
+            last_us = step.time_us
+    if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:
+        raise InvalidInput("bad_recording", "Video and IMU must cover the 2 seconds up to standard_plane_s.")
+    return [step[0] for step in steps], [step[1] for step in steps], [step[2] for step in steps]

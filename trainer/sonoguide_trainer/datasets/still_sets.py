@@ -1,0 +1,138 @@
+"""Reads the sets of stills in a data folder. Splits never share a patient."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sonoguide.anatomy import ANATOMIES, UNKNOWN, anatomy_of
+from sonoguide.anatomy.head import HEAD
+from sonoguide.errors import InvalidInput
+from sonoguide.readers.tables import Row, read_table
+from sonoguide_trainer.datasets.outline_tables import SHIPPED, Outline, read_outlines
+from sonoguide_trainer.datasets.splits import split_of
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.labels import PLANES
+
+FETAL_PLANES = "fetal-planes"
+HC18 = "hc18"
+AFRICAN_PLANES = "african-planes"
+NOT_FETAL = "not-fetal"
+
+_BRAIN = "fetal brain"
+_PLANES = {
+    "fetal abdomen": "abdomen",
+    "fetal femur": "femur",
+    "fetal thorax": "thorax",
+    "trans-ventricular": "brain_transventricular",
+    "trans-thalamic": "brain_transthalamic",
+    "trans-cerebellum": "brain_transcerebellar",
+    "other": UNKNOWN,
+    "maternal cervix": UNKNOWN,
+}
+_UNKNOWN_GROUPS = {"other": "other", "maternal cervix": "cervix"}
+# A set that says only "brain" took its images for biometry.
+_LABELS = {label: (label,) for label in PLANES} | {"brain": HEAD.measured_planes}
+
+
+def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Path] = ()) -> list[Still]:
+    """FETAL_PLANES_DB and HC18 must be there. `folders` and `outlines` are a user's own, in `data`."""
+    stills = [*_fetal_planes(data / FETAL_PLANES, data / "head-landmarks"), *_hc18(data / HC18)]
+    for folder in (*[Path(AFRICAN_PLANES)] * (data / AFRICAN_PLANES).is_dir(), *folders):
+        stills += _labelled(data / folder)
+    for path in sorted(_images(data / NOT_FETAL).values()):  # with no patient ids, it can only train
+        stills.append(Still(NOT_FETAL, path, f"{NOT_FETAL}-{path.stem}", "train", (UNKNOWN,), group=NOT_FETAL))
+
+    drawn: dict[str, dict[str, Outline]] = defaultdict(dict)
+    for table in (*sorted(SHIPPED.glob("*.csv")), *(data / path for path in outlines)):
+        for outline in read_outlines(table):
+            drawn[_stem(outline.image)][outline.landmark] = outline
+    return [replace(still, outlines=_own(still, drawn[still.path.stem.lower()])) for still in stills]
+
+
+def _own(still: Still, outlines: dict[str, Outline]) -> tuple[Outline, ...]:
+    landmarks = ANATOMIES[still.anatomy].landmarks if still.anatomy else ()
+    return tuple(outlines[landmark.name] for landmark in landmarks if landmark.name in outlines)
+
+
+def _fetal_planes(folder: Path, landmarks: Path) -> Iterator[Still]:
+    images = _images(folder / "Images")
+    masks = _images(landmarks / "SegmentationClass")
+    columns = ("image_name", "patient_num", "plane", "brain_plane", "us_machine", "train")
+    for row in _rows(folder / "FETAL_PLANES_DB_data.csv", columns):
+        name = row.cells["image_name"].lower()
+        patient = f"planes-{row.number('patient_num'):.0f}"
+        kind = row.cells["plane"].lower()
+        plane = _PLANES.get(row.cells["brain_plane"].lower() if kind == _BRAIN else kind)
+        if plane is None or name not in images or row.number("train") not in (0, 1):
+            raise row.problem("the plane is unknown, the image is missing or 'train' is neither 0 nor 1")
+        anatomy = HEAD if kind == _BRAIN else anatomy_of(plane)
+        yield Still(
+            FETAL_PLANES,
+            images[name],
+            patient,
+            split_of(patient, is_test=row.number("train") == 0),
+            (plane,),
+            anatomy.name if anatomy else None,
+            group=_UNKNOWN_GROUPS.get(kind, ""),
+            machine=row.cells["us_machine"],
+            mask_path=masks.get(name),
+        )
+
+
+def _hc18(folder: Path) -> Iterator[Still]:
+    images = _images(folder / "training_set")
+    columns = ("filename", "pixel size(mm)", "head circumference (mm)")
+    for row in _rows(folder / "training_set_pixel_size_and_HC.csv", columns):
+        name = _stem(row.cells["filename"])
+        if name not in images or f"{name}_annotation" not in images:
+            raise row.problem("the image or its annotation is missing")
+        exam = f"hc18-{name.split('_')[0]}"
+        yield Still(
+            HC18,
+            images[name],
+            exam,
+            split_of(exam, is_test=_is_test(row)),
+            HEAD.measured_planes,
+            HEAD.name,
+            mask_path=images[f"{name}_annotation"],
+            pixel_size_mm=row.number("pixel size(mm)"),
+            perimeter_mm=row.number("head circumference (mm)"),
+        )
+
+
+def _labelled(folder: Path) -> Iterator[Still]:
+    """Images beside a `labels.csv`. With no `split` column none is for testing: hold a country out for that."""
+    images = _images(folder)
+    for row in _rows(folder / "labels.csv", ("image", "plane", "patient")):
+        name = _stem(row.cells["image"])
+        if (planes := _LABELS.get(row.cells["plane"].lower())) is None or name not in images:
+            raise row.problem(f"the image is missing, or the plane is not one of {', '.join(_LABELS)}")
+        patient = f"{folder.name}-{row.cells['patient'].lower()}"
+        anatomy = anatomy_of(planes[0])
+        split = split_of(patient, is_test=bool(_is_test(row)))
+        group = row.cells.get("country", "")
+        yield Still(folder.name, images[name], patient, split, planes, anatomy.name if anatomy else None, group)
+
+
+def _is_test(row: Row) -> bool | None:
+    if (split := row.cells.get("split")) is None:
+        return None
+    if split.lower() not in ("train", "test"):
+        raise row.problem("'split' is neither train nor test")
+    return split.lower() == "test"
+
+
+def _rows(path: Path, columns: tuple[str, ...]) -> list[Row]:
+    if not path.is_file():
+        raise InvalidInput("missing_data", f"The data folder has no {path.parent.name}/{path.name}.")
+    with path.open("rb") as file:
+        return list(read_table(file, path.name, columns))
+
+
+def _images(folder: Path) -> dict[str, Path]:
+    return {path.stem.lower(): path for path in folder.glob("*") if _stem(path.name) != path.name.lower()}
+
+
+def _stem(name: str) -> str:
+    return name.lower().removesuffix(".png").removesuffix(".jpg").removesuffix(".jpeg")

@@ -1,0 +1,83 @@
+"""A real still image, and all that is known of it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from scipy.ndimage import binary_fill_holes
+
+from sonoguide.anatomy import UNKNOWN, Target
+from sonoguide.arrays import Pixels
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
+from sonoguide_trainer.datasets.outline_tables import Outline
+from sonoguide_trainer.datasets.splits import Split
+from sonoguide_trainer.labels import LANDMARKS, layers_of
+
+_RED_GREEN_BLUE = 3
+
+
+@dataclass(frozen=True)
+class Masks:
+    """A landmark that is not `labelled` is unknown. One that is, and has no layer, is absent."""
+
+    layers: Mapping[str, Pixels]
+    labelled: frozenset[str]
+
+    def stacked(self, size: Size) -> Pixels:
+        """A layer for each of LANDMARKS."""
+        empty = np.zeros(size[::-1], np.uint8)
+        return np.stack([frames.prepare(self.layers[n], size) if n in self.layers else empty for n in LANDMARKS])
+
+
+@dataclass(frozen=True)
+class Still:
+    source: str  # its folder
+    path: Path
+    patient: str
+    split: Split
+    planes: tuple[str, ...]  # it is one of these; some sets do not say which brain plane they show
+    anatomy: Target | None = None
+    group: str = ""  # a country, or a kind of unknown image, by which it can be held out
+    machine: str = ""
+    mask_path: Path | None = None  # the anatomy's landmarks in red, green and blue, or its outline alone in white
+    outlines: tuple[Outline, ...] = field(default=(), compare=False)
+    pixel_size_mm: float | None = None
+    perimeter_mm: float | None = None  # as its sonographer measured it
+
+    @property
+    def plane(self) -> str | None:
+        return self.planes[0] if len(self.planes) == 1 else None
+
+    @property
+    def is_unknown(self) -> bool:
+        return self.plane == UNKNOWN
+
+    @property
+    def has_masks(self) -> bool:
+        return self.mask_path is not None or bool(self.outlines)
+
+    def pixels(self) -> Pixels:
+        with self.path.open("rb") as file:
+            return frames.decode(file)
+
+    def masks(self, size: Size) -> Masks:
+        """At `size`, stretched over the whole image."""
+        own = [LANDMARKS[index] for index in layers_of(self.anatomy)] if self.anatomy else []
+        layers = self._painted(own, size) if self.mask_path else {}
+        layers |= {outline.landmark: outline.mask(size) for outline in self.outlines}
+        labelled = frozenset(LANDMARKS).difference(own).union(layers)
+        return Masks({name: layer for name, layer in layers.items() if layer.any()}, labelled)
+
+    def _painted(self, names: list[str], size: Size) -> dict[str, Pixels]:
+        assert self.mask_path is not None
+        with Image.open(self.mask_path) as image:
+            colours = np.moveaxis(np.asarray(image.convert("RGB")) > 127, -1, 0)
+        if colours.all(axis=0).any():  # HC18's originals are not filled
+            masks = {names[0]: binary_fill_holes(colours[0])}
+        else:
+            masks = dict(zip(names[1:_RED_GREEN_BLUE], colours[1:], strict=False))
+            masks |= {names[0]: colours.any(axis=0)} if colours[0].any() else {}
+        return {name: frames.prepare(mask.astype(np.uint8) * 255, size) for name, mask in masks.items()}

@@ -1,0 +1,70 @@
+"""What a release says of one still."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from jaxtyping import Bool
+
+from sonoguide.anatomy import DEFAULT_TARGET
+from sonoguide.arrays import Floats
+from sonoguide.imaging.frames import Size
+from sonoguide.messages import Gaze, Include, Landmarks, Plane, Probe, Skill
+from sonoguide_trainer.augment.painting import size_of
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.labels import LANDMARKS
+from sonoguide_trainer.models.landmarks.training import dice
+
+GRID = Size(240, 168)  # on which masks are compared
+
+GridMasks = Bool[np.ndarray, "*landmarks 168 240"]
+
+_USUAL_WIDTH_MM = 110  # of an image whose scale is not known, so that only the other rules can withhold a length
+
+
+@dataclass(frozen=True)
+class Answer:
+    """In a scan that aims at the still's own anatomy."""
+
+    still: Still
+    plane: Plane
+    skill: Skill
+    probe: Probe
+    gaze: Gaze
+    landmarks: Landmarks
+    overlaps: Floats  # Dice for each of LANDMARKS
+    truth: GridMasks
+    labelled: frozenset[str]
+
+    def is_marked(self, landmark: str) -> bool:
+        return landmark in self.labelled and bool(self.truth[LANDMARKS.index(landmark)].any())
+
+
+def answer(served: ServedRelease, still: Still) -> Answer:
+    pixels = still.pixels()
+    include = Include(landmarks=True, pixel_size_mm=still.pixel_size_mm or _USUAL_WIDTH_MM / pixels.shape[1])
+    step = served.still(pixels, still.anatomy or DEFAULT_TARGET, include)
+    assert step.plane and step.skill and step.probe and step.gaze and step.landmarks  # noqa: PT018
+    truth = true_masks(still)
+    overlaps = overlap_of(_filled(step.landmarks, size_of(pixels)), truth)
+    labelled = still.masks(GRID).labelled
+    return Answer(still, step.plane, step.skill, step.probe, step.gaze, step.landmarks, overlaps, truth, labelled)
+
+
+def true_masks(still: Still) -> GridMasks:
+    return still.masks(GRID).stacked(GRID) > 127
+
+
+def overlap_of(found: GridMasks, truth: GridMasks) -> Floats:
+    return dice(torch.from_numpy(found).float(), torch.from_numpy(truth).float()).numpy()
+
+
+def _filled(landmarks: Landmarks, frame: Size) -> GridMasks:
+    fine = 4  # drawn larger, since filling includes the pixels under the outline
+    layers = np.zeros((len(LANDMARKS), GRID.height * fine, GRID.width * fine), dtype=np.uint8)
+    for outline in landmarks.outlines:
+        points = np.array([(p.x, p.y) for p in outline.points]) / frame * GRID * fine
+        cv2.fillPoly(layers[LANDMARKS.index(outline.name)], [points.astype(np.int32)], 1)
+    return layers[:, fine // 2 :: fine, fine // 2 :: fine] > 0

@@ -1,0 +1,77 @@
+"""Is the plane named rightly, or not at all? `unknown` never counts as right for a known plane."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from sonoguide.anatomy import ANATOMIES, UNKNOWN
+from sonoguide.imaging.crops import Crop
+from sonoguide.releases.manifest import Score
+from sonoguide_trainer.augment.whole_screens import on_screen
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.evaluation.real_stills.answers import Answer
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.labels import main_plane
+
+
+def accuracy(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
+    def share_right(name: str, cases: Sequence[Answer], kind: Callable[[str | None], str | None]) -> list[Score]:
+        commonest = Counter(kind(still.plane) for still in train if still.plane and not still.is_unknown)
+        right = (kind(case.plane.label) == kind(case.still.plane) for case in cases)
+        guessed = (commonest.most_common(1)[0][0] == kind(case.still.plane) for case in cases)
+        return scored(name, "real", right, "commonest plane", guessed)
+
+    known = [case for case in answers if case.still.plane not in (None, UNKNOWN)]
+    yield from share_right("Four main planes, accuracy", known, main_plane)
+    for machine in sorted({case.still.machine for case in known}):
+        cases = [case for case in known if case.still.machine == machine]
+        yield from share_right(f"Four main planes, accuracy on {machine}", cases, main_plane)
+    yield from share_right("All six planes, accuracy", known, str)
+    for plane in (plane for anatomy in ANATOMIES.values() if len(anatomy.planes) > 1 for plane in anatomy.planes):
+        yield from share_right(f"Accuracy on {plane.label}", [c for c in known if c.still.plane == plane.label], str)
+    if known:
+        right = [case.plane.label == case.still.plane for case in known]
+        error = _calibration_error([case.plane.probabilities[case.plane.label] for case in known], right)
+        always = _calibration_error([1] * len(known), right)
+        yield from scored("Expected calibration error", "real", [error] * len(known), "always sure", [always])
+    others = (case.plane.label == UNKNOWN for case in answers if case.still.is_unknown)
+    yield from scored("Other views called unknown", "real", others, "never abstain", [0])
+
+
+def left_out(served: ServedRelease, stills: Sequence[Still]) -> Iterator[Score]:
+    """Each country, kind of unknown image or plane that the release's training held out."""
+    for group in sorted({still.group or str(still.plane) for still in stills}):
+        cases = [still for still in stills if (still.group or still.plane) == group]
+        said = [main_plane(served.assess(still.pixels()).plane.label) for still in cases]
+        truths = [
+            main_plane(still.planes[0]) if still.planes[0] in served.manifest.labels else UNKNOWN for still in cases
+        ]
+        if set(truths) == {UNKNOWN}:
+            refused = (label == UNKNOWN for label in said)
+            yield from scored(f"Left out, {group}: called unknown", "real", refused, "never abstain", [0])
+            continue
+        commonest = np.array(truths) == Counter(truths).most_common(1)[0][0]
+        right = np.array(said) == truths
+        yield from scored(f"Left out, {group}: main plane right", "real", right, "commonest plane", commonest)
+        wrong = ~right & (np.array(said) != UNKNOWN)
+        yield from scored(f"Left out, {group}: main plane wrong", "real", wrong, "commonest plane", ~commonest)
+
+
+def on_screens(served: ServedRelease, answers: Sequence[Answer]) -> list[Score]:
+    """Every third image. The baseline is told that the whole screen is the image."""
+    found = []
+    uncropped = []
+    for seed, case in enumerate([case for case in answers if case.still.plane][::3]):
+        screen, _ = on_screen(case.still.pixels(), np.random.default_rng(seed))
+        alone = main_plane(case.plane.label)
+        found.append(main_plane(served.assess(screen).plane.label) == alone)
+        uncropped.append(main_plane(served.assess(screen, Crop.whole(screen)).plane.label) == alone)
+    return scored("A generated screen gets its real image's main plane", "simulated", found, "no cropping", uncropped)
+
+
+def _calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
+    """Over 15 bins of confidence."""
+    bins = np.multiply(confidences, 15).astype(int).clip(max=14)
+    return float(np.abs(np.bincount(bins, np.subtract(confidences, right, dtype=float))).sum() / len(right))

@@ -1,0 +1,1 @@
+"""The one network that looks at every frame."""

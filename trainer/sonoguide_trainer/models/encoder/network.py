@@ -1,0 +1,160 @@
+"""The one network that looks at every frame. Everything downstream reads its compact features."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, UInt8
+from torch import Tensor, nn
+
+from sonoguide.inference.faults import MOMENTS
+from sonoguide.releases.contract import FeatureName, Layout
+from sonoguide.simulation.phantom import PROBE_DEPTH
+from sonoguide_trainer.labels import FAULTS, LANDMARKS, OUTLINES, PLANES, SCORED_PLANES, TARGETS, layers_of
+from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, cell_centres, pointwise
+from sonoguide_trainer.recipe import EncoderRecipe
+
+POSE_UNIT_DEG = 10.0
+MAP_STRIDE = 8
+
+APPEARANCE_WIDTH = 256
+_LANDMARKS_GONE_DEG = 9  # as in the training volumes
+_FIT_RADII = (0.26, 0.19)
+_GREY_LEVELS = (0.02, 0.08, 0.16, 0.3, 0.5, 0.7, 0.92)
+
+
+class Encoding(NamedTuple):
+    features: Float[Tensor, "batch features"]
+    # The rest only shapes the features during training.
+    pooled_pose: Float[Tensor, "batch 2"]
+    planes: Float[Tensor, "batch planes"]
+    targets: Float[Tensor, "batch targets_and_none"]  # which target's imagery this is
+    masks: Float[Tensor, "batch landmarks cell_rows cell_columns"]
+    heatmaps: Float[Tensor, "batch 3 cells"]  # log probabilities, for each of the points
+    coordinates: Float[Tensor, "batch 2 cell_rows cell_columns"]  # each cell's x and y in the anatomy frame
+
+
+class Encoder(nn.Module):
+    def __init__(self, recipe: EncoderRecipe) -> None:
+        super().__init__()
+        self.backbone = Backbone(recipe.backbone, pretrained=recipe.pretrained, frozen_stages=recipe.frozen_stages)
+        channels = self.backbone.channels
+        self.summary = pointwise(channels[-1], APPEARANCE_WIDTH)
+        self.decoder = Decoder(channels[-3:], (48, 64, 96), len(LANDMARKS) + 3 + 2)
+        self.dropout = nn.Dropout(0.1)
+        self._answers = (4, len(PLANES), len(TARGETS) + 1, 1)
+        self.answer = nn.Linear(APPEARANCE_WIDTH, sum(self._answers))
+        fault_inputs = APPEARANCE_WIDTH + 2 * channels[1] + 2 * len(_GREY_LEVELS)
+        self.faults = nn.Sequential(
+            nn.BatchNorm1d(fault_inputs), nn.Linear(fault_inputs, 64), nn.ReLU(), nn.Linear(64, len(FAULTS))
+        )
+        # Positions are x and y from −0.5 to 0.5, and angles are in POSE_UNIT_DEG.
+        widths: dict[FeatureName, int] = {
+            "appearance": APPEARANCE_WIDTH,
+            "pose": 2,  # elevation and nod, which read the same however the fetus lies
+            "facing": 2,  # the direction from front to back in the image
+            "points": 6,  # the anatomy's centre, and the two places where an expert looks
+            "visibility": len(LANDMARKS),  # each mask's highest probability
+            "texture": 3 * channels[-2],  # an earlier layer's statistics keep what the training tasks had no use for
+            "faults": len(FAULTS),
+            "outlines": MOMENTS * len(TARGETS),
+            "upside_down": 1,
+        }
+        self.layout = Layout(
+            features=Layout.packed(widths),
+            targets=TARGETS,
+            landmarks=LANDMARKS,
+            scored_planes=tuple(SCORED_PLANES),
+            faults=FAULTS,
+        )
+
+    def forward(self, frames: UInt8[Tensor, "batch rows columns"]) -> Encoding:
+        maps = self.backbone(frames)
+        appearance = self.summary(maps[-1]).mean((2, 3))
+        pooled, planes, targets, upside_down = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
+        masks, heat, coordinates = self.decoder(maps[-3:]).split((len(LANDMARKS), 3, 2), dim=1)
+        heatmaps = heat.flatten(2).log_softmax(2)
+        points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squared, so that a weak second peak hardly pulls
+        parts: dict[FeatureName, Tensor] = {
+            "appearance": appearance,
+            "pose": _fitted_pose(coordinates, points[:, 0].detach()),
+            "facing": pooled[:, 2:],
+            "points": points.flatten(1),
+            "visibility": masks.amax((2, 3)).sigmoid(),
+            "texture": _texture(maps[-2]),
+            "faults": self.faults(torch.cat([appearance, *_mean_and_spread(maps[1]), _greys(frames)], dim=1)),
+            "outlines": _moments(masks[:, OUTLINES].detach()).flatten(1),
+            "upside_down": upside_down,
+        }
+        features = torch.cat([parts[name] for name in self.layout.features], dim=1)
+        return Encoding(features, pooled[:, :2], planes, targets, masks, heatmaps, coordinates)
+
+
+def _mean_and_spread(maps: FeatureMaps) -> list[Tensor]:
+    mean = maps.mean((2, 3), keepdim=True)
+    return [mean.flatten(1), ((maps - mean).square().mean((2, 3)) + 1e-6).sqrt()]
+
+
+def _texture(maps: FeatureMaps) -> Float[Tensor, "batch texture"]:
+    """The mean over the image's centre, then the mean and the spread over all of it."""
+    rows, columns = (slice(length // 3, length - length // 3) for length in maps.shape[2:])
+    return torch.cat([maps[:, :, rows, columns].mean((2, 3)), *_mean_and_spread(maps)], dim=1)
+
+
+def _greys(frames: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch greys"]:
+    """How much of the image, and of its middle, is above each level. The backbone is blind to gain."""
+    sample = frames[:, None, ::4, ::4].float() / 255
+    above = ((sample - sample.new_tensor(_GREY_LEVELS)[:, None, None]) * 50 + 0.5).clamp(0, 1)
+    rows, columns = (slice(length // 5, length - length // 5) for length in above.shape[2:])
+    return (torch.cat([above.mean((2, 3)), above[:, :, rows, columns].mean((2, 3))], dim=1) + 1e-3).sqrt()
+
+
+def _moments(masks: FeatureMaps) -> Float[Tensor, "batch channels 5"]:
+    """Each mask's centre, and its second moments about that."""
+    weights = (masks.sigmoid().flatten(2) - 0.2).relu().square() + 1e-6
+    x, y = cell_centres(masks).unbind(1)
+    means = weights @ torch.stack([x, y, x * x, x * y, y * y], dim=1) / weights.sum(2, keepdim=True)
+    x, y, xx, xy, yy = means.unbind(2)
+    return torch.stack([x, y, xx - x * x, xy - x * y, yy - y * y], dim=2)
+
+
+def _fitted_pose(coordinates: FeatureMaps, centre: Float[Tensor, "batch 2"]) -> Float[Tensor, "batch 2"]:
+    """The line through the cells' heights, from front to back.
+
+    Many local judgements carry over to an unseen fetus better than one judgement of the whole image.
+    """
+    apart = ((cell_centres(coordinates) - centre[:, None]) / centre.new_tensor(_FIT_RADII)).square().sum(-1)
+    weights = (-apart.square()).softmax(1)
+    along, height = coordinates.flatten(2).unbind(1)
+    along = along - (weights * along).sum(1, keepdim=True)
+    slope = (weights * along * height).sum(1) / ((weights * along.square()).sum(1) + 0.01)
+    return torch.stack([(weights * height).sum(1) / PROBE_DEPTH, slope], dim=1) / math.radians(POSE_UNIT_DEG)
+
+
+class ServedEncoder(nn.Module):
+    def __init__(self, encoder: Encoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, frame: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch features"]:
+        layout = self.encoder.layout
+        features = self.encoder(frame).features
+        pose = _plausible_pose(features[:, layout["pose"]], features[:, layout["visibility"]])
+        return torch.cat([features[:, : layout["pose"].start], pose, features[:, layout["pose"].stop :]], dim=1)
+
+
+def _plausible_pose(
+    pose: Float[Tensor, "batch 2"], visibility: Float[Tensor, "batch landmarks"]
+) -> Float[Tensor, "batch 2"]:
+    """An anatomy that shows none of its several landmarks is not on the plane, whatever the heights say.
+
+    Landmarks are learnt from hundreds of patients and heights from four. What the pose leaves unexplained is taken to
+    lie above the plane, where a head has the fewest features.
+    """
+    least = torch.zeros_like(pose[:, 0])
+    for outline, *inner in map(layers_of, TARGETS):
+        if len(inner) > 1:
+            bare = visibility[:, outline] * ((0.8 - visibility[:, inner].amax(1)) / 0.5).clamp(0, 1)
+            least = torch.maximum(least, bare * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG)
+    unexplained = (least - pose.square().sum(1).sqrt()).relu()
+    return torch.stack([pose[:, 0] - unexplained, pose[:, 1]], dim=1)

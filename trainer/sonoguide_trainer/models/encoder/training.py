@@ -1,0 +1,158 @@
+"""Trains the encoder on every task together: planes, masks, landmarks, pose, familiar imagery and faults."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+from torch.nn import functional
+
+from sonoguide.releases.contract import Layout
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.labels import LANDMARKS, SHAPES
+from sonoguide_trainer.models.encoder.network import MAP_STRIDE, POSE_UNIT_DEG, Encoder, Encoding
+from sonoguide_trainer.models.layers import cell_centres
+from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.sampling.example import UNLABELLED, Example
+from sonoguide_trainer.sampling.examples import Examples
+
+_SMOOTHING = 0.03
+_RARITY = {"ellipse": 1.0, "shaft": 6.0, "region": 12.0}  # a small landmark would be lost among the empty cells
+
+
+class Batch(NamedTuple):
+    frame: Tensor
+    masks: Tensor
+    coordinates: Tensor
+    planes: Tensor
+    target: Tensor
+    pose_deg: Tensor
+    pose_slack_deg: Tensor
+    distance_deg: Tensor
+    facing: Tensor
+    points: Tensor
+    faults: Tensor
+    upside_down: Tensor
+
+
+def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
+    """Returns the encoder and the key of what it was made from. Skips a phase that brings in only what is held out."""
+    recipe = corpus.recipe.encoder
+    torch.manual_seed(runner.seed)
+    encoder = Encoder(recipe)
+    encoder.to(memory_format=torch.channels_last)
+    key = fingerprint(recipe.model_dump(exclude={"phases"}), code_key(__name__))
+    left_out: set[str] = set()
+    for number, phase in enumerate(recipe.phases, start=1):
+        joining = left_out - set(phase.without)
+        left_out = set(phase.without)
+        if joining and joining <= set(corpus.recipe.hold_out):
+            continue
+        key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
+        encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
+        examples = corpus.examples(phase=phase)
+        runner.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), partial(_losses, encoder.layout))
+    return encoder, key
+
+
+def _draw(examples: Examples, rng: Generator, count: int) -> Batch:
+    return _collate([examples.draw(rng) for _ in range(count)])
+
+
+def _collate(examples: Sequence[Example]) -> Batch:
+    batch = Batch(*(torch.from_numpy(np.stack([getattr(e, name) for e in examples])) for name in Batch._fields))
+    return batch._replace(
+        masks=functional.avg_pool2d(batch.masks, MAP_STRIDE),
+        coordinates=functional.avg_pool2d(batch.coordinates, MAP_STRIDE),
+        pose_slack_deg=batch.pose_slack_deg.float(),
+        distance_deg=batch.distance_deg.float(),
+        upside_down=batch.upside_down.float(),
+    )
+
+
+def _losses(layout: Layout, encoder: Encoder, batch: Batch) -> Losses:
+    found: Encoding = encoder(batch.frame)
+    pose = found.features[:, layout["pose"]]
+    upside_down = found.features[:, layout["upside_down"]][:, 0]
+    way_up_error = functional.binary_cross_entropy_with_logits(
+        upside_down, batch.upside_down.nan_to_num(), reduction="none"
+    )
+    return {
+        "plane": 1.3 * _plane_loss(found.planes, batch.planes),
+        "target": 0.4 * _cross_entropy(found.targets, batch.target),
+        "pose": 2.5 * _pose_loss(pose, batch) + 0.7 * _pose_loss(found.pooled_pose, batch),
+        "distance": 1.5 * _regression(pose.norm(dim=1), batch.distance_deg / POSE_UNIT_DEG, 0.15),
+        "facing": 0.6 * _regression(found.features[:, layout["facing"]], batch.facing, 0.3),
+        "coordinates": 5 * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
+        "masks": 6 * _mask_loss(found.masks, batch.masks),
+        "presence": 0.6 * _presence_loss(found.masks, batch.masks),
+        "points": 0.25 * _heatmap_loss(found, batch.points)
+        + 3 * _regression(found.features[:, layout["points"]], batch.points.flatten(1), 0.02),
+        "faults": 8 * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
+        "way_up": 0.5 * _mean_where_known(way_up_error, batch.upside_down),
+    }
+
+
+def _plane_loss(logits: Tensor, allowed: Tensor) -> Tensor:
+    """Any of the allowed labels is right. A little smoothing keeps the features from being pushed apart for ever."""
+    log_shares = logits.log_softmax(1)
+    errors = -log_shares.masked_fill(~allowed, -torch.inf).logsumexp(1) * (
+        1 - _SMOOTHING
+    ) - _SMOOTHING * log_shares.mean(1)
+    labelled = ~allowed.all(1)
+    return (errors * labelled).sum() / labelled.sum().clamp(min=1)
+
+
+def _mask_loss(logits: Tensor, masks: Tensor) -> Tensor:
+    rarity = masks.new_tensor([_RARITY[SHAPES[name]] for name in LANDMARKS])[:, None, None]
+    errors = functional.binary_cross_entropy_with_logits(
+        logits, masks.nan_to_num(), pos_weight=rarity, reduction="none"
+    )
+    return _mean_where_known(errors, masks)
+
+
+def _presence_loss(logits: Tensor, masks: Tensor) -> Tensor:
+    """A mask's peak is served as its landmark's visibility, so one stray cell matters. A graze is neither."""
+    peaks = masks.amax((2, 3))
+    present = torch.where((peaks > 0) & (peaks < 0.3), torch.nan, (peaks > 0).float() + 0 * peaks)
+    errors = functional.binary_cross_entropy_with_logits(logits.amax((2, 3)), present.nan_to_num(), reduction="none")
+    return _mean_where_known(errors, present)
+
+
+def _pose_loss(pose: Tensor, batch: Batch) -> Tensor:
+    error_deg = (pose * POSE_UNIT_DEG - batch.pose_deg.nan_to_num()).abs() - batch.pose_slack_deg[:, None]
+    return _mean_where_known(_huber(error_deg.relu() / POSE_UNIT_DEG, 0.15), batch.pose_deg)
+
+
+def _heatmap_loss(found: Encoding, points: Tensor) -> Tensor:
+    rows, columns = found.masks.shape[-2:]
+    cells_away = (cell_centres(found.masks) - points.nan_to_num()[:, :, None]) * points.new_tensor([columns, rows])
+    wanted = (-cells_away.square().sum(-1) / (2 * 0.6**2)).softmax(-1)
+    return _mean_where_known(-(wanted * found.heatmaps).sum(-1), points[..., 0])
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    total = functional.cross_entropy(
+        logits, labels, ignore_index=UNLABELLED, label_smoothing=_SMOOTHING, reduction="sum"
+    )
+    return total / (labels != UNLABELLED).sum().clamp(min=1)
+
+
+def _regression(found: Tensor, truth: Tensor, knee: float, scale: Sequence[float] | None = None) -> Tensor:
+    error = found - truth.nan_to_num()
+    if scale is not None:
+        error = error * error.new_tensor(scale)[:, None, None]
+    return _mean_where_known(_huber(error, knee), truth)
+
+
+def _huber(error: Tensor, knee: float) -> Tensor:
+    return functional.smooth_l1_loss(error, torch.zeros_like(error), beta=knee, reduction="none")
+
+
+def _mean_where_known(error: Tensor, truth: Tensor) -> Tensor:
+    known = ~truth.isnan()
+    return (error * known).sum() / known.sum().clamp(min=1)

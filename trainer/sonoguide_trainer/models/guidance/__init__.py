@@ -1,0 +1,1 @@
+"""How to turn the probe, and where an expert would look."""

@@ -1,0 +1,137 @@
+"""GuideNet's objective (Eq. 1 of the paper, over all four policies), and the batches that it sees."""
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from sonoguide.releases.contract import Layout
+from sonoguide.releases.manifest import Guidance
+from sonoguide_trainer.batches import Columns, random_rows
+from sonoguide_trainer.models.guidance.gaussians import Gaussian
+from sonoguide_trainer.models.guidance.network import STATE_SIZE, GuideNet, Policies
+from sonoguide_trainer.models.runner import Losses
+from sonoguide_trainer.recipe import GuideNetShape
+from sonoguide_trainer.simulator.rollouts import Source
+
+# Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
+SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_down=1.0)
+GAZE_WINDOW = 5  # F
+_QUATERNION_PRIOR = 50  # η
+_STEPS_WITH_LOSS = 36
+
+
+def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
+    """Makes the encoder as wrong about the training volumes as it will be about a fetus that it has not seen.
+
+    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent, and
+    front and back are sometimes confused. Its appearance, which would give the true pose back, is swapped with that
+    of other frames.
+    """
+    features = scans["features"].clone()
+    chosen = scans["source"] == Source.VOLUME
+    pose = features[chosen][..., layout["pose"]]
+    count, steps = pose.shape[:2]
+
+    def normal(spread: float, *shape: int) -> Tensor:
+        return torch.from_numpy(rng.normal(0, spread, shape)).float()
+
+    # Nod shows less plainly than elevation, so it suffers more.
+    gains = torch.from_numpy(rng.uniform((0.65, 0.4), 1.1, (count, 1, 2))).float()
+    # Above the plane a head has few features, and a new fetus's may not show a nod at all.
+    above = (-pose[..., :1] / 0.2).sigmoid() * torch.tensor([0.3, 1])
+    gains = gains * (1 - above * torch.from_numpy(rng.uniform(-0.8, 0.8, (count, 1, 1))).float().relu())
+    bends = torch.sin(pose @ normal(1.5, count, 2, 4) + normal(3, count, 1, 4)) @ (
+        normal(0.08, count, 4, 2) * torch.tensor([1, 1.6])
+    )
+    offsets = normal(0.24, count, 1, 2) + normal(0.05, count, steps, 2)
+    features[chosen, :, layout["pose"]] = pose * gains + pose @ normal(0.12, count, 2, 2) + bends + offsets
+    features[chosen, :, layout["facing"]] *= (
+        2 + torch.sin(pose @ normal(0.7, count, 2, 1)) + normal(1, count, 1, 1)
+    ).tanh()
+    appearance = features[chosen][..., layout["appearance"]]
+    features[chosen, :, layout["appearance"]] = appearance.flatten(0, 1)[rng.permutation(count * steps)].view_as(
+        appearance
+    )
+    return scans | {"features": features}
+
+
+def draw_batch(scans: Columns, layout: Layout, rng: Generator, count: int) -> Columns:
+    """A window of each scan, and a past for it to start from: none, its own, or another scan's."""
+    batch = as_if_unseen(random_rows(scans, rng, count), layout, rng)
+    batch |= {"next_gaze": next_gaze(batch["eye"]), "future_gaze": future_gaze(batch["eye"])}
+    steps = batch["features"].shape[1]
+    start = int(rng.integers(steps - _STEPS_WITH_LOSS + 1)) if rng.random() < 0.7 else 0
+    window = {
+        name: x[:, start : start + _STEPS_WITH_LOSS] if x.shape[1:2] == (steps,) else x for name, x in batch.items()
+    }
+
+    # Played backwards from the scan's end to the window's start, a scan is a long and unbroken past of itself.
+    past = {name: batch[name][:, start + 1 :].flip(1) for name in ("features", "gaze")}
+    undone = (batch["turn"] * torch.tensor([1, -1, -1, -1, 1]))[:, start + 1 :].flip(1)
+    past["turn"] = torch.cat([torch.zeros_like(undone[:, :1]), undone[:, :-1]], dim=1)
+    kind = torch.from_numpy(rng.choice(3, count, p=[0.55, 0.3, 0.15]))
+    window["turn"] = window["turn"].clone()
+    window["turn"][:, 0] = undone[:, -1] * (kind > 0)[:, None]
+    past = {f"past_{name}": torch.where(kind[:, None, None] == 2, x.roll(1, 0), x) for name, x in past.items()}
+    return window | past | {"has_past": kind > 0}
+
+
+def next_gaze(eye: Tensor) -> Tensor:
+    return future_gaze(eye)[:, :, 0]
+
+
+def future_gaze(eye: Tensor) -> Tensor:
+    """Batch × time × GAZE_WINDOW × 2, NaN past the end."""
+    padded = torch.nn.functional.pad(eye[:, 1:], (0, 0, 0, GAZE_WINDOW), value=torch.nan)
+    return padded.unfold(1, GAZE_WINDOW, 1).transpose(-1, -2)
+
+
+def clustered(points: Tensor, clusters: int) -> Tensor:
+    """Moves each of a window's points to the centre of its k-means cluster."""
+    known = ~points.isnan().any(-1, keepdim=True)
+    filled = torch.where(known, points, points.nanmean(-2, keepdim=True)).nan_to_num()
+    centres = filled[..., :1, :]
+    for _ in range(clusters - 1):
+        farthest = torch.cdist(filled, centres).amin(-1).argmax(-1)
+        centres = torch.cat([centres, filled.take_along_dim(farthest[..., None, None], dim=-2)], dim=-2)
+    members = torch.nn.functional.one_hot(torch.cdist(filled, centres).argmin(-1), clusters) * known.float()
+    centres = members.transpose(-1, -2) @ filled / members.sum(-2)[..., None].clamp(min=1)
+    return torch.where(known, members @ centres, torch.nan)
+
+
+def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> Losses:
+    state = batch["features"].new_zeros(len(batch["features"]), STATE_SIZE)
+    past = batch["has_past"]
+    if past.any():
+        plain = getattr(network, "module", network)  # a wrapper for several machines expects one pass for each step
+        with torch.no_grad():
+            inputs = (batch[name][past] for name in ("past_features", "target", "past_turn", "past_gaze"))
+            state[past] = plain.eval()(*inputs, state[past]).state
+        plain.train()
+    found: Policies = network(batch["features"], batch["target"], batch["turn"], batch["gaze"], state)
+
+    warm = torch.arange(batch["features"].shape[1], device=state.device) >= SETTINGS.warm_up_steps
+    # A simulated scan says which hypothesis is true. A recording does not, so either may explain it.
+    ruled_out = batch["side"] == torch.tensor([-1, 1], device=state.device)[:, None, None]
+    sides = found.side.masked_fill(ruled_out, -torch.inf)
+    far, near = (getattr(found, name).log_density(batch[name].nan_to_num()) for name in ("to_target", "next_step"))
+    believed = (sides + far).detach().softmax(0)
+    steering = warm & ~batch["to_target"][..., 0].isnan()
+
+    centres = clustered(batch["future_gaze"], shape.centres)
+    mixture = Gaussian(found.centres.mean[:, :, None], found.centres.factor[:, :, None])
+    under_centres = mixture.log_density(centres.nan_to_num()[..., None, :]) + found.centre_weights[:, :, None]
+    tracked = warm & (batch["gaze"][..., 2] > 0) & ~batch["next_gaze"][..., 0].isnan()
+    means = torch.stack([found.to_target.mean, found.next_step.mean])
+    return {
+        "side": shape.probe * 3 * _mean(-(believed * found.side).sum(0), steering),
+        "to_target": shape.probe * _mean(-(believed * far).sum(0), steering),
+        "next_step": shape.probe * _mean(-(believed * near).sum(0), warm & ~batch["next_step"][..., 0].isnan()),
+        "unit": shape.probe * _QUATERNION_PRIOR * (1 - means.square().sum(-1)).square().mean(),
+        "gaze": shape.gaze * _mean(-found.gaze.log_density(batch["next_gaze"].nan_to_num()), tracked),
+        "centres": shape.gaze * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
+    }
+
+
+def _mean(values: Tensor, counted: Tensor) -> Tensor:
+    return (values * counted).sum() / counted.sum().clamp(min=1)

@@ -1,0 +1,139 @@
+"""Trains GuideNet: first on scripted hands and recordings, then also where its own advice leads a hand."""
+
+import copy
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Floats
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging.crops import Crop
+from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
+from sonoguide.inference.resampling import SensorReadings
+from sonoguide.inference.state import Track
+from sonoguide.messages import Include
+from sonoguide.sensors import quaternions
+from sonoguide_trainer.batches import Columns, Row, joined, stacked
+from sonoguide_trainer.datasets.splits import Split
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
+from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
+from sonoguide_trainer.models.guidance.guide import OUTPUTS, Guide
+from sonoguide_trainer.models.guidance.loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses
+from sonoguide_trainer.recipe import GuideNetRecipe
+from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulate_scan
+from sonoguide_trainer.simulator.scene import Scene
+
+_PHANTOM_SHARE = 0.3
+_ANY_CROP = Crop.whole(np.zeros((1, 1), np.uint8))
+
+
+def train_guide(features: Features, start: Guide | None = None) -> Guide:
+    """`start` is a released GuideNet to fine-tune."""
+    recipe = features.corpus.recipe.guidenet
+    if start is not None:
+        _check_familiar(start, features)
+    guide, key = train_on_scripted_hands(features, recipe, start)
+    if start is None:
+        fit_familiarity(guide.familiarity, features.training, features.validation, features.layout)
+
+    make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide)))
+    followers = features.runner.collect("follower-scans", key, recipe.follower_scans, make)
+    draw = partial(draw_batch, joined([_training_scans(features), followers]), features.layout)
+    schedule = recipe.model_copy(update={"steps": recipe.follower_steps, "learning_rate": recipe.learning_rate / 2})
+    features.runner.fit("guidenet-2", key, guide.network, schedule, draw, partial(guidance_losses, recipe.shape))
+    calibrate(guide, _validation_scans(features))
+    return guide
+
+
+def train_on_scripted_hands(
+    features: Features, recipe: GuideNetRecipe, start: Guide | None = None
+) -> tuple[Guide, str]:
+    runner = features.runner
+    torch.manual_seed(runner.seed)
+    guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)
+    guide.variance_scales.fill_(1)
+    key = fingerprint(
+        features.key, code_key(__name__), recipe, [weight.sum().item() for weight in guide.network.parameters()]
+    )
+    draw = partial(draw_batch, _training_scans(features), features.layout)
+    runner.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe.shape))
+    return guide.eval(), key
+
+
+def recorded_scans(features: Features, split: Split) -> list[Columns]:
+    return [
+        stacked([recorded_scan(recording, features.encode, features.layout.targets)])
+        for recording in features.corpus.recordings(split)
+    ]
+
+
+def _check_familiar(guide: Guide, features: Features) -> None:
+    """Fine-tuning leaves the encoder as it is, and its pose means nothing on imagery that it never saw."""
+    recorded = [
+        run_scans(guide, scan)["familiarity"] > SETTINGS.least_familiarity for scan in recorded_scans(features, "train")
+    ]
+    if recorded and torch.cat(recorded).float().mean() < 0.5:
+        raise InvalidInput(
+            "unfamiliar_recordings", "The release does not know this imagery. Train without --fine-tune."
+        )
+
+
+def _training_scans(features: Features) -> Columns:
+    count = features.corpus.recipe.guidenet.scans
+    simulated = features.runner.collect("scans", _scans_key(features), count, _scan_maker(features, "train"))
+    recorded = recorded_scans(features, "train")
+    # However few the recordings are, they make up at least a third of what is drawn.
+    return joined([simulated, *recorded * max(count // (2 * len(recorded) or 1), 1)])
+
+
+def _validation_scans(features: Features) -> Columns:
+    count = features.corpus.recipe.guidenet.validation_scans
+    scans = features.runner.collect(
+        "validation-scans", _scans_key(features), count, _scan_maker(features, "validation")
+    )
+    return as_if_unseen(
+        joined([scans, *recorded_scans(features, "validation")]), features.layout, features.runner.rng("calibration")
+    )
+
+
+def _scans_key(features: Features) -> str:
+    return fingerprint(features.key, code_key(__name__))
+
+
+def _scan_maker(
+    features: Features, split: Split, adviser: Callable[[Target], Adviser] | None = None
+) -> Callable[[Generator], Row]:
+    def make(rng: Generator) -> Row:
+        volumes = features.corpus.varied_volumes
+        wants_real = rng.random() > _PHANTOM_SHARE
+        pool = [volume for volume in volumes if volume.real == wants_real] or volumes
+        volume = pool[rng.integers(len(pool))]
+        scene = Scene(volume, volumes, features.corpus.still_cache(split), rng)
+        return simulate_scan(
+            scene, features.encode, features.layout.targets, rng, adviser=adviser and adviser(volume.target)
+        )
+
+    return make
+
+
+class _Follower:
+    """Hears just what the service would say."""
+
+    def __init__(self, guide: Guide, target: Target) -> None:
+        self._guide = guide
+        self._target = target_input(target, guide.network.layout.targets)
+        self._track = Track()
+
+    @torch.no_grad()
+    def __call__(self, features: Floats, readings: SensorReadings) -> Floats | None:
+        step = GuidanceStep.begin(SETTINGS, self._track, readings, frozen=False)
+        outputs = self._guide(*(torch.tensor(np.array(x))[None] for x in step.inputs(features, self._target).values()))
+        prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
+        probe, _, self._track = step.finish(prediction, Include(), _ANY_CROP)
+        return quaternions.to_degrees(prediction.to_target_mean) if probe.status == "ok" else None

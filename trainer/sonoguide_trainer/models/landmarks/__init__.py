@@ -1,0 +1,1 @@
+"""Where the anatomy and its landmarks are."""

@@ -1,0 +1,77 @@
+"""Gives the task predictor its start: the segmenter of every landmark, on single frames."""
+
+import copy
+from collections.abc import Sequence
+from functools import cache
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from sonoguide_trainer.batches import Columns, stacked
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.labels import LANDMARKS, OUTLINES, SHAPES
+from sonoguide_trainer.models.landmarks.network import Segmenter
+from sonoguide_trainer.models.layers import Backbone
+from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.sampling.example import Example
+
+Masks = Float[Tensor, "*frames landmarks rows columns"]
+
+
+def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_key: str) -> Segmenter:
+    recipe = corpus.recipe.landmarks
+    torch.manual_seed(runner.seed)
+    segmenter = Segmenter(copy.deepcopy(backbone), LANDMARKS)
+    segmenter.to(memory_format=torch.channels_last)
+    examples = cache(lambda close_up: corpus.examples_of("task", close_up=close_up))
+
+    def mostly_outlined(rng: Generator) -> Example:
+        if (kind := rng.random()) < 0.78:
+            return examples(kind < 0.38).of_masked_still(rng)
+        while np.isnan((example := examples(False).draw(rng)).masks).all():
+            pass
+        return example
+
+    def draw(rng: Generator, count: int) -> Columns:
+        chosen = [mostly_outlined(rng) for _ in range(count)]
+        return stacked([{"frame": example.frame, "masks": example.masks} for example in chosen])
+
+    key = fingerprint(encoder_key, recipe, corpus.recipe.skill.patient_share, code_key(__name__))
+    runner.fit("landmarks", key, segmenter, recipe, draw, _losses)
+    return segmenter
+
+
+def dice(
+    found: Float[Tensor, "*masks rows columns"], truth: Float[Tensor, "*masks rows columns"]
+) -> Float[Tensor, " *masks"]:
+    """Over the last two dimensions. An absent landmark counts as 0, even when nothing is found."""
+    return 2 * (found * truth).sum((-2, -1)) / (found + truth).sum((-2, -1)).clamp(min=1)
+
+
+def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str]) -> Float[Tensor, " *frames"]:
+    """For each frame, over its labelled landmarks. The small ones would be lost among the empty pixels."""
+    rarity = masks.new_tensor([1 if SHAPES[name] == "ellipse" else 4 for name in landmarks])[:, None, None]
+    errors = nn.functional.binary_cross_entropy_with_logits(
+        logits, masks.nan_to_num(), pos_weight=rarity, reduction="none"
+    )
+    return 8 / 3 * (errors.mean((-2, -1)) * ~masks[..., 0, 0].isnan()).sum(-1)
+
+
+def _losses(segmenter: Segmenter, batch: Columns) -> Losses:
+    logits = segmenter(batch["frame"])
+    truth = batch["masks"].nan_to_num()
+    found = logits.sigmoid() * ~batch["masks"][..., :1, :1].isnan()
+    # Dice over the whole batch, so that a landmark drawn on a frame that has none is a fault too.
+    overlap = dice(found.transpose(0, 1).flatten(1, 2), truth.transpose(0, 1).flatten(1, 2))
+    has_outline = truth[:, OUTLINES].amax((2, 3)) > 0.5
+    return {
+        "pixels": 1.5 * pixel_loss(logits, batch["masks"], LANDMARKS).mean(),
+        # Its logarithm keeps pulling when the overlap is tiny. Under plain Dice the CSP is never found.
+        "dice": -((overlap + 0.002).log() * (truth.amax((0, 2, 3)) > 0.5)).mean(),
+        # Frame by frame, so that a small anatomy counts as much as a large one.
+        "outlines": 4 * ((1 - dice(found[:, OUTLINES], truth[:, OUTLINES])) * has_outline).sum(1).mean(),
+    }

@@ -1,0 +1,90 @@
+"""Building blocks that the image networks share."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import timm
+from jaxtyping import Float, Shaped, UInt8
+from torch import Tensor, nn
+
+from sonoguide.imaging.frames import Size
+from sonoguide.imaging.grid import pixel_positions
+
+Frames = UInt8[Tensor, "batch rows columns"]
+FeatureMaps = Float[Tensor, "batch channels cell_rows cell_columns"]
+
+
+class Backbone(nn.Module):
+    """A timm network over standardised grey frames, giving a feature map for each stride from 2 to 32."""
+
+    def __init__(self, name: str, *, pretrained: bool, frozen_stages: int) -> None:
+        super().__init__()
+        net: Any = timm.create_model(name, pretrained=pretrained, in_chans=1, features_only=True)
+        self.net = net
+        self.channels: list[int] = net.feature_info.channels()
+        self.freeze(frozen_stages)
+
+    def freeze(self, stages: int) -> None:
+        self.requires_grad_(True)
+        self._frozen = self._layers_up_to(stages)
+        for layer in self._frozen:
+            layer.requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for layer in self._frozen:
+            layer.eval()
+        return self
+
+    def forward(self, frames: Frames) -> list[FeatureMaps]:
+        return self.net(standardised(frames[:, None]))
+
+    def _layers_up_to(self, stages: int) -> list[nn.Module]:
+        if stages == 0:
+            return []
+        last = self.net.feature_info.module_name(stages - 1)
+        layers = [(name, layer) for name, layer in self.net.named_modules() if list(layer.parameters(False))]
+        end = max(i for i, (name, _) in enumerate(layers) if name == last or name.startswith(f"{last}."))
+        return [layer for _, layer in layers[: end + 1]]
+
+
+class Decoder(nn.Module):
+    """Merges feature maps from the coarsest to the finest."""
+
+    def __init__(self, channels: Sequence[int], widths: Sequence[int], outputs: int) -> None:
+        """`channels` and `widths` run from fine to coarse."""
+        super().__init__()
+        self.laterals = nn.ModuleList(pointwise(*pair) for pair in zip(channels, widths, strict=True))
+        self.mixers = nn.ModuleList(
+            nn.Sequential(nn.Conv2d(width, width, 5, padding=2, groups=width, bias=False), pointwise(width, finer))
+            for width, finer in zip(widths, [widths[0], *widths], strict=False)
+        )
+        self.output = nn.Conv2d(widths[0], outputs, 1)
+
+    def forward(self, maps: Sequence[FeatureMaps]) -> FeatureMaps:
+        merged = self.mixers[-1](self.laterals[-1](maps[-1]))
+        for level in reversed(range(len(maps) - 1)):
+            finer = self.laterals[level](maps[level])
+            merged = self.mixers[level](finer + upsampled(merged, finer.shape[-2:]))
+        return self.output(merged)
+
+
+def standardised(frames: Shaped[Tensor, "batch channels rows columns"]) -> FeatureMaps:
+    """To zero mean and about unit variance, each channel by itself."""
+    image = frames.float() / 255
+    image = image - image.mean((2, 3), keepdim=True)
+    # The floor keeps the noise of a blank screen from being blown up into structure.
+    return image / (image.square().mean((2, 3), keepdim=True).sqrt() + 0.02)
+
+
+def pointwise(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
+
+
+def upsampled(maps: FeatureMaps, shape: Sequence[int]) -> FeatureMaps:
+    return nn.functional.interpolate(maps, size=tuple(shape), mode="bilinear", align_corners=False)
+
+
+def cell_centres(maps: FeatureMaps) -> Float[Tensor, "cells 2"]:
+    """x and y of each cell of a flattened map, from −0.5 to 0.5."""
+    return maps.new_tensor(pixel_positions(Size(maps.shape[-1], maps.shape[-2])).tolist())

@@ -1,0 +1,1 @@
+"""Which plane is on screen."""

@@ -1,0 +1,173 @@
+"""Closed-form learning of planes from their descriptors, at first and at every later addition."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from sonoguide.anatomy import UNKNOWN
+from sonoguide_trainer.models.planes.distillation import distillation_losses
+from sonoguide_trainer.models.planes.network import (
+    Classifier,
+    GazeStrand,
+    PlaneStatistics,
+    familiar_width,
+    own_distances,
+)
+
+Method = Literal["analytic", "distillation"]
+
+_SHAPE_DIRECTIONS = 112
+_WITNESS_FACTORS = 40
+_WITNESS_DRAWS = 2000
+_DISTILLATION_STEPS = 200
+
+
+class Cluster(NamedTuple):
+    label: str
+    described: Tensor
+    is_real_plane: bool  # only those shape the covariance: the spread of everything else is what must stand out
+
+
+def no_statistics(labels: tuple[str, ...], width: int, strand: GazeStrand | None) -> PlaneStatistics:
+    none = torch.zeros(0)
+    nothing = torch.zeros(0, width)
+    return PlaneStatistics(
+        labels,
+        owners=none.long(),
+        means=nothing,
+        shapes=torch.zeros(0, familiar_width(width), _SHAPE_DIRECTIONS),
+        limits=none,
+        covariance_sum=torch.zeros(width, width),
+        covariance_count=torch.tensor(0.0),
+        weights=nothing,
+        biases=none,
+        head_start=torch.tensor(0.0),
+        temperature=torch.tensor(1.0),
+        slack=torch.tensor(1.0),
+        pr_aucs=torch.ones(len(labels)),
+        witness_means=torch.full((len(labels), width), torch.nan),
+        witness_factors=torch.zeros(len(labels), _WITNESS_FACTORS, width),
+        strand=strand,
+    )
+
+
+def learn(known: PlaneStatistics, clusters: Sequence[Cluster], method: Method = "analytic") -> PlaneStatistics:
+    """The analytic head is the one that training on all clusters at once would give, whatever their order."""
+    grown = with_labels(known, tuple(dict.fromkeys([*known.labels, *(cluster.label for cluster in clusters)])))
+    means = torch.stack([c.described.mean(0) for c in clusters])
+    real = [c for c in clusters if c.is_real_plane]
+    planes = [cluster.described for cluster in clusters if cluster.label != UNKNOWN]
+    grown = replace(
+        grown,
+        owners=torch.cat([grown.owners, torch.tensor([grown.labels.index(cluster.label) for cluster in clusters])]),
+        means=torch.cat([grown.means, means]),
+        shapes=torch.stack([*grown.shapes, *map(_shape, planes)]),
+        limits=torch.stack([*grown.limits, *(grown.slack * _radius(described) for described in planes)]),
+        covariance_sum=grown.covariance_sum + sum(cluster.described.T.cov(correction=0) for cluster in real),
+        covariance_count=grown.covariance_count + len(real),
+        founding=None if grown.founding is None else torch.cat([grown.founding, torch.zeros(len(clusters)).bool()]),
+    )
+    if method == "distillation":
+        return _distilled(known, grown, clusters)
+    whitening = grown.whitening
+    whitened = grown.means.double() @ whitening.double()
+    return replace(
+        grown, weights=(whitened @ whitening.double().T).float(), biases=-whitened.square().sum(1).float() / 2
+    )
+
+
+def with_labels(known: PlaneStatistics, labels: tuple[str, ...]) -> PlaneStatistics:
+    """Forgets the clusters of labels that are left out, and makes room for new ones."""
+    blank = no_statistics(labels, known.means.shape[1], None)
+    places = torch.tensor([labels.index(label) if label in labels else -1 for label in known.labels])
+    stay = places >= 0
+    kept = places[known.owners] >= 0
+    for name in ("pr_aucs", "witness_means", "witness_factors"):
+        getattr(blank, name)[places[stay]] = getattr(known, name)[stay]
+    if known.founding is not None and known.evidence is not None:
+        evidence = torch.zeros(len(labels), known.evidence.shape[1])
+        evidence[places[stay]] = known.evidence[stay]
+        owners = torch.where(stay, places, labels.index(UNKNOWN))[known.logistic_owners]
+        known = replace(known, founding=known.founding[kept], logistic_owners=owners, evidence=evidence)
+    return replace(
+        known,
+        labels=labels,
+        owners=places[known.owners][kept],
+        **{name: getattr(known, name)[kept] for name in ("means", "weights", "biases")},
+        **{name: getattr(known, name)[kept[known.is_plane]] for name in ("shapes", "limits")},
+        **{name: getattr(blank, name) for name in ("pr_aucs", "witness_means", "witness_factors")},
+    )
+
+
+def with_witness(known: PlaneStatistics, label: str, held_out: Tensor) -> PlaneStatistics:
+    """Keeps the mean and the main directions of a label's held-out patients."""
+    whitening = known.whitening
+    index = known.labels.index(label)
+    _, spreads, directions = torch.linalg.svd((held_out - held_out.mean(0)) @ whitening, full_matrices=False)
+    factors = (spreads[:, None] / len(held_out) ** 0.5 * directions)[:_WITNESS_FACTORS] @ torch.linalg.inv(whitening)
+    means = known.witness_means.clone()
+    all_factors = known.witness_factors.clone()
+    means[index] = held_out.mean(0)
+    all_factors[index] = 0
+    all_factors[index, : len(factors)] = factors
+    return replace(known, witness_means=means, witness_factors=all_factors)
+
+
+def estimated_forgetting(before: PlaneStatistics, after: PlaneStatistics) -> dict[str, float]:
+    """For each old plane, the share of its witness's draws that a newly learnt cluster takes for another label."""
+    draws = torch.randn(_WITNESS_DRAWS, _WITNESS_FACTORS, generator=torch.Generator().manual_seed(0))
+    old = Classifier(before)
+    new = Classifier(after)
+    lost = {}
+    for label, mean, factors in zip(before.labels, before.witness_means, before.witness_factors, strict=True):
+        if label in after.labels and not mean.isnan().any():
+            was, now = (
+                (classifier(mean + draws @ factors).argmax(1) == statistics.labels.index(label)).float().mean()
+                for classifier, statistics in ((old, before), (new, after))
+            )
+            lost[label] = (was - now).item()
+    return lost
+
+
+def _shape(described: Tensor) -> Tensor:
+    """Probabilistic PCA. A few rows can tell only a few directions."""
+    rows = described[:, : familiar_width(described.shape[1])]
+    _, spreads, directions = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
+    count = min(_SHAPE_DIRECTIONS, len(rows) // 4)
+    shape = directions[:count].T * (1 - (spreads[count] / spreads[:count].clamp(min=1e-9)) ** 2).clamp(0, 0.998).sqrt()
+    return torch.nn.functional.pad(shape, (0, _SHAPE_DIRECTIONS - count)).half().float()  # as it is stored
+
+
+def _radius(described: Tensor) -> Tensor:
+    """The median distance of rows that the shape was not fitted to."""
+    fitted, rest = described.tensor_split([len(described) * 4 // 5])
+    return own_distances(rest - fitted.mean(0), _shape(fitted)).median().clamp(min=1e-3)
+
+
+def _distilled(before: PlaneStatistics, grown: PlaneStatistics, clusters: Sequence[Cluster]) -> PlaneStatistics:
+    """The paper's way: gradient steps on the new images alone, held near the old head's logits on them."""
+    described = torch.cat([cluster.described for cluster in clusters])
+    truth = torch.cat([torch.full([len(c.described)], len(before.owners) + i) for i, c in enumerate(clusters)])
+    centre = before.means.mean(0)
+    whitening = before.whitening
+    temperature = before.temperature
+    inputs = torch.nn.functional.pad((described - centre) @ whitening, (0, 1), value=1)
+    old_logits = (described @ before.weights.T + before.biases) / temperature
+    # A new cluster starts as the mean of the old ones, since only differences between logits have a meaning.
+    start = torch.cat([old_logits, old_logits.mean(1, keepdim=True).expand(-1, len(clusters))], dim=1)
+    change = torch.zeros(len(grown.owners), inputs.shape[1], requires_grad=True)
+    optimizer = torch.optim.Adam([change], lr=1e-3)
+    for _ in range(_DISTILLATION_STEPS):
+        optimizer.zero_grad()
+        losses = distillation_losses(start + inputs @ change.T, truth, old_logits, before.pr_aucs[before.owners])
+        torch.stack(list(losses.values())).sum().backward()
+        optimizer.step()
+    slopes = temperature * change.detach()[:, :-1] @ whitening.T
+    weights = torch.cat([before.weights, before.weights.mean(0).expand(len(clusters), -1)])
+    biases = torch.cat([before.biases, before.biases.mean().expand(len(clusters))])
+    return replace(
+        grown, weights=weights + slopes, biases=biases + temperature * change.detach()[:, -1] - slopes @ centre
+    )

@@ -1,0 +1,31 @@
+"""The continual-learning paper's objective, and its measure of a class's difficulty."""
+
+import torch
+from sklearn.metrics import average_precision_score
+from torch import Tensor, nn
+
+from sonoguide_trainer.models.runner import Losses
+
+_TEMPERATURE = 3.0
+_LAMBDA = 0.5
+
+
+def distillation_losses(logits: Tensor, truth: Tensor, old_logits: Tensor, old_pr_aucs: Tensor) -> Losses:
+    """The old classes come first in `logits`. Each one's term weighs the inverse of its PR-AUC."""
+    weights = 1 / old_pr_aucs.clamp(min=0.05)
+    taught = (old_logits / _TEMPERATURE).softmax(1)
+    learnt = (logits[:, : old_logits.shape[1]] / _TEMPERATURE).log_softmax(1)
+    return {
+        "class": _LAMBDA * nn.functional.cross_entropy(logits, truth),
+        "distillation": (1 - _LAMBDA) * -(weights / weights.mean() * taught * learnt).sum(1).mean(),
+    }
+
+
+def pr_aucs(probabilities: Tensor, truth: Tensor) -> Tensor:
+    """Each class against all others; 1 for a class with no case."""
+    return torch.tensor(
+        [
+            float(average_precision_score(truth == index, column)) if (truth == index).any() else 1.0
+            for index, column in enumerate(probabilities.T)
+        ]
+    )

@@ -1,0 +1,55 @@
+"""Trains the classifier's optional strand for gaze, on simulated gaze."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from sonoguide.releases.contract import Layout
+from sonoguide_trainer.augment.simulated_gaze import simulated_gaze_map
+from sonoguide_trainer.batches import Columns, Row, stacked
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, GazeStrand, descriptors
+from sonoguide_trainer.models.runner import Losses
+from sonoguide_trainer.sampling.example import UNLABELLED
+
+
+def train_strand(features: Features) -> GazeStrand:
+    """Learns beside a linear head on the frozen encoder. Then it is frozen too, so that the closed form holds."""
+    runner = features.runner
+    recipe = features.corpus.recipe.classifier
+    examples = features.corpus.examples()
+    torch.manual_seed(runner.seed)
+    network = _StrandWithHead(descriptors(features.training["features"], features.layout).shape[1], features.layout)
+
+    def draw(rng: Generator, count: int) -> Columns:
+        chosen = [examples.draw(rng) for _ in range(count)]
+        rows: list[Row] = [{"features": features.encode(example.frame), "plane": example.plane} for example in chosen]
+        return stacked(rows) | dict(zip(("frame", "gaze_map"), with_gaze([e.frame for e in chosen], rng), strict=True))
+
+    def losses(trained: nn.Module, batch: Columns) -> Losses:
+        logits = trained(batch["features"], batch["frame"], batch["gaze_map"])
+        errors = nn.functional.cross_entropy(logits, batch["plane"], ignore_index=UNLABELLED, reduction="none")
+        return {"plane": errors.mean()}
+
+    runner.fit("gaze-strand", fingerprint(features.key, recipe, code_key(__name__)), network, recipe, draw, losses)
+    return network.strand
+
+
+def with_gaze(pictures: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
+    """Half of all scanners have no eye tracker."""
+    maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in pictures]
+    return torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(maps)).float()
+
+
+class _StrandWithHead(nn.Module):
+    def __init__(self, width: int, layout: Layout) -> None:
+        super().__init__()
+        self.layout = layout
+        self.strand = GazeStrand()
+        self.head = nn.Linear(width + GazeStrand.width, len(PLANES))
+
+    def forward(self, features: Tensor, frame: Tensor, gaze_map: Tensor) -> Tensor:
+        return self.head(descriptors(features, self.layout, self.strand(frame, gaze_map)))

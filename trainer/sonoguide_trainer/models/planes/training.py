@@ -1,0 +1,142 @@
+"""Learns the first planes from cached features, and calibrates on the validation patients."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor
+
+from sonoguide.anatomy import UNKNOWN, anatomy_of
+from sonoguide.imaging import frames
+from sonoguide.releases.contract import Layout
+from sonoguide_trainer.batches import Columns, rows_of
+from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.planes.clusters import Cluster, learn, no_statistics, with_witness
+from sonoguide_trainer.models.planes.distillation import pr_aucs
+from sonoguide_trainer.models.planes.gaze_strand import train_strand, with_gaze
+from sonoguide_trainer.models.planes.logistic import Logistic, fit_logistic
+from sonoguide_trainer.models.planes.network import (
+    GAZE_MAP_SIZE,
+    Classifier,
+    Descriptors,
+    PlaneStatistics,
+    ServedClassifier,
+    descriptors,
+)
+from sonoguide_trainer.recipe import Recipe
+from sonoguide_trainer.sampling.example import Origin
+
+_USUAL_TEMPERATURE = 10.0
+_LEAST_ROWS = 3
+_UNKNOWN_CLUSTERS = 12
+
+
+def train_classifier(features: Features, without: Collection[str] = ()) -> PlaneStatistics:
+    """`without` names more planes to leave out than the recipe does, to see what the classifier makes of them."""
+    recipe = features.corpus.recipe
+    layout = features.layout
+    strand = train_strand(features) if recipe.classifier.gaze_strand else None
+    training = features.training
+    validation = features.validation
+    if strand is not None:
+        describe = lambda frame, rng: strand(*with_gaze([frame], rng))[0].detach()  # noqa: E731
+        training, validation = (features.labelled(split, describe) for split in ("train", "validation"))
+    labels = tuple(plane for plane in PLANES if plane not in {*recipe.hold_out, *without})
+    training, validation = (_of_labels(table, labels, layout) for table in (training, validation))
+
+    logistic = fit_logistic(training["described"], training["allowed"], recipe.classifier.logistic_decay)
+    training["label"] = _likeliest_allowed(logistic, training)
+    known = learn(no_statistics(labels, training["described"].shape[1], strand), [*_clusters(training, labels)])
+    outlines = [anatomy.outline.name if (anatomy := anatomy_of(label)) else None for label in labels]
+    known = replace(
+        known,
+        founding=torch.ones(len(known.owners)).bool(),
+        logistic=logistic,
+        logistic_owners=torch.arange(len(labels)),
+        evidence=torch.tensor([[name == outline for name in layout.landmarks] for outline in outlines]).float(),
+    )
+    is_plane = (validation["origin"] == Origin.REAL) & ~validation["allowed"][:, labels.index(UNKNOWN)]
+    return _with_temperature(_with_limits(known, rows_of(validation, is_plane), recipe), features)
+
+
+def _of_labels(table: Columns, labels: tuple[str, ...], layout: Layout) -> Columns:
+    """The rows that say something of these labels."""
+    allowed = table["planes"][:, [PLANES.index(label) for label in labels]]
+    table = table | {"allowed": allowed, "described": descriptors(table["features"], layout, table.get("strand"))}
+    return rows_of(table, allowed.any(1) & ~allowed.all(1))
+
+
+def _likeliest_allowed(logistic: Logistic, table: Columns) -> Tensor:
+    """HC18 alone has the first trimester, but does not name its brain planes. So they are model-labelled."""
+    return _logits(logistic, table["described"]).masked_fill(~table["allowed"], -torch.inf).argmax(1)
+
+
+def _logits(logistic: Logistic, described: Descriptors) -> Tensor:
+    return described @ logistic[:, :-1].T + logistic[:, -1]
+
+
+def _clusters(table: Columns, labels: tuple[str, ...]) -> Iterator[Cluster]:
+    """Real and simulated images of one plane lie apart, and what is unknown lies all over."""
+    sure = (table["allowed"].sum(1) == 1) | ~table["allowed"][:, labels.index(UNKNOWN)]
+    for index, label in enumerate(labels):
+        for origin in Origin:
+            rows = table["described"][sure & (table["label"] == index) & (table["origin"] == origin)]
+            parts = min(_UNKNOWN_CLUSTERS, len(rows) // 40) if label == UNKNOWN else 1
+            groups = KMeans(parts, random_state=0).fit_predict(rows) if parts > 1 else np.zeros(len(rows))
+            for group in (rows[groups == number] for number in np.unique(groups)):
+                if len(group) >= _LEAST_ROWS:
+                    yield Cluster(label, group, origin == Origin.REAL and label != UNKNOWN)
+
+
+def _with_limits(known: PlaneStatistics, held_out: Columns, recipe: Recipe) -> PlaneStatistics:
+    """Set on varied copies of the validation planes, which stand in for other scanners."""
+    described = held_out["described"]
+    assert known.logistic is not None
+    truth = _likeliest_allowed(known.logistic, held_out)
+    logits = described @ known.weights.T + known.biases
+    deficits = logits[:, ~known.is_plane].amax(1) - logits[:, known.is_plane].amax(1)
+    known = replace(known, head_start=deficits.quantile(1 - recipe.classifier.refused_share / 3).relu())
+    known = replace(known, temperature=torch.tensor(_USUAL_TEMPERATURE))
+    remoteness = Classifier(known).clusters(described)[1]
+    limit = remoteness[remoteness <= 3 * remoteness.median()].quantile(1 - recipe.classifier.refused_share)
+    # The encoder has seen the first planes' patients but not a later plane's, whose radius needs no allowance for it.
+    known = replace(known, limits=known.limits * limit, slack=limit / remoteness.median())
+    unknown = known.labels.index(UNKNOWN)
+    assert known.logistic is not None
+    logits = _logits(known.logistic, described)
+    leads = logits.index_fill(1, torch.tensor(unknown), -torch.inf).amax(1) - logits[:, unknown]
+    logistic = known.logistic.clone()
+    logistic[unknown, -1] += leads.quantile(recipe.classifier.doubted_share)
+    known = replace(known, logistic=logistic)
+    known = replace(known, pr_aucs=pr_aucs(Classifier(known)(described), truth))
+    for index in truth.unique().tolist():
+        known = with_witness(known, known.labels[index], described[truth == index])
+    return known
+
+
+def _with_temperature(known: PlaneStatistics, features: Features) -> PlaneStatistics:
+    """Set on the images as they are. On varied copies, the head would learn to doubt itself too much."""
+    stills = [
+        still for still in features.corpus.stills("validation") if still.plane in known.labels and not still.is_unknown
+    ]
+    pictures = np.stack([frames.prepare(still.pixels(), features.corpus.recipe.encoder.size) for still in stills])
+    inputs = [
+        np.stack(list(map(features.encode, pictures))),
+        pictures,
+        np.zeros((len(stills), *GAZE_MAP_SIZE[::-1]), np.float32),
+    ]
+    truth = torch.tensor([known.labels.index(str(still.plane)) for still in stills])
+
+    @torch.no_grad()
+    def error(candidate: PlaneStatistics) -> float:
+        """The Brier score, which one mislabelled image cannot swing."""
+        found = ServedClassifier(candidate, features.layout)(*map(torch.from_numpy, inputs))
+        return (found - torch.eye(len(known.labels))[truth]).square().sum().item()
+
+    assert known.logistic is not None
+    return min(
+        (replace(known, logistic=known.logistic * sharpness) for sharpness in torch.logspace(-0.3, 0.5, 17)), key=error
+    )

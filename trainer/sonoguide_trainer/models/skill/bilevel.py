@@ -1,0 +1,137 @@
+"""First-order bi-level training: each predictor takes a step on its own patients, holding the other fixed."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from sonoguide.arrays import Floats, Pixels
+from sonoguide_trainer.batches import Columns, Row, stacked
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.labels import LANDMARKS
+from sonoguide_trainer.models.landmarks.training import dice, pixel_loss
+from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.models.skill.network import landmark_weights
+from sonoguide_trainer.models.skill.pairs import SkillPair, counted_mean
+from sonoguide_trainer.recipe import Bilevel, Weighting
+from sonoguide_trainer.sampling.sequences import SequenceSampler
+
+_LEAST_AREA = 0.003  # of the frame; an absent landmark would otherwise have an infinite weight
+
+
+@dataclass(frozen=True)
+class WindowSampler:
+    """Draws batches of windows from one group of patients."""
+
+    scans: SequenceSampler
+    pair: SkillPair
+    encode: Callable[[Pixels], Floats] | None  # for a skill predictor that reads the shared encoder
+
+    def __call__(self, rng: Generator, count: int) -> Columns:
+        rows: list[Row] = []
+        layers = [LANDMARKS.index(name) for name in self.pair.landmarks]
+        for scan in (self.scans.draw(rng) for _ in range(count)):
+            pictures, masks = scan.window(self.pair.definition, rng)
+            features = np.stack([self.encode(picture) if self.encode else np.empty(0) for picture in pictures])
+            weights = landmark_weights(scan.plane, self.pair.landmarks)
+            rows.append(
+                {
+                    "frames": pictures,
+                    "masks": masks[:, layers],
+                    "weights": weights,
+                    "features": features,
+                    "label": scan.label,
+                }
+            )
+        return stacked(rows)
+
+
+def train_pair(
+    runner: Runner,
+    key: str,
+    pair: SkillPair,
+    recipe: Bilevel,
+    task: WindowSampler,
+    skill: WindowSampler,
+    check: WindowSampler,
+) -> None:
+    """Keeps the round whose skill predictor errs least on `check`, which holds the task predictor's patients."""
+    key = fingerprint(key, code_key(__name__))
+    checks = [check(runner.rng("selection", number), recipe.batch_size) for number in range(recipe.selection_batches)]
+    least = np.inf
+    best = None
+
+    def draw(rng: Generator, count: int) -> dict[str, Columns]:
+        return {"task": task(rng, count), "skill": skill(rng, count)}
+
+    for number in range(1, recipe.rounds + 1):
+        losses = partial(_losses, pair, recipe.weighting)
+        runner.fit(f"bilevel-{number}", key, pair, recipe, draw, losses, faster={pair.skill: recipe.skill_rate_ratio})
+        with torch.no_grad():
+            errors = [pair.score(b["frames"], b["features"], b["weights"])[0] - _true_skill(pair, b)[0] for b in checks]
+        error = torch.cat(errors).square().mean().item()
+        runner.console.print(f"bilevel-{number}: the skill predictor's mean squared error is {error:.4f}")
+        if number > recipe.burn_in_rounds and error < least:
+            least = error
+            best = copy.deepcopy(pair.state_dict())
+    if best is not None:
+        pair.load_state_dict(best)
+
+
+def train_supervised(
+    runner: Runner, key: str, pair: SkillPair, recipe: Bilevel, labelled: WindowSampler, span: tuple[float, float]
+) -> None:
+    """The baseline: the skill predictor regresses the user's label, scaled from its `span` to 0 and 1."""
+
+    def losses(trained: SkillPair, batch: Columns) -> Losses:
+        _, scores, _ = trained(batch["frames"][:1], batch["frames"], batch["features"], batch["weights"])
+        return {"label": (scores - (batch["label"] - span[0]) / (span[1] - span[0])).square().mean()}
+
+    pair.task.requires_grad_(False)
+    schedule = recipe.model_copy(update={"steps": recipe.steps * recipe.rounds})
+    runner.fit("supervised", key, pair, schedule, labelled, losses, faster={pair.skill: recipe.skill_rate_ratio})
+
+
+def normalised(scores: Tensor, weighting: Weighting) -> Tensor:
+    """Within a batch, for training only."""
+    if weighting == "rank":
+        return (scores.argsort().argsort() + 1) / len(scores)
+    spread = scores.max() - scores.min()
+    return (scores - scores.min()) / spread if spread > 0 else torch.ones_like(scores)
+
+
+def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
+    """For each frame. A landmark weighs the inverse square of its area, and nothing if it is unlabelled."""
+    truth = masks.nan_to_num()
+    weights = ~masks[..., 0, 0].isnan() / truth.mean((-2, -1)).clamp(min=_LEAST_AREA).square()
+    shared, total = ((weights * area.mean((-2, -1))).sum(-1) for area in (found * truth, found + truth))
+    return 1 - (2 * shared + 1) / (total + 1)
+
+
+@torch.no_grad()
+def _true_skill(pair: SkillPair, batch: Columns) -> tuple[Tensor, Tensor]:
+    """1 − L for each window, and the Dice of each of its frames' landmarks."""
+    overlaps = dice(pair.segment(batch["frames"]).sigmoid().round(), batch["masks"])
+    return counted_mean((overlaps * batch["weights"][:, None]).sum(-1), pair.definition), overlaps
+
+
+def _losses(pair: SkillPair, weighting: Weighting, trained: SkillPair, batch: dict[str, Columns]) -> Losses:
+    """No gradient passes from either loss to the other's network: that is the first-order approximation."""
+    task = batch["task"]
+    skill = batch["skill"]
+    pair.eval()
+    with torch.no_grad():
+        weights = normalised(pair.score(task["frames"], task["features"], task["weights"])[0], weighting)
+        truth, overlaps = _true_skill(pair, skill)
+    pair.train()
+    logits, scores, parts = trained(task["frames"], skill["frames"], skill["features"], skill["weights"])
+    frame_losses = generalised_dice_loss(logits.sigmoid(), task["masks"]) + 3 * pixel_loss(
+        logits, task["masks"], pair.landmarks
+    )
+    losses = {"task": (weights * frame_losses.mean(1)).mean(), "skill": (scores - truth).square().mean()}
+    return losses if parts is None else losses | {"parts": (parts - overlaps).square().mean()}

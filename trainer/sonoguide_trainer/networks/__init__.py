@@ -1,1 +1,0 @@
-"""The networks, each with the form in which it is served."""

@@ -1,0 +1,78 @@
+"""Contact sheets: images under a coordinate grid to read prompts from, and with outlines drawn on to check them."""
+
+from collections.abc import Sequence
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import typer
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw
+
+from . import table
+
+TILE_WIDTH = 440
+GAMMA = 0.7  # lifts the shadows, where the side walls of the body lie
+COLOURS = ("lime", "magenta", "cyan", "orange")
+
+
+def find_images(data: Path) -> dict[str, Path]:
+    """Map the stem of each image in the two sets of planes to its file, without opening any."""
+    paths = [path for folder in ("fetal-planes", "african-planes") for path in (data / folder).rglob("*")]
+    return {path.stem: path for path in paths if path.suffix in (".jpg", ".png")}
+
+
+def trace(outline: table.Outline) -> NDArray[np.float64]:
+    """Give the points along an outline, in its own units."""
+    if outline.shape != "ellipse":
+        return outline.points
+    centre = outline.points.mean(axis=0)
+    half_axes = (outline.points[::2] - outline.points[1::2]) / 2
+    angles = np.linspace(0, 2 * np.pi, 91)
+    return np.asarray(centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes)
+
+
+def tile(path: Path, caption: str, outlines: Sequence[table.Outline] = ()) -> Image.Image:
+    """Draw an image with its outlines, under a grid numbered in percent of its width and height."""
+    image = Image.open(path).convert("RGB").point(lambda level: round(255 * (level / 255) ** GAMMA))
+    image = image.resize((TILE_WIDTH, round(TILE_WIDTH * image.height / image.width)), Image.Resampling.BICUBIC)
+    draw = ImageDraw.Draw(image)
+    steps = range(10, 100, 10)
+    # Dots, because lines would hide the edges that are being judged.
+    for column, row in product(steps, steps):
+        draw.circle((column * image.width / 100, row * image.height / 100), 1, "yellow")
+    for step in steps:
+        draw.text((step * image.width / 100, image.height), str(step), "yellow", anchor="md", font_size=11)
+        draw.text((2, step * image.height / 100), str(step), "yellow", anchor="lm", font_size=11)
+    for index, outline in enumerate(outlines):
+        if outline.shape == "none":
+            caption += f" (no {outline.landmark})"
+        else:
+            draw.line((trace(outline) * image.size).ravel().tolist(), COLOURS[index % len(COLOURS)])
+    draw.text((2, 2), caption, "cyan", font_size=14, stroke_width=2, stroke_fill="black")
+    return image
+
+
+def save(tiles: Sequence[Image.Image], folder: Path, columns: int = 3, rows: int = 3) -> None:
+    """Lay tiles out on as many numbered sheets as they need."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, start in enumerate(range(0, len(tiles), columns * rows)):
+        page = tiles[start : start + columns * rows]
+        height = max(image.height for image in page)
+        sheet = Image.new("RGB", (columns * TILE_WIDTH, rows * height))
+        for index, image in enumerate(page):
+            sheet.paste(image, (index % columns * TILE_WIDTH, index // columns * height))
+        sheet.save(folder / f"{number:02}.png", compress_level=1)
+
+
+def main(data: Path, outlines: Path, folder: Path) -> None:
+    """Draw the table OUTLINES on its images from DATA, as contact sheets in FOLDER."""
+    paths = find_images(data)
+    by_image: dict[str, list[table.Outline]] = {}
+    for outline in table.read(outlines):
+        by_image.setdefault(outline.image, []).append(outline)
+    save([tile(paths[name], name, drawn) for name, drawn in by_image.items()], folder)
+
+
+if __name__ == "__main__":
+    typer.run(main)

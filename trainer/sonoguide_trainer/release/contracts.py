@@ -1,0 +1,38 @@
+"""Writes a release's contract from its graphs."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx
+
+from sonoguide.anatomy import ANATOMIES
+from sonoguide.releases.contract import Contract, Layout, Members, ModelName, Signature, TensorSpec
+
+
+def signature_of(graph: bytes) -> Signature:
+    ends = onnx.load_from_string(graph).graph
+    return Signature(inputs=_specs(ends.input), outputs=_specs(ends.output))
+
+
+def contract_of(layout: Layout, labels: Sequence[str], graphs: Mapping[ModelName, bytes]) -> Contract:
+    """Every shape is stated, also those that an earlier format left open."""
+    tensors = {name: signature_of(graph) for name, graph in graphs.items()}
+    (width,) = tensors["encoder"].outputs["features"].shape
+    features = {name: (start, width if end is None else end) for name, (start, end) in layout.features.items()}
+    anatomies = {
+        name: Members(
+            planes=tuple(plane.label for plane in ANATOMIES[name].planes if plane.label in labels),
+            landmarks=tuple(mark.name for mark in ANATOMIES[name].landmarks if mark.name in layout.landmarks),
+        )
+        for name in layout.targets
+    }
+    return Contract.model_validate(vars(layout) | {"features": features, "anatomies": anatomies, "tensors": tensors})
+
+
+def _specs(tensors: Iterable[onnx.ValueInfoProto]) -> dict[str, TensorSpec]:
+    return {
+        tensor.name: TensorSpec(
+            shape=tuple(dim.dim_value for dim in tensor.type.tensor_type.shape.dim[1:]),
+            dtype=onnx.helper.tensor_dtype_to_np_dtype(tensor.type.tensor_type.elem_type).name,
+        )
+        for tensor in tensors
+    }

@@ -1,0 +1,145 @@
+"""A release's files: from trained networks, and back to what later training and evaluation need."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import load, save
+from torch import nn
+
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Size
+from sonoguide.releases.contract import Layout, ModelName
+from sonoguide.releases.manifest import DataSource, Manifest, Score
+from sonoguide.releases.repository import MANIFEST, read_graphs, read_release
+from sonoguide_trainer.augment.still_cache import kept_size
+from sonoguide_trainer.batches import Columns
+from sonoguide_trainer.models.graphs import FrameModel
+from sonoguide_trainer.models.guidance.guide import Guide
+from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
+from sonoguide_trainer.models.layers import Backbone
+from sonoguide_trainer.models.planes.network import PlaneStatistics
+from sonoguide_trainer.models.skill.network import SkillHead
+from sonoguide_trainer.models.skill.pairs import SharedPair
+from sonoguide_trainer.recipe import Recipe
+from sonoguide_trainer.release import export, publishing
+from sonoguide_trainer.release.contracts import contract_of
+from sonoguide_trainer.release.publishing import GRAPH, WEIGHTS, ModelFiles
+
+Models = dict[ModelName, ModelFiles]
+
+
+@dataclass(frozen=True)
+class Release:
+    manifest: Manifest
+    models: Models
+    recipe: Recipe
+
+    @classmethod
+    def read(cls, repository: Path, release: str | None = None) -> "Release":
+        """The current release of a repository, unless another is named."""
+        manifest = read_release(repository, release)
+        models = Models()
+        for name, graph in read_graphs(repository, manifest).items():
+            weights = manifest.model_path(repository, name).with_name(WEIGHTS)
+            models[name] = {GRAPH: graph} | ({WEIGHTS: weights.read_bytes()} if weights.exists() else {})
+        contract = contract_of(manifest.contract, manifest.labels, graphs_of(models))
+        return cls(manifest.model_copy(update={"contract": contract}), models, Recipe.model_validate(manifest.recipe))
+
+    @property
+    def layout(self) -> Layout:
+        return self.manifest.contract
+
+    @property
+    def graphs(self) -> dict[ModelName, bytes]:
+        return graphs_of(self.models)
+
+    @property
+    def image_size(self) -> Size:
+        """At which to keep an image that is to be varied."""
+        return kept_size(self.manifest.preparation.encoder_size)
+
+    def encode(self, pixels: Pixels) -> Floats:
+        return self._encoder(frames.prepare(pixels, self.manifest.preparation.encoder_size))
+
+    def guide(self) -> Guide:
+        guide = Guide(self.recipe.guidenet.shape, self.layout)
+        guide.load_state_dict(self._weights("guidenet"))
+        return guide.eval()
+
+    def statistics(self) -> PlaneStatistics:
+        return PlaneStatistics.from_tensors(self.manifest.labels, self._weights("classifier"))
+
+    def skill_pair(self) -> SharedPair:
+        encoder = self.recipe.encoder
+        frozen_stages = encoder.phases[-1].frozen_stages or encoder.frozen_stages
+        segmenter = Segmenter(
+            Backbone(encoder.backbone, pretrained=False, frozen_stages=frozen_stages), self.layout.landmarks
+        )
+        head = SkillHead(self.layout)
+        segmenter.load_state_dict(self._weights("landmarks"))
+        head.load_state_dict(self._weights("skill"))
+        return SharedPair(self.recipe.skill.window, segmenter, head).eval()
+
+    def publish_changed(
+        self,
+        changed: Models,
+        source: DataSource,
+        scores: Sequence[Score],
+        output: Path,
+        *,
+        promote: bool = True,
+        **fields: Any,
+    ) -> Manifest:
+        """A new repository gets this release too, to roll back to. Scores of the changed models are left out."""
+        if not (output / MANIFEST).exists():
+            publishing.publish(self.manifest, self.models, output)
+        models = self.models | changed
+        fields |= {
+            "models": {name: publishing.pin(graph) for name, graph in graphs_of(models).items()},
+            "contract": contract_of(self.layout, fields.get("labels", self.manifest.labels), graphs_of(models)),
+            "parent": self.manifest.release,
+            "training_data": (*self.manifest.training_data, source),
+            "scores": (*(score for score in self.manifest.scores if not set(score.depends_on) & set(changed)), *scores),
+        }
+        return publishing.publish(
+            publishing.named(self.manifest.model_copy(update=fields)), models, output, promote=promote
+        )
+
+    @cached_property
+    def _encoder(self) -> FrameModel:
+        return FrameModel(self.models["encoder"][GRAPH])
+
+    def _weights(self, name: ModelName) -> Columns:
+        if WEIGHTS not in self.models[name]:
+            raise InvalidInput(
+                "old_release", f"The release holds nothing to train its {name} on from. Train a new one."
+            )
+        return load(self.models[name][WEIGHTS])
+
+
+def classifier_files(statistics: PlaneStatistics, layout: Layout, size: Size) -> ModelFiles:
+    return {
+        GRAPH: export.export_classifier(statistics, layout, size),
+        WEIGHTS: save(statistics.tensors()),
+    }
+
+
+def skill_files(pair: SharedPair, layout: Layout, size: Size) -> Models:
+    return {
+        "landmarks": {GRAPH: export_segmenter(pair.task, size), WEIGHTS: _halved(pair.task)},
+        "skill": {GRAPH: export.export_skill(pair.skill, layout), WEIGHTS: save(pair.skill.state_dict())},
+    }
+
+
+def _halved(module: nn.Module) -> bytes:
+    """A start for adaptation needs no more than 16 bits."""
+    return save({name: x.half().contiguous() if x.ndim > 1 else x for name, x in module.state_dict().items()})
+
+
+def graphs_of(models: Mapping[ModelName, ModelFiles]) -> dict[ModelName, bytes]:
+    return {name: files[GRAPH] for name, files in models.items()}

@@ -1,0 +1,161 @@
+"""The data that one training run may see."""
+
+import hashlib
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from sonoguide.anatomy import Target
+from sonoguide.errors import InvalidInput
+from sonoguide.imaging.frames import Size
+from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
+from sonoguide_trainer.datasets.recordings import Recording, read_recordings
+from sonoguide_trainer.datasets.splits import Split, lot_of
+from sonoguide_trainer.datasets.still_sets import HC18, read_stills
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.keys import fingerprint
+from sonoguide_trainer.labels import PLANES, TARGETS
+from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Recipe
+from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.sequences import SequenceSampler
+from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volume, read_volume
+
+Role = Literal["task", "skill"]
+
+_SEEN: tuple[Split, ...] = ("train", "validation")
+
+
+@dataclass
+class Corpus:
+    """Leaves out whatever the recipe holds out, and reads the rest when it is first needed."""
+
+    data: Path
+    recipe: Recipe
+    _caches: dict[tuple[Split, Size], StillCache] = field(default_factory=dict)
+    _clips: dict[Size, list[AnnotatedClip]] = field(default_factory=dict)
+
+    def stills(self, split: Split, without: Collection[str] = ()) -> list[Still]:
+        left_out = {*self.recipe.hold_out, *without}
+        return [still for still in self._stills if still.split == split and not {still.plane, still.group} & left_out]
+
+    def held_out_stills(self) -> list[Still]:
+        """Of every split, since no stage saw any of them."""
+        return [still for still in self._stills if {still.plane, still.group} & set(self.recipe.hold_out)]
+
+    def recordings(self, split: Split) -> list[Recording]:
+        return [recording for recording in self._recordings if recording.split == split]
+
+    def still_cache(self, split: Split = "train", size: Size | None = None) -> StillCache:
+        key = split, size or self.recipe.encoder.size
+        if key not in self._caches:
+            self._caches[key] = StillCache(self.stills(split), key[1])
+        return self._caches[key]
+
+    def examples(self, split: Split = "train", phase: EncoderPhase | None = None) -> Examples:
+        volumes = self.volumes if phase and not phase.despeckled else self.varied_volumes
+        kept = [volume for volume in volumes if not (phase and volume.name in phase.without)]
+        stills = (
+            StillCache(self.stills(split, phase.without), self.recipe.encoder.size)
+            if phase
+            else self.still_cache(split)
+        )
+        return Examples(stills, kept, self.recordings(split), (phase or self.recipe.encoder.phases[-1]).mix)
+
+    def stills_of(self, role: Role) -> list[Still]:
+        """The training patients of one predictor. HC18 lacks two landmarks, so it can teach only the task."""
+        return [s for s in self.stills("train") if role == ("task" if s.source == HC18 else self._role(s.patient))]
+
+    def examples_of(self, role: Role, size: Size | None = None, *, close_up: bool = False) -> Examples:
+        stills = self.stills_of(role)
+        if not any(still.has_masks for still in stills):
+            raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")
+        still_cache = StillCache(
+            [s for s in stills if s.has_masks or not close_up], size or self.recipe.landmarks.size, close_up=close_up
+        )
+        names = [marks.name for marks in self.marks()][("task", "skill").index(role) :: 2]
+        return Examples(
+            still_cache,
+            [v for v in self.varied_volumes if v.name in names or not v.real],
+            [],
+            self.recipe.encoder.phases[-1].mix,
+        )
+
+    def bilevel_scans(
+        self, size: Size | None = None, anatomies: Collection[Target] = TARGETS
+    ) -> tuple[SequenceSampler, SequenceSampler, SequenceSampler]:
+        """For the task predictor, for the skill predictor, and to select between rounds."""
+        task = self.examples_of("task", size)
+        skill = self.examples_of("skill", size)
+        clips = self.clips("train", size)
+        for_task, for_skill = ([c for c in clips if self._role(c.patient) == role] for role in ("task", "skill"))
+        return (
+            SequenceSampler(task, for_task, anatomies, fully_labelled=False),
+            SequenceSampler(skill, for_skill, anatomies, fully_labelled=True),
+            SequenceSampler(task, for_task, anatomies, fully_labelled=True),
+        )
+
+    def clips(self, split: Split, size: Size | None = None) -> list[AnnotatedClip]:
+        size = size or self.recipe.landmarks.size
+        if self.recipe.clips is not None and size not in self._clips:
+            self._clips[size] = read_annotated_clips(self.data / self.recipe.clips, size)
+        return [clip for clip in self._clips.get(size, []) if clip.split == split]
+
+    def clips_key(self) -> str:
+        return fingerprint([clip.digest for clip in self.clips("train")])
+
+    @cached_property
+    def volumes(self) -> list[Volume]:
+        return [*(read_volume(self.data, marks) for marks in self.marks()), *map(phantom_volume, TARGETS)]
+
+    @cached_property
+    def varied_volumes(self) -> list[Volume]:
+        return [*self.volumes, *(despeckled(volume) for volume in self.volumes if volume.real)]
+
+    def marks(self, without: Collection[str] = ()) -> list[MarkedVolume]:
+        return [marks for marks in self.recipe.volumes if marks.name not in {*self.recipe.hold_out, *without}]
+
+    def key(self, without: Collection[str] = ()) -> str:
+        """Changes with anything in the training and validation data."""
+        if absent := [marks.name for marks in self.marks(without) if not (self.data / marks.path).exists()]:
+            raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
+        stills = [self._digests[still] for split in _SEEN for still in self.stills(split, without)]
+        volumes = [(m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marks(without)]
+        return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
+
+    def _role(self, patient: str) -> Role:
+        return "skill" if lot_of(f"role of {patient}") < self.recipe.skill.patient_share else "task"
+
+    @cached_property
+    def _stills(self) -> list[Still]:
+        stills = read_stills(self.data, self.recipe.stills, self.recipe.outlines)
+        known = {*PLANES, *(still.group for still in stills), *(marks.name for marks in self.recipe.volumes)}
+        if strays := ", ".join(sorted(set(self.recipe.hold_out) - known)):
+            raise InvalidInput("bad_config", f"hold_out names no volume, plane or group of stills: {strays}.")
+        return stills
+
+    @cached_property
+    def _digests(self) -> dict[Still, str]:
+        """Of everything about a still that training can see."""
+        return {
+            still: fingerprint(
+                [_digest(path) for path in (still.path, still.mask_path) if path],
+                [(outline.landmark, outline.shape, outline.points.tolist()) for outline in still.outlines],
+                (still.patient, still.split, still.planes, still.anatomy, still.pixel_size_mm, still.perimeter_mm),
+            )
+            for still in self._stills
+            if still.split != "test"
+        }
+
+    @cached_property
+    def _recordings(self) -> list[Recording]:
+        folder = self.recipe.recordings
+        return [] if folder is None else read_recordings(self.data / folder, self.recipe.encoder.size)
+
+
+def _digest(path: Path) -> str:
+    """Of a file, or of a folder's files."""
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    return fingerprint([hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()])

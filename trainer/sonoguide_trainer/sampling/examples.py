@@ -1,0 +1,121 @@
+"""Draws labelled frames from real stills, recordings, resliced volumes and images that show no plane."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.random import Generator
+
+from sonoguide.anatomy import ANATOMIES, UNKNOWN
+from sonoguide_trainer.augment.distractors import distractor
+from sonoguide_trainer.augment.look_alikes import LOOK_ALIKES
+from sonoguide_trainer.augment.scanner_styles import ScannerStyle
+from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.augment.warps import Warp
+from sonoguide_trainer.datasets.recordings import Recording
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.labels import TARGETS, layers_of
+from sonoguide_trainer.recipe import Mix
+from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
+from sonoguide_trainer.sampling.slice_examples import ON_PLANE_DEG, slice_example
+from sonoguide_trainer.sampling.still_examples import StillExamples
+from sonoguide_trainer.simulator.scene import Scene
+from sonoguide_trainer.simulator.volumes import Volume
+
+_SMALL_OUTLINE = 0.13  # of the frame, as a head in the first trimester
+
+
+class Examples:
+    def __init__(
+        self, still_cache: StillCache, volumes: Sequence[Volume], recordings: Sequence[Recording], mix: Mix
+    ) -> None:
+        self.still_cache = still_cache
+        self.volumes = list(volumes)
+        self.recordings = list(recordings)
+        self._mix_bounds = np.cumsum([mix.distractors, mix.stills, mix.volumes])
+        self._real = [volume for volume in volumes if volume.real]
+        self._phantoms = [volume for volume in volumes if not volume.real]
+        guided = {volume.target for volume in self._real} | {recording.target for recording in recordings}
+        self._stills = StillExamples(still_cache, guided)
+        self._erasable = [
+            still
+            for still in still_cache.outlined
+            if still.anatomy and still_cache.shows_every_landmark(still) and len(layers_of(still.anatomy)) > 1
+        ]
+        # Rare kinds come up more often than their share, though less than evenly.
+        kinds = [(still.source, still.planes, still.is_unknown and still.group) for still in still_cache.stills]
+        counts = Counter(kinds)
+        self._still_chances = _chances([counts[kind] ** -0.4 * (0.5 if UNKNOWN in kind[1] else 1) for kind in kinds])
+        self._masked = self.masked_stills(fully_labelled=False)
+        anatomies = Counter(still.anatomy for still in self._masked)
+        self._masked_chances = _chances([anatomies[s.anatomy] ** -0.6 * (1 + self._is_rare(s)) for s in self._masked])
+
+    def masked_stills(self, *, fully_labelled: bool) -> list[Still]:
+        masked = (still for still in self.still_cache.stills if still.has_masks)
+        return [still for still in masked if self.still_cache.is_fully_labelled(still) or not fully_labelled]
+
+    def draw(self, rng: Generator) -> Example:
+        if self.recordings and rng.random() < 0.25:
+            return self._of_recording(self.recordings[rng.integers(len(self.recordings))], rng)
+        kind = rng.random()
+        if kind < self._mix_bounds[0]:
+            return self._of_no_plane(rng)
+        if kind < self._mix_bounds[1] and self._erasable and rng.random() < 0.17:
+            example = self._stills.without_landmarks(self._erasable[rng.integers(len(self._erasable))], rng)
+        elif kind < self._mix_bounds[1]:
+            example = self.of_any_still(rng)
+        else:
+            pool = self._real if kind < self._mix_bounds[2] and self._real else self._phantoms
+            example = slice_example(Scene(pool[rng.integers(len(pool))], self.volumes, self.still_cache, rng), rng)
+        if rng.random() < (0.22 if example.origin == Origin.REAL else 0.09):
+            example.spoil(rng)
+        if example.upside_down == 0 and rng.random() < 0.08:
+            example.turn_over()
+        return example
+
+    def of_any_still(self, rng: Generator) -> Example:
+        return self._stills.of(
+            self.still_cache.stills[rng.choice(len(self._still_chances), p=self._still_chances)], rng
+        )
+
+    def of_masked_still(self, rng: Generator) -> Example:
+        return self._stills.of(self._masked[rng.choice(len(self._masked), p=self._masked_chances)], rng)
+
+    def _of_no_plane(self, rng: Generator) -> Example:
+        size = self.still_cache.size
+        if self.still_cache.outlined and rng.random() < 0.83:
+            paint = list(LOOK_ALIKES)[rng.choice(len(LOOK_ALIKES), p=list(LOOK_ALIKES.values()))]
+            style = ScannerStyle.draw(rng, size, sector_chance=0.45, most_speckle=0.22)
+            frame = style.apply(paint(self.still_cache, rng), rng)
+        else:
+            frame = distractor(rng, size)
+        example = Example.unlabelled(frame)
+        example.planes = one_of(UNKNOWN)
+        example.target = NO_TARGET
+        example.masks[:] = 0
+        example.faults[:] = np.nan
+        return example
+
+    def _of_recording(self, recording: Recording, rng: Generator) -> Example:
+        size = self.still_cache.size
+        step = rng.integers(len(recording.frames))
+        image = Warp.draw(rng, size, strength=0.5).apply(recording.frames[step])
+        example = Example.unlabelled(ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.2).apply(image, rng))
+        example.origin = Origin.REAL
+        example.target = TARGETS.index(recording.target)
+        example.distance_deg = recording.distances_deg[step]
+        example.upside_down = 0
+        if example.distance_deg < ON_PLANE_DEG:
+            example.planes = one_of(ANATOMIES[recording.target].standard_plane.label)
+        return example
+
+    def _is_rare(self, still: Still) -> bool:
+        """Among the heads, few have their small landmarks marked, and few are of the first trimester."""
+        cache = self.still_cache
+        return still.mask_path is not None and (
+            cache.is_fully_labelled(still) or cache.outline_share(still) < _SMALL_OUTLINE
+        )
+
+
+def _chances(weights: Sequence[float]) -> np.ndarray:
+    return np.divide(weights, sum(weights))

@@ -1,0 +1,134 @@
+"""Sequences of frames with their masks, at 6 Hz: built from a real still or a volume, or read from a real clip."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from scipy.spatial.transform import Rotation
+
+from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.arrays import Floats, Pixels
+from sonoguide.releases.manifest import SkillDefinition
+from sonoguide.timing import STEPS_PER_SECOND
+from sonoguide_trainer.augment.faults import SPOILERS, spoil
+from sonoguide_trainer.augment.painting import to_floats
+from sonoguide_trainer.augment.scanner_styles import ScannerStyle
+from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.augment.warps import Warp
+from sonoguide_trainer.datasets.cvat import AnnotatedClip
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.labels import TARGETS
+from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.slice_examples import masks_of_slice
+from sonoguide_trainer.simulator.placement import Placement, off_plane
+from sonoguide_trainer.simulator.scene import Scene
+
+STEPS = 5 * STEPS_PER_SECOND
+
+
+@dataclass(frozen=True)
+class FrameSequence:
+    """`at` renders a step when it is asked for. Masks that are unlabelled are NaN."""
+
+    at: Callable[[int], tuple[Pixels, Floats]]
+    length: int
+    chosen: int  # the step that a sonographer kept, or would keep
+    plane: str  # the one that it is judged as
+    label: float = np.nan
+
+    def window(self, definition: SkillDefinition, rng: Generator) -> tuple[Pixels, Floats]:
+        start = rng.integers(max(self.length - definition.span_steps, 0) + 1)
+        steps = np.minimum(start + definition.stride_steps * np.arange(definition.window_steps), self.length - 1)
+        return self.stacked(steps.tolist())
+
+    def stacked(self, steps: Sequence[int]) -> tuple[Pixels, Floats]:
+        pictures, masks = zip(*map(self.at, steps), strict=True)
+        return np.stack(pictures), np.stack(masks)
+
+
+def of_still(still_cache: StillCache, still: Still, rng: Generator, other: Still | None = None) -> FrameSequence:
+    """The probe drifts over the still. Away from one good moment it has faults, and may stray to `other` anatomy."""
+    size = still_cache.size
+    chosen = int(rng.integers(STEPS))
+    seed = int(rng.integers(2**62))
+    steady = Warp.draw(rng, size, strength=0.4)
+    drift = rng.normal(0, 0.06, 2)
+    style = ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.1)
+    faults_by_side = [rng.choice(SPOILERS, rng.integers(1, 3), replace=False).tolist() for _ in range(2)]
+    worst = rng.uniform(0.6, 1, 2)
+    ramp = rng.uniform(6, 14)
+
+    def at(step: int) -> tuple[Pixels, Floats]:
+        side = int(step > chosen)
+        away = min(max(abs(step - chosen) - 2, 0) / ramp, 1)
+        shift = (drift * (step - chosen) / STEPS_PER_SECOND / 2).astype(np.float32)
+        shown = other if other is not None and away == 1 else still
+        image, layers = still_cache.warped(shown, steady.moved(shift))
+        for fault in faults_by_side[side] if away else []:
+            image = spoil(image, fault, away * worst[side], np.random.default_rng([seed, side]))
+        return style.apply(image, np.random.default_rng([seed, 2, step])), layers
+
+    return FrameSequence(at, STEPS, chosen, _standard_plane(still.anatomy))
+
+
+def of_volume(scene: Scene, rng: Generator) -> FrameSequence:
+    """A straight sweep through the plane."""
+    on_plane = Placement.on_plane(rng, scene.depth)
+    chosen = int(rng.integers(STEPS))
+    seed = int(rng.integers(2**62))
+    per_step = off_plane(rng, 25).as_rotvec() / max(chosen, STEPS - chosen)
+
+    def at(step: int) -> tuple[Pixels, Floats]:
+        placement = on_plane.turned(Rotation.from_rotvec(per_step * (step - chosen)))
+        cut = scene.render(placement, np.random.default_rng([seed, step]))
+        return cut.pixels, masks_of_slice(scene, placement, cut)
+
+    return FrameSequence(at, STEPS, chosen, _standard_plane(scene.volume.target))
+
+
+def of_clip(clip: AnnotatedClip) -> FrameSequence:
+    def at(step: int) -> tuple[Pixels, Floats]:
+        masks = to_floats(clip.masks[step])
+        masks[~np.array(clip.labelled)] = np.nan
+        return clip.frames[step], masks
+
+    return FrameSequence(at, len(clip.frames), clip.chosen, _standard_plane(clip.anatomy), clip.label)
+
+
+class SequenceSampler:
+    """One group of patients' sequences. Skill needs all of a plane's landmarks, so it takes `fully_labelled` ones."""
+
+    def __init__(
+        self,
+        examples: Examples | None,
+        clips: Sequence[AnnotatedClip],
+        anatomies: Collection[Target] = TARGETS,
+        *,
+        fully_labelled: bool,
+    ) -> None:
+        self._examples = examples
+        self._clips = [
+            clip for clip in clips if clip.anatomy in anatomies and (all(clip.labelled) or not fully_labelled)
+        ]
+        masked = [] if examples is None else examples.masked_stills(fully_labelled=fully_labelled)
+        self._stills = [still for still in masked if still.anatomy in anatomies]
+        self._elsewhere = [] if examples is None else examples.masked_stills(fully_labelled=True)
+        self._volumes = [volume for volume in (examples.volumes if examples else []) if volume.target in anatomies]
+
+    def draw(self, rng: Generator) -> FrameSequence:
+        examples = self._examples
+        if examples is None or (self._clips and rng.random() < 0.5):
+            return of_clip(self._clips[rng.integers(len(self._clips))])
+        if not self._stills or rng.random() < 0.2:
+            volume = self._volumes[rng.integers(len(self._volumes))]
+            return of_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
+        still = self._stills[rng.integers(len(self._stills))]
+        others = [other for other in self._elsewhere if other.anatomy != still.anatomy]
+        other = others[rng.integers(len(others))] if others and rng.random() < 0.3 else None
+        return of_still(examples.still_cache, still, rng, other)
+
+
+def _standard_plane(anatomy: Target | None) -> str:
+    assert anatomy is not None
+    return ANATOMIES[anatomy].standard_plane.label

@@ -1,0 +1,101 @@
+"""The skill paper's meta evaluation: adapts a release on some of a site's patients, and scores it on the others."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import ANATOMIES
+from sonoguide.errors import InvalidInput
+from sonoguide.releases.manifest import Calibration, DataSource, Manifest
+from sonoguide.timing import STEPS_PER_SECOND
+from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
+from sonoguide_trainer.datasets.splits import lot_of
+from sonoguide_trainer.evaluation import skill
+from sonoguide_trainer.evaluation.scores import Comparison
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.keys import fingerprint
+from sonoguide_trainer.labels import layers_of
+from sonoguide_trainer.models.runner import Runner
+from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
+from sonoguide_trainer.models.skill.pairs import SharedPair
+from sonoguide_trainer.recipe import Bilevel
+from sonoguide_trainer.release.calibration import Marked, calibrations
+from sonoguide_trainer.release.files import Release, graphs_of, skill_files
+from sonoguide_trainer.sampling import sequences
+
+
+class Adaptation(NamedTuple):
+    pair: SharedPair
+    measures: Comparison
+    source: DataSource
+    clips: list[AnnotatedClip]  # those that only the skill predictor learnt from
+
+    @property
+    def is_better(self) -> bool:
+        """Whether the mean Dice rose by more than the skill's root mean squared error did."""
+        before, after = (
+            np.nanmean([value for name, value in row.items() if name.startswith("Dice")]) - row["MSE"] ** 0.5
+            for row in self.measures.values()
+        )
+        return bool(after > before)
+
+
+def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilevel) -> Adaptation:
+    pair = base.skill_pair()
+    encode = base.encode
+    clips = read_annotated_clips(site, base.manifest.preparation.landmarks_size)
+    if strays := {clip.anatomy for clip in clips if not base.manifest.contract.anatomies[clip.anatomy].landmarks}:
+        raise InvalidInput("old_release", f"The release does not outline the {min(strays)}. Train a new one.")
+    patients = sorted({clip.patient for clip in clips if all(clip.labelled)}, key=lot_of)
+    if len(patients) < 3:
+        raise InvalidInput(
+            "missing_data", "Adapting needs at least 3 patients with all of their anatomy's landmarks labelled."
+        )
+    taught = patients[: min(max(round(share * len(patients)), 2), len(patients) - 1)]
+    for_task = [clip for clip in clips if clip.patient in taught[::2] or clip.patient not in patients]
+    for_skill = [clip for clip in clips if clip.patient in taught[1::2]]
+    scored_on = [
+        sequences.of_clip(clip) for clip in clips if clip.patient in patients[len(taught) :] and all(clip.labelled)
+    ]
+
+    def measures() -> dict[str, float]:
+        if not (judged := skill.judge(skill.as_trained(pair, encode), scored_on, pair.definition)):
+            raise InvalidInput("missing_data", "No held-out clip is longer than the skill window.")
+        return skill.task_measures(judged) | skill.skill_measures(judged, pair.definition)
+
+    before = measures()
+    windows = (
+        WindowSampler(sequences.SequenceSampler(None, group, fully_labelled=whole), pair, encode)
+        for group, whole in ((for_task, False), (for_skill, True), (for_task, True))
+    )
+    key = fingerprint(
+        base.manifest.release, recipe, [[clip.digest for clip in group] for group in (for_task, for_skill)]
+    )
+    train_pair(runner, key, pair, recipe, *windows)
+    amount = f"{len(for_task) + len(for_skill)} clips"
+    source = DataSource(
+        name="A site's clips", kind="real", amount=amount, trains=("landmarks", "skill"), note="The user's own."
+    )
+    return Adaptation(pair, {"as released": before, "adapted": measures()}, source, for_skill)
+
+
+def publish_adaptation(base: Release, adaptation: Adaptation, output: Path) -> Manifest:
+    """The old corrections were of the old segmenter's bias, so each is set afresh on the site's clips, or dropped."""
+    files = skill_files(adaptation.pair, base.layout, base.manifest.preparation.landmarks_size)
+    served = ServedRelease(base.manifest, base.graphs | graphs_of(files))
+    cases = (
+        Marked(ANATOMIES[clip.anatomy], clip.frames[step], clip.masks[step, layers_of(clip.anatomy)[0]])
+        for clip in adaptation.clips
+        for step in range(clip.chosen % STEPS_PER_SECOND, len(clip.frames), STEPS_PER_SECOND)
+    )
+    old = base.manifest.scoring.calibrations
+    # A few clips cannot show that the error has shrunk.
+    fresh = {
+        name: found.model_copy(update={"error": max(found.error, old.get(name, found).error)})
+        for name, found in calibrations(served.pipeline, cases).items()
+    }
+    unscaled = {name: Calibration(error=math.hypot(each.error, each.scale - 1)) for name, each in old.items()}
+    scoring = base.manifest.scoring.model_copy(update={"calibrations": unscaled | fresh})
+    return base.publish_changed(files, adaptation.source, [], output, scoring=scoring)

@@ -1,0 +1,106 @@
+"""Runs the stages in order, from data to a scored and published release."""
+
+from pathlib import Path
+
+from safetensors.torch import save
+
+from sonoguide.errors import InvalidInput
+from sonoguide.releases.contract import MODELS
+from sonoguide.releases.manifest import Manifest, Preparation
+from sonoguide.releases.repository import MANIFEST, read_manifest
+from sonoguide_trainer.evaluation.report import headline_scores
+from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.encoder.training import train_encoder
+from sonoguide_trainer.models.guidance.loss import SETTINGS
+from sonoguide_trainer.models.guidance.training import train_guide
+from sonoguide_trainer.models.landmarks.training import train_landmarks
+from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE
+from sonoguide_trainer.models.planes.training import train_classifier
+from sonoguide_trainer.models.runner import Runner
+from sonoguide_trainer.models.skill.training import train_skill
+from sonoguide_trainer.release import calibration, export, publishing
+from sonoguide_trainer.release.contracts import contract_of
+from sonoguide_trainer.release.files import Models, Release, classifier_files, graphs_of, skill_files
+from sonoguide_trainer.release.provenance import data_sources
+from sonoguide_trainer.release.publishing import GRAPH, WEIGHTS
+from sonoguide_trainer.sampling.corpus import Corpus
+
+
+def added_planes(output: Path) -> list[str]:
+    """Those that the repository's current release has from `add-planes`, and that a full training would not."""
+    labels = read_manifest(output).labels if (output / MANIFEST).exists() else ()
+    return [label for label in labels if label not in PLANES]
+
+
+def train_release(
+    runner: Runner, corpus: Corpus, output: Path, base: Release | None = None, *, promote: bool = True
+) -> Manifest | None:
+    """With a `base`, keeps its image models and fine-tunes its GuideNet. Only the main process publishes."""
+    recipe = corpus.recipe
+    if base is None:
+        models, features, labels = _train_image_models(runner, corpus)
+        preparation = Preparation(
+            encoder_size=recipe.encoder.size,
+            landmarks_size=recipe.landmarks.size,
+            second_look=True,
+            gaze_map_size=GAZE_MAP_SIZE if recipe.classifier.gaze_strand else None,
+        )
+        scoring = calibration.uncalibrated(features.layout, recipe.skill.window)
+    else:
+        if (recipe.encoder, recipe.guidenet.shape) != (base.recipe.encoder, base.recipe.guidenet.shape):
+            raise InvalidInput("bad_config", "Fine-tuning keeps the release's [encoder] and GuideNet's shape.")
+        models = dict(base.models)
+        features = Features(runner, corpus, base.graphs["encoder"], base.layout)
+        labels = base.manifest.labels
+        preparation = base.manifest.preparation
+        scoring = base.manifest.scoring
+    guide = train_guide(features, base.guide() if base else None)
+    if not runner.accelerator.is_main_process:
+        return None
+
+    runner.console.print("Exporting and scoring")
+    models["guidenet"] = {GRAPH: export.export_guide(guide), WEIGHTS: save(guide.state_dict())}
+    graphs = graphs_of(models)
+    manifest = Manifest(
+        release="",
+        parent=base and base.manifest.release,
+        models={name: publishing.pin(graphs[name]) for name in MODELS},
+        labels=labels,
+        contract=contract_of(features.layout, labels, graphs),
+        preparation=preparation,
+        guidance=SETTINGS,
+        scoring=scoring,
+        training_data=data_sources(corpus, base.manifest if base else None),
+        recipe=recipe.model_dump(mode="json"),
+    )
+    served = ServedRelease(manifest, graphs)
+    if base is None:
+        served = _calibrated(served, corpus)
+    manifest = served.manifest.model_copy(update={"scores": tuple(headline_scores(served, corpus))})
+    return publishing.publish(publishing.named(manifest), models, output, promote=promote)
+
+
+def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Features, tuple[str, ...]]:
+    recipe = corpus.recipe
+    encoder, encoder_key = train_encoder(runner, corpus)
+    layout = encoder.layout
+    graph = export.export_encoder(encoder, recipe.encoder.size)
+    features = Features(runner, corpus, graph, layout)
+    statistics = train_classifier(features)
+    pair = train_skill(features, train_landmarks(runner, corpus, encoder.backbone, encoder_key))
+    models: Models = {
+        "encoder": {GRAPH: graph},
+        "classifier": classifier_files(statistics, layout, recipe.encoder.size),
+    }
+    return models | skill_files(pair, layout, recipe.landmarks.size), features, statistics.labels
+
+
+def _calibrated(served: ServedRelease, corpus: Corpus) -> ServedRelease:
+    stills = corpus.stills("validation")
+    served = served.with_scoring(calibration.with_fault_limits(served, stills))
+    served = served.with_scoring(calibration.with_good_scores(served, stills))
+    # The segmenter has not seen the skill predictor's patients either.
+    lengths = calibration.calibrations(served.pipeline, calibration.marked([*stills, *corpus.stills_of("skill")]))
+    return served.with_scoring(served.manifest.scoring.model_copy(update={"calibrations": lengths}))
