@@ -13,6 +13,7 @@ from sonoguide.anatomy import DEFAULT_TARGET, Target
 TimeUs = Annotated[int, Field(ge=-(2**53), le=2**53, description="Microseconds on the sender's clock.")]
 Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]
 PixelSize = Annotated[float, Field(gt=0, le=10, description="The side of one square pixel, in millimetres.")]
+AgeDays = Annotated[int, Field(ge=42, le=315, description="The gestational age, from dates or an early scan.")]
 # Pydantic's own base64 is the URL-safe kind, which a browser's atob() refuses.
 Binary = Annotated[bytes, PlainSerializer(lambda data: base64.b64encode(data).decode(), str, when_used="json")]
 Matrix = list[list[float]]
@@ -369,4 +370,69 @@ class ClipEvent(Message):
     step: Step | None = None
     preview: Preview | None = None
     summary: ClipSummary | None = None
+    error: Problem | None = None
+
+
+class FrameReference(Message):
+    """A frame of an exam. The service stores none, so this says where the client has it."""
+
+    clip: int | None = None
+    """The file's position, from 0. Null in a live scan."""
+    time_us: int
+    sequence: int
+    """The packet's, or the frame's number in its file, from 1."""
+
+
+class ExamPlane(Message):
+    label: str
+    status: Literal["good", "poor", "missing"]
+    score: float | None = None
+    """Of the best frame, judged as this plane."""
+    faults: list[Fault] = []
+    missing: list[str] = []
+    """The landmarks that a good view of this plane shows, and its best frame does not."""
+    remedies: list[str] = []
+    best: FrameReference | None = None
+    preview: Preview | None = None
+    """With `previews`, the best frame's picture, and its own outlines and measurements to draw on it."""
+    outlines: list[Outline] = []
+    measurements: list[Measurement] = []
+
+
+class ExamMeasurement(Measurement):
+    """The mean over the best frames. The calipers are those of the best one."""
+
+    percentile: float | None = None
+    """From 0 to 100, at the age that was given. HC, AC and FL have charts."""
+    frame: FrameReference
+    frames: int
+
+
+class Exam(Message):
+    release: str
+    planes: list[ExamPlane]
+    """Every plane that the release knows."""
+    measurements: list[ExamMeasurement]
+    withheld: list[Withheld]
+    age_days: float | None = None
+    """As the measurements suggest."""
+    age_formula: str | None = None
+    weight_g: float | None = None
+    weight_formula: str | None = None
+    given_age_days: int | None = None
+    notes: list[str] = []
+
+
+class ExamOptions(Message):
+    age_days: AgeDays | None = None
+    previews: bool = False
+
+
+class ExamEvent(Message):
+    """One line of an exam's streamed result: its progress, then at last the exam with its documents, or an error."""
+
+    progress: float | None = None
+    exam: Exam | None = None
+    html: str | None = None
+    csv: str | None = None
     error: Problem | None = None

@@ -18,9 +18,9 @@ HEAD = Anatomy(
         Landmark("ventricle", "region", 0.0002, "lv|lateral ventricle"),
     ),
     measurements=(
-        Measurement("hc", "Head circumference", "perimeter", (35, 400), 0.015),
-        Measurement("bpd", "Biparietal diameter", "short_axis", (8, 115), 0.015),
-        Measurement("ofd", "Occipitofrontal diameter", "long_axis", (10, 140), 0.015),
+        Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015),
+        Measurement("bpd", "Biparietal diameter", "11820-8", "short_axis", (8, 115), 0.015),
+        Measurement("ofd", "Occipitofrontal diameter", "11851-3", "long_axis", (10, 140), 0.015),
     ),
     level_within_deg=30,
     has_midline=True,

@@ -36,6 +36,7 @@ class Measurement(NamedTuple):
 
     name: str
     title: str
+    loinc: str  # its code in a DICOM structured report
     along: Literal["perimeter", "long_axis", "short_axis"]
     plausible_mm: tuple[float, float]  # from the 9th week to past term
     repeatability: float  # the standard deviation of one sonographer's repeats, as a share of the length

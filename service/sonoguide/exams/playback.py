@@ -32,6 +32,7 @@ class Playback:
     def __init__(self, files: ClipFiles, options: ClipOptions) -> None:
         footage = self._footage = read_clip(files.clip)
         imu = read_imu(files.imu) if files.imu else footage.orientations
+        self.is_still = footage.length == 1
         self._imu = _Feed("IMU", np.empty((0, IMU_COLUMNS)) if imu is None else imu, options.imu_offset_s)
         gaze = read_gaze(files.gaze) if files.gaze else np.empty((0, GAZE_COLUMNS))
         self._gaze = _Feed("gaze", gaze, options.gaze_offset_s)

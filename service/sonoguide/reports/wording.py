@@ -17,3 +17,13 @@ def advice(probe: Probe) -> str:
     if probe.cue.manoeuvre == "hold":
         return "hold"
     return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({probe.cue.confidence:.0%} sure)"
+
+
+def plane_title(label: str) -> str:
+    """As a heading. A label that starts with a digit, such as 4ch, is an abbreviation."""
+    words = [word.upper() if word[:1].isdigit() else word for word in label.split("_")]
+    return " ".join([words[0][:1].upper() + words[0][1:], *words[1:]])
+
+
+def weeks_and_days(days: float) -> str:
+    return "{} w {} d".format(*divmod(round(days), 7))

@@ -21,6 +21,7 @@ from sonoguide.transports import page
 from sonoguide.transports.auth import Keys
 from sonoguide.transports.rest.clips import clip_routes
 from sonoguide.transports.rest.errors import FAILURES, handle_errors
+from sonoguide.transports.rest.exams import exam_routes
 from sonoguide.transports.rest.gate import Gate
 from sonoguide.transports.rest.practice import practice_routes
 from sonoguide.transports.rest.request_log import RequestLog
@@ -87,7 +88,7 @@ def create_app(
     async def manifest() -> Manifest:
         return service.manifest
 
-    for routes in (session_routes, clip_routes, practice_routes):
+    for routes in (session_routes, clip_routes, exam_routes, practice_routes):
         app.include_router(routes(service))
     app.mount("/page", StaticFiles(directory=page.FOLDER), name="page")
     return app
