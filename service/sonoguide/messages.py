@@ -20,7 +20,7 @@ Matrix = list[list[float]]
 
 ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_imu", "warming_up", "sweep_needed"]
 GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
-Reset = Literal["gap", "new_target", "new_size", "new_release", "state_lost"]
+Reset = Literal["gap", "new_target", "new_size", "new_setup", "new_release", "state_lost"]
 Fault = Literal[
     "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off", "too_far_left", "too_far_right", "oblique"
 ]
@@ -116,6 +116,43 @@ class GazeSample(Message):
     y: float | None = Field(allow_inf_nan=True)
 
 
+class Region(Message):
+    """A rectangle, in fractions of the frame from its top left."""
+
+    left: float = Field(ge=0, le=1)
+    top: float = Field(ge=0, le=1)
+    right: float = Field(ge=0, le=1)
+    bottom: float = Field(ge=0, le=1)
+
+    @property
+    def corners(self) -> tuple[float, float, float, float]:
+        return self.left, self.top, self.right, self.bottom
+
+    @model_validator(mode="after")
+    def _has_an_area(self) -> Self:
+        if self.right <= self.left or self.bottom <= self.top:
+            raise ValueError("right and bottom must be greater than left and top")
+        return self
+
+
+class Setup(Message):
+    """How a scanner's sensors and screen are arranged."""
+
+    imu_offset_us: TimeUs = 0
+    """Added to the IMU's times, to bring them onto the frames' clock."""
+    gaze_offset_us: TimeUs = 0
+    mounting: UnitQuaternion | None = None
+    """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
+    region: Region | None = None
+    """Where the ultrasound image is on the screen. Without it, the service looks for it."""
+    flipped: bool = False
+    """The image is mirrored left to right from how it was when the mounting was measured."""
+    upside_down: bool = False
+    """The image is mirrored top to bottom: the probe is at its lower edge."""
+    pixel_size_mm: PixelSize | None = None
+    """With it, landmarks and captured frames are measured."""
+
+
 class Include(Message):
     """Extras to put in the step."""
 
@@ -125,6 +162,8 @@ class Include(Message):
     saliency: bool = False
     landmarks: bool = False
     pixel_size_mm: PixelSize | None = None
+    """For this frame, in place of the setup's."""
+    region: bool = False
 
 
 class Packet(Message):
@@ -136,6 +175,8 @@ class Packet(Message):
     include: Include = Include()
     target: Target | None = None
     """Changes the session's target from this packet on."""
+    setup: Setup | None = None
+    """Replaces the session's whole setup from this packet on."""
     acknowledged: int | None = Field(default=None, ge=0, lt=2**63)
     """The latest sequence that the sender has a step for. If the session does not remember it, state was lost."""
 
@@ -250,6 +291,10 @@ class Step(Message):
     probe: Probe | None = None
     gaze: Gaze | None = None
     landmarks: Landmarks | None = None
+    capture: bool = False
+    """This frame is the best so far of its plane, and good enough to keep."""
+    region: Region | None = None
+    """On request, the part of the frame that was taken for the image."""
     notes: list[str] = []
     """What the sender should mend, in words."""
 
@@ -282,41 +327,6 @@ class ClipSummary(Message):
 
 class Clip(ClipSummary):
     steps: list[Step]
-
-
-class Region(Message):
-    """A rectangle, in fractions of the frame from its top left."""
-
-    left: float = Field(ge=0, le=1)
-    top: float = Field(ge=0, le=1)
-    right: float = Field(ge=0, le=1)
-    bottom: float = Field(ge=0, le=1)
-
-    @property
-    def corners(self) -> tuple[float, float, float, float]:
-        return self.left, self.top, self.right, self.bottom
-
-    @model_validator(mode="after")
-    def _has_an_area(self) -> Self:
-        if self.right <= self.left or self.bottom <= self.top:
-            raise ValueError("right and bottom must be greater than left and top")
-        return self
-
-
-class Setup(Message):
-    """How a scanner's sensors and screen are arranged."""
-
-    imu_offset_us: TimeUs = 0
-    """Added to the IMU's times, to bring them onto the frames' clock."""
-    gaze_offset_us: TimeUs = 0
-    mounting: UnitQuaternion | None = None
-    """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
-    region: Region | None = None
-    """Where the ultrasound image is on the screen. Without it, the service looks for it."""
-    flipped: bool = False
-    """The image is mirrored left to right from how it was when the mounting was measured."""
-    upside_down: bool = False
-    """The image is mirrored top to bottom: the probe is at its lower edge."""
 
 
 class NewSession(Message):
@@ -393,10 +403,15 @@ class ExamPlane(Message):
     """The landmarks that a good view of this plane shows, and its best frame does not."""
     remedies: list[str] = []
     best: FrameReference | None = None
-    preview: Preview | None = None
-    """With `previews`, the best frame's picture, and its own outlines and measurements to draw on it."""
-    outlines: list[Outline] = []
-    measurements: list[Measurement] = []
+
+
+class ExamPicture(Message):
+    """A plane's best frame, with its own outlines and measurements to draw on it."""
+
+    preview: Preview | None
+    """Null if the echoes could not be told from what the scanner printed."""
+    outlines: list[Outline]
+    measurements: list[Measurement]
 
 
 class ExamMeasurement(Measurement):
@@ -423,6 +438,11 @@ class Exam(Message):
     notes: list[str] = []
 
 
+class IllustratedExam(Exam):
+    pictures: dict[str, ExamPicture] = {}
+    """With `previews`, by the plane's label."""
+
+
 class ExamOptions(Message):
     age_days: AgeDays | None = None
     previews: bool = False
@@ -432,7 +452,7 @@ class ExamEvent(Message):
     """One line of an exam's streamed result: its progress, then at last the exam with its documents, or an error."""
 
     progress: float | None = None
-    exam: Exam | None = None
+    exam: IllustratedExam | None = None
     html: str | None = None
     csv: str | None = None
     error: Problem | None = None

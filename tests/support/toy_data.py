@@ -25,6 +25,7 @@ RECIPE = (
     """
 recordings = "recordings"
 clips = "clips"
+outlines = ["outlines.csv"]
 classifier = { examples = 120, steps = 3, batch_size = 8, gaze_strand = true }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
@@ -60,12 +61,20 @@ _VIEWS = [
     ("femur", "Fetal femur", "Not A Brain", 0),
     ("abdomen", "Fetal thorax", "Not A Brain", 40),
 ]
+_OUTLINES = {
+    "Fetal abdomen": [
+        "abdomen,ellipse,0.1875 0.5 0.8125 0.5 0.5 0.1333 0.5 0.8667",
+        "stomach,ellipse,0.42 0.675 0.61 0.675 0.515 0.59 0.515 0.76",
+    ],
+    "Fetal femur": ["femur,line,0.25 0.5 0.75 0.5"],
+}
 
 
 def write_data(folder):
     rng = np.random.default_rng(0)
     _write_planes(folder, rng)
     _write_hc18(folder / "hc18", rng)
+    _write_other_sets(folder, rng)
     for name in ("first", "second"):
         SimpleITK.WriteImage(head_volume(), folder / f"{name}.nrrd")
     for number, split in enumerate(("train", "validation", "test")):
@@ -141,14 +150,17 @@ def _write_planes(folder, rng):
         colours[ellipse(*shape)] = np.eye(3)[channel] * 255
     validation = next(n for n in range(10, 200) if split_of(f"planes-{n}", is_test=False) == "validation")
     rows = ["Image_name;Patient_num;Plane;Brain_plane;Operator;US_Machine;Train "]
+    outlines = ["image,landmark,shape,points"]
     for patient in (*range(6), validation):
         for number, (target, plane, brain_plane, twist) in enumerate(_VIEWS):
             name = f"Case{patient}_View{number}"
             Image.fromarray(phantom.render(target, quaternions.from_degrees([0, 0, twist]), rng)).save(
                 images / f"{name}.png"
             )
+            outlines += [f"{name},{row}" for row in _OUTLINES.get(plane, ())]
             rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;Phantom;{int(patient > 1)}")
         Image.fromarray(colours).save(masks / f"Case{patient}_View0.png")
+    (folder / "outlines.csv").write_text("\n".join(outlines))
     (folder / "fetal-planes/FETAL_PLANES_DB_data.csv").write_text("\n".join(rows))
 
 
@@ -165,3 +177,16 @@ def _write_hc18(folder, rng):
         Image.fromarray(outline).save(images / f"{exam}_HC_Annotation.png")
         rows.append(f"{exam}_HC.png,0.4,219.9")
     (folder / "training_set_pixel_size_and_HC.csv").write_text("\n".join(rows))
+
+
+def _write_other_sets(folder, rng):
+    for name in ("african-planes", "not-fetal"):
+        (folder / name).mkdir()
+    rows = ["image,plane,country,patient"]
+    for country in ("EGY", "MWI"):
+        for target, plane in (("head", "brain"), ("femur", "femur")):
+            pixels = phantom.render(target, quaternions.from_degrees([0, 0, 0]), rng)
+            Image.fromarray(pixels[:, 50:-50]).save(folder / f"african-planes/{country}_{plane}.jpg")
+            rows.append(f"{country}_{plane},{plane},{country},{country}-001")
+    (folder / "african-planes/labels.csv").write_text("\n".join(rows))
+    Image.fromarray(rng.integers(90, size=(64, 64), dtype=np.uint8)).save(folder / "not-fetal/other.jpg")

@@ -15,6 +15,7 @@ from sonoguide.releases.repository import shipped_repository
 from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
 from sonoguide_trainer.datasets.new_planes import read_new_planes
+from sonoguide_trainer.evaluation.novelty import score_novelty
 from sonoguide_trainer.evaluation.report import guidance_report, headline_scores
 from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.evaluation.served import ServedRelease
@@ -100,9 +101,10 @@ def evaluate(
     release = Release.read(model_repository or shipped_repository(), name)
     runner = _runner(work, release.recipe.seed)
     corpus = Corpus(data, release.recipe)
-    report = guidance_report(
-        Features(runner, corpus, release.graphs["encoder"], release.layout), release.guide(), ablations=ablations
-    )
+    features = Features(runner, corpus, release.graphs["encoder"], release.layout)
+    report = guidance_report(features, release.guide(), ablations=ablations)
+    if headlines and release.statistics().logistic is not None:
+        report.scores += score_novelty(features)
     if runner.accelerator.is_main_process:
         if headlines:
             report.scores[:0] = headline_scores(ServedRelease(release.manifest, release.graphs), corpus)

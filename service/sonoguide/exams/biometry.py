@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.inference.capture import KeptFrame
+from sonoguide.inference.measuring import withheld
 from sonoguide.messages import ExamMeasurement, Measurement, Withheld
 
 _MOST_COMBINED = 5
@@ -27,7 +28,7 @@ def combine(anatomy: Anatomy, frames: Sequence[KeptFrame]) -> Biometry:
     if not measured:
         allowed = [frame for frame in frames if frame.label in anatomy.measured_planes]
         reasons = [list(frame.withheld) for frame in (*allowed, *frames) if frame.withheld]
-        return Biometry([], reasons[0] if reasons else _withheld(anatomy, f"No frame shows the {anatomy.name}."), [])
+        return Biometry([], reasons[0] if reasons else withheld(anatomy, f"No frame shows the {anatomy.name}."), [])
 
     agreeing = _agreeing(measured)
     files, agreeing_files = ({frame.frame.clip for frame in group} for group in (measured, agreeing))
@@ -35,7 +36,7 @@ def combine(anatomy: Anatomy, frames: Sequence[KeptFrame]) -> Biometry:
         reason = (
             f"The frames of the {anatomy.name} differ too much to be of one fetus. Check the files and their scales."
         )
-        return Biometry([], _withheld(anatomy, reason), [], is_contradictory=True)
+        return Biometry([], withheld(anatomy, reason), [], is_contradictory=True)
     notes = []
     if strays := len(files - agreeing_files):
         notes.append(f"The {anatomy.name} in {strays} of {len(files)} files is of another size, and was left out.")
@@ -74,7 +75,3 @@ def _combined(lengths: Sequence[Measurement], best: KeptFrame) -> ExamMeasuremen
 
 def _margin(length: Measurement) -> float:
     return length.high_mm - length.mm
-
-
-def _withheld(anatomy: Anatomy, reason: str) -> list[Withheld]:
-    return [Withheld(name=each.name, reason=reason) for each in anatomy.measurements]

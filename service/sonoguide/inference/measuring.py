@@ -67,7 +67,12 @@ def measure(
             for each in anatomy.measurements
         ], []
     except _Withholding as reason:
-        return [], [Withheld(name=each.name, reason=str(reason)) for each in anatomy.measurements]
+        return [], withheld(anatomy, str(reason))
+
+
+def withheld(anatomy: Anatomy, reason: str) -> list[Withheld]:
+    """All of its measurements, for one reason."""
+    return [Withheld(name=each.name, reason=reason) for each in anatomy.measurements]
 
 
 def raw_lengths(anatomy: Anatomy, segmentation: Segmentation) -> dict[str, float]:

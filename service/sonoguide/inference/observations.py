@@ -31,10 +31,12 @@ class Observation(NamedTuple):
     gaze: Sequence[Sample] = ()
     include: Include = Include()
     target: Target | None = None
+    setup: Setup | None = None
 
     @classmethod
     def of(cls, packet: Packet, setup: Setup, *, dropped: bool = False) -> "Observation":
         """With the sensors' times on the frames' clock."""
+        setup = packet.setup or setup
         frame = packet.frame
         imu_offset_us = setup.imu_offset_us
         gaze_offset_us = setup.gaze_offset_us
@@ -45,6 +47,7 @@ class Observation(NamedTuple):
             [(s.time_us + gaze_offset_us, s.x, s.y) for s in packet.gaze if s.x is not None and s.y is not None],
             packet.include,
             packet.target,
+            packet.setup,
         )
 
 

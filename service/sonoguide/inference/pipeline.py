@@ -10,9 +10,10 @@ from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
 from sonoguide.engines import Engine, Tensors
-from sonoguide.imaging.crops import CroppedFrame
+from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.inference import faults, measuring, preparation
 from sonoguide.inference.assessment import Assessment, assess
+from sonoguide.inference.capture import KeptFrame, judge
 from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
 from sonoguide.inference.measuring import PixelSize
 from sonoguide.inference.observations import Observation
@@ -20,7 +21,7 @@ from sonoguide.inference.preparation import PendingStep, PreparedStep
 from sonoguide.inference.segmentation import Segmentation
 from sonoguide.inference.skill import window_score
 from sonoguide.inference.state import ScanState
-from sonoguide.messages import Landmarks, Setup, Skill, Step
+from sonoguide.messages import FrameReference, Landmarks, Region, Setup, Skill, Step
 from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import Manifest
 from sonoguide.telemetry.metrics import Metrics
@@ -146,7 +147,10 @@ class Pipeline:
         probe, gaze, track = guidance.finish(
             Prediction(**predicted), include, prepared.cropped.crop, on_screen=on_screen
         )
-        pixel_size = (include.pixel_size_mm, include.pixel_size_mm) if include.pixel_size_mm else None
+        side_mm = include.pixel_size_mm or state.setup.pixel_size_mm
+        pixel_size = (side_mm, side_mm) if side_mm else None
+        landmarks = self.outline(assessment, state.target, pixel_size) if include.landmarks else None
+        kept = self._kept(prepared, assessment, landmarks, pixel_size)
         wrong_way_up = guidance.is_upside_down and assessment.anatomy is not None
         step = Step(
             sequence=state.sequence,
@@ -157,11 +161,34 @@ class Pipeline:
             skill=skill,
             probe=probe,
             gaze=gaze,
-            landmarks=self.outline(assessment, state.target, pixel_size) if include.landmarks else None,
+            landmarks=landmarks,
+            capture=kept is not None and kept.is_good,
+            region=_region(prepared.cropped.crop) if include.region else None,
             notes=[_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN] if wrong_way_up else [],
         )
         frame_scores = state.frame_scores if prepared.frozen else frame_scores
+        if kept is not None:
+            state = state.replace(captured=(*(each for each in state.captured if each.label != kept.label), kept))
         return StepResult(step, state.replace(frame_scores=frame_scores, track=track, reset=None), assessment)
+
+    def _kept(
+        self, prepared: PreparedStep, assessment: Assessment, landmarks: Landmarks | None, pixel_size: PixelSize | None
+    ) -> KeptFrame | None:
+        """The frame, if it is the best so far of its plane. A good one is measured whether or not that was asked."""
+        state = prepared.state
+        kept = judge(assessment, FrameReference(time_us=prepared.time_us, sequence=state.sequence), self.manifest)
+        rival = next((each for each in state.captured if each.label == assessment.plane.label), None)
+        # A frame whose time has leapt may be a stray one, which the next step undoes.
+        if kept is None or not kept.outdoes(rival) or state.before_leap is not None:
+            return None
+        if self.manifest.contract.anatomy_of(kept.label) is None or assessment.anatomy is None:
+            return kept
+        if landmarks is None and kept.is_good and pixel_size:
+            landmarks = self.outline(assessment, state.target, pixel_size)
+        if landmarks is not None:
+            return kept.measured(landmarks)
+        reason = "No frame of it is good enough yet." if pixel_size else measuring.NO_SCALE
+        return kept.replace(withheld=tuple(measuring.withheld(assessment.anatomy, reason)))
 
     def _skill(self, assessment: Assessment, state: ScanState) -> tuple[Skill, tuple[float, ...]]:
         """Also returns the frames' own scores, ending with this one."""
@@ -193,3 +220,8 @@ class Pipeline:
         outputs = self.engine.run(model, {name: np.array([row[name] for row in rows]) for name in rows[0]})
         self._metrics.time_stage(model, started)
         return [{name: tensor[index] for name, tensor in outputs.items()} for index in range(len(rows))]
+
+
+def _region(crop: Crop) -> Region:
+    left, top, right, bottom = np.divide(crop.kept, crop.frame * 2).tolist()
+    return Region(left=left, top=top, right=right, bottom=bottom)

@@ -101,12 +101,24 @@ def _carried_over(state: ScanState, update: ClockUpdate, observation: Observatio
         state = state.started_over("new_release").replace(owner=owner)
     if observation.target not in (None, state.target):
         state = state.started_over("new_target").replace(target=observation.target)
+    if observation.setup is not None:
+        state = _with_setup(state, observation.setup)
     before_leap = (
         (state.track, state.frame_scores) if update.leapt else update.sampler.before_leap and state.before_leap
     )
     if update.after_break:
         state = state.started_over("gap")
     return state.replace(sequence=observation.sequence, sampler=update.sampler, before_leap=before_leap)
+
+
+def _with_setup(state: ScanState, setup: Setup) -> ScanState:
+    """A new region or scale is like a change of zoom, which a scan goes through. A flip turns every cue round."""
+    old = state.setup
+    if (setup.flipped, setup.upside_down, setup.mounting) != (old.flipped, old.upside_down, old.mounting):
+        state = state.started_over("new_setup")
+    if (setup.region, setup.upside_down) != (old.region, old.upside_down):
+        state = state.replace(crop=None)
+    return state.replace(setup=setup)
 
 
 def _with_crop(state: ScanState, pixels: Pixels) -> tuple[ScanState, Crop]:

@@ -9,6 +9,7 @@ from pydantic_core import to_json
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
 from sonoguide.imaging.crops import Crop
+from sonoguide.inference.capture import KeptFrame
 from sonoguide.inference.freezing import Stillness
 from sonoguide.inference.records import StateRecord
 from sonoguide.inference.resampling import Sampler
@@ -50,6 +51,7 @@ class ScanState(StateRecord):
     track: Track = Track()
     before_leap: tuple[Track, tuple[float, ...]] | None = None
     reset: Reset | None = None  # to tell the client at the next step
+    captured: tuple[KeptFrame, ...] = ()  # the best frame of each plane, which outlasts a start over
     replies: tuple[Reply, ...] = ()
 
     @model_validator(mode="before")

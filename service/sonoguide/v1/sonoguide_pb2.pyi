@@ -58,6 +58,7 @@ class Setup(_message.Message):
     REGION_FIELD_NUMBER: _builtins.int
     FLIPPED_FIELD_NUMBER: _builtins.int
     UPSIDE_DOWN_FIELD_NUMBER: _builtins.int
+    PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
     imu_offset_us: _builtins.int
     """Added to the sensor's times, to bring them onto the frames' clock."""
     gaze_offset_us: _builtins.int
@@ -65,6 +66,8 @@ class Setup(_message.Message):
     """The image is mirrored left to right from how it was when the mounting was measured."""
     upside_down: _builtins.bool
     """The image is mirrored top to bottom: the probe is at its lower edge."""
+    pixel_size_mm: _builtins.float
+    """The side of one square pixel. With it, landmarks and captured frames are measured."""
     @_builtins.property
     def mounting(self) -> Global___Quaternion:
         """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""
@@ -82,12 +85,15 @@ class Setup(_message.Message):
         region: Global___Region | None = ...,
         flipped: _builtins.bool = ...,
         upside_down: _builtins.bool = ...,
+        pixel_size_mm: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["mounting", b"mounting", "region", b"region"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "mounting", b"mounting", "pixel_size_mm", b"pixel_size_mm", "region", b"region"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["flipped", b"flipped", "gaze_offset_us", b"gaze_offset_us", "imu_offset_us", b"imu_offset_us", "mounting", b"mounting", "region", b"region", "upside_down", b"upside_down"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "flipped", b"flipped", "gaze_offset_us", b"gaze_offset_us", "imu_offset_us", b"imu_offset_us", "mounting", b"mounting", "pixel_size_mm", b"pixel_size_mm", "region", b"region", "upside_down", b"upside_down"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
+    _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pixel_size_mm) -> _WhichOneofReturnType__pixel_size_mm | None: ...
 
 Global___Setup: _TypeAlias = Setup  # noqa: Y015
 
@@ -139,6 +145,51 @@ class OpenSessionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___OpenSessionResponse: _TypeAlias = OpenSessionResponse  # noqa: Y015
+
+@_typing.final
+class GetExamRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    AGE_DAYS_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    age_days: _builtins.int
+    """The gestational age, from dates or an early scan. Without it there are no percentiles."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        age_days: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "age_days", b"age_days"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "age_days", b"age_days", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
+    _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_days) -> _WhichOneofReturnType__age_days | None: ...
+
+Global___GetExamRequest: _TypeAlias = GetExamRequest  # noqa: Y015
+
+@_typing.final
+class GetExamResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXAM_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def exam(self) -> Global___Exam: ...
+    def __init__(
+        self,
+        *,
+        exam: Global___Exam | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["exam", b"exam"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["exam", b"exam"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetExamResponse: _TypeAlias = GetExamResponse  # noqa: Y015
 
 @_typing.final
 class CloseSessionRequest(_message.Message):
@@ -265,6 +316,7 @@ class Packet(_message.Message):
     INCLUDE_FIELD_NUMBER: _builtins.int
     TARGET_FIELD_NUMBER: _builtins.int
     ACKNOWLEDGED_FIELD_NUMBER: _builtins.int
+    SETUP_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Increases from packet to packet, and may skip."""
     target: _builtins.str
@@ -281,6 +333,10 @@ class Packet(_message.Message):
     def gaze(self) -> _containers.RepeatedCompositeFieldContainer[Global___GazeSample]: ...
     @_builtins.property
     def include(self) -> Global___Include: ...
+    @_builtins.property
+    def setup(self) -> Global___Setup:
+        """Replaces the session's whole setup from this packet on."""
+
     def __init__(
         self,
         *,
@@ -291,10 +347,11 @@ class Packet(_message.Message):
         include: Global___Include | None = ...,
         target: _builtins.str | None = ...,
         acknowledged: _builtins.int | None = ...,
+        setup: Global___Setup | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "include", b"include", "target", b"target"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "include", b"include", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "gaze", b"gaze", "imu", b"imu", "include", b"include", "sequence", b"sequence", "target", b"target"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged", "_target", b"_target", "acknowledged", b"acknowledged", "frame", b"frame", "gaze", b"gaze", "imu", b"imu", "include", b"include", "sequence", b"sequence", "setup", b"setup", "target", b"target"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__acknowledged: _TypeAlias = _typing.Literal["acknowledged"]  # noqa: Y015
     _WhichOneofArgType__acknowledged: _TypeAlias = _typing.Literal["_acknowledged", b"_acknowledged"]  # noqa: Y015
@@ -429,13 +486,15 @@ class Include(_message.Message):
     SALIENCY_FIELD_NUMBER: _builtins.int
     LANDMARKS_FIELD_NUMBER: _builtins.int
     PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     samples: _builtins.int
     """How many samples to draw from each distribution."""
     seed: _builtins.int
     saliency: _builtins.bool
     landmarks: _builtins.bool
     pixel_size_mm: _builtins.float
-    """The side of one square pixel. Without it, landmarks come with no measurement."""
+    """For this frame, in place of the setup's."""
+    region: _builtins.bool
     def __init__(
         self,
         *,
@@ -444,10 +503,11 @@ class Include(_message.Message):
         saliency: _builtins.bool = ...,
         landmarks: _builtins.bool = ...,
         pixel_size_mm: _builtins.float | None = ...,
+        region: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "pixel_size_mm", b"pixel_size_mm"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "landmarks", b"landmarks", "pixel_size_mm", b"pixel_size_mm", "saliency", b"saliency", "samples", b"samples", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "landmarks", b"landmarks", "pixel_size_mm", b"pixel_size_mm", "region", b"region", "saliency", b"saliency", "samples", b"samples", "seed", b"seed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
     _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
@@ -471,6 +531,8 @@ class Step(_message.Message):
     DROPPED_FIELD_NUMBER: _builtins.int
     RESET_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    CAPTURE_FIELD_NUMBER: _builtins.int
+    REGION_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     time_us: _builtins.int
     release: _builtins.str
@@ -479,7 +541,11 @@ class Step(_message.Message):
     dropped: _builtins.bool
     """It was skipped because the service had fallen behind, and a newer frame was waiting."""
     reset: _builtins.str
-    """Why the scan started over at this step: "gap", "new_target", "new_size", "new_release" or "state_lost"."""
+    """Why the scan started over at this step: "gap", "new_target", "new_size", "new_setup", "new_release" or
+    "state_lost".
+    """
+    capture: _builtins.bool
+    """This frame is the best so far of its plane, and good enough to keep."""
     @_builtins.property
     def plane(self) -> Global___Plane: ...
     @_builtins.property
@@ -493,6 +559,10 @@ class Step(_message.Message):
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the sender should mend, in words."""
+
+    @_builtins.property
+    def region(self) -> Global___Region:
+        """On request, the part of the frame that was taken for the image."""
 
     def __init__(
         self,
@@ -509,10 +579,12 @@ class Step(_message.Message):
         dropped: _builtins.bool = ...,
         reset: _builtins.str | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        capture: _builtins.bool = ...,
+        region: Global___Region | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "reset", b"reset", "skill", b"skill", "time_us", b"time_us"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "gaze", b"gaze", "landmarks", b"landmarks", "plane", b"plane", "probe", b"probe", "region", b"region", "reset", b"reset", "skill", b"skill", "time_us", b"time_us"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "dropped", b"dropped", "gaze", b"gaze", "landmarks", b"landmarks", "notes", b"notes", "plane", b"plane", "probe", b"probe", "release", b"release", "reset", b"reset", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_reset", b"_reset", "_time_us", b"_time_us", "capture", b"capture", "dropped", b"dropped", "gaze", b"gaze", "landmarks", b"landmarks", "notes", b"notes", "plane", b"plane", "probe", b"probe", "region", b"region", "release", b"release", "reset", b"reset", "sequence", b"sequence", "skill", b"skill", "skipped", b"skipped", "time_us", b"time_us"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__reset: _TypeAlias = _typing.Literal["reset"]  # noqa: Y015
     _WhichOneofArgType__reset: _TypeAlias = _typing.Literal["_reset", b"_reset"]  # noqa: Y015
@@ -941,6 +1013,203 @@ class Outline(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Outline: _TypeAlias = Outline  # noqa: Y015
+
+@_typing.final
+class Exam(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RELEASE_FIELD_NUMBER: _builtins.int
+    PLANES_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    AGE_DAYS_FIELD_NUMBER: _builtins.int
+    AGE_FORMULA_FIELD_NUMBER: _builtins.int
+    WEIGHT_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_FORMULA_FIELD_NUMBER: _builtins.int
+    GIVEN_AGE_DAYS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    release: _builtins.str
+    age_days: _builtins.float
+    """As the measurements suggest."""
+    age_formula: _builtins.str
+    weight_g: _builtins.float
+    weight_formula: _builtins.str
+    given_age_days: _builtins.int
+    @_builtins.property
+    def planes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamPlane]:
+        """Every plane that the release knows."""
+
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamMeasurement]: ...
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]: ...
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        release: _builtins.str = ...,
+        planes: _abc.Iterable[Global___ExamPlane] | None = ...,
+        measurements: _abc.Iterable[Global___ExamMeasurement] | None = ...,
+        withheld: _abc.Iterable[Global___Withheld] | None = ...,
+        age_days: _builtins.float | None = ...,
+        age_formula: _builtins.str | None = ...,
+        weight_g: _builtins.float | None = ...,
+        weight_formula: _builtins.str | None = ...,
+        given_age_days: _builtins.int | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_given_age_days", b"_given_age_days", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "age_days", b"age_days", "age_formula", b"age_formula", "given_age_days", b"given_age_days", "weight_formula", b"weight_formula", "weight_g", b"weight_g"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_given_age_days", b"_given_age_days", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "age_days", b"age_days", "age_formula", b"age_formula", "given_age_days", b"given_age_days", "measurements", b"measurements", "notes", b"notes", "planes", b"planes", "release", b"release", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "withheld", b"withheld"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
+    _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
+    _WhichOneofReturnType__age_formula: _TypeAlias = _typing.Literal["age_formula"]  # noqa: Y015
+    _WhichOneofArgType__age_formula: _TypeAlias = _typing.Literal["_age_formula", b"_age_formula"]  # noqa: Y015
+    _WhichOneofReturnType__given_age_days: _TypeAlias = _typing.Literal["given_age_days"]  # noqa: Y015
+    _WhichOneofArgType__given_age_days: _TypeAlias = _typing.Literal["_given_age_days", b"_given_age_days"]  # noqa: Y015
+    _WhichOneofReturnType__weight_formula: _TypeAlias = _typing.Literal["weight_formula"]  # noqa: Y015
+    _WhichOneofArgType__weight_formula: _TypeAlias = _typing.Literal["_weight_formula", b"_weight_formula"]  # noqa: Y015
+    _WhichOneofReturnType__weight_g: _TypeAlias = _typing.Literal["weight_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_g: _TypeAlias = _typing.Literal["_weight_g", b"_weight_g"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_days) -> _WhichOneofReturnType__age_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_formula) -> _WhichOneofReturnType__age_formula | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__given_age_days) -> _WhichOneofReturnType__given_age_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_formula) -> _WhichOneofReturnType__weight_formula | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_g) -> _WhichOneofReturnType__weight_g | None: ...
+
+Global___Exam: _TypeAlias = Exam  # noqa: Y015
+
+@_typing.final
+class ExamPlane(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LABEL_FIELD_NUMBER: _builtins.int
+    STATUS_FIELD_NUMBER: _builtins.int
+    SCORE_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    MISSING_FIELD_NUMBER: _builtins.int
+    REMEDIES_FIELD_NUMBER: _builtins.int
+    BEST_FIELD_NUMBER: _builtins.int
+    label: _builtins.str
+    status: _builtins.str
+    """"good", "poor" or "missing"."""
+    score: _builtins.float
+    """Of the best frame, judged as this plane."""
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def missing(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The landmarks that a good view of this plane shows, and its best frame does not."""
+
+    @_builtins.property
+    def remedies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def best(self) -> Global___FrameReference: ...
+    def __init__(
+        self,
+        *,
+        label: _builtins.str = ...,
+        status: _builtins.str = ...,
+        score: _builtins.float | None = ...,
+        faults: _abc.Iterable[_builtins.str] | None = ...,
+        missing: _abc.Iterable[_builtins.str] | None = ...,
+        remedies: _abc.Iterable[_builtins.str] | None = ...,
+        best: Global___FrameReference | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "best", b"best", "score", b"score"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "best", b"best", "faults", b"faults", "label", b"label", "missing", b"missing", "remedies", b"remedies", "score", b"score", "status", b"status"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
+    _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
+
+Global___ExamPlane: _TypeAlias = ExamPlane  # noqa: Y015
+
+@_typing.final
+class ExamMeasurement(_message.Message):
+    """As a Measurement, with the frame that its calipers are on."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    MM_FIELD_NUMBER: _builtins.int
+    LOW_MM_FIELD_NUMBER: _builtins.int
+    HIGH_MM_FIELD_NUMBER: _builtins.int
+    CALIPERS_FIELD_NUMBER: _builtins.int
+    PERCENTILE_FIELD_NUMBER: _builtins.int
+    FRAME_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    mm: _builtins.float
+    low_mm: _builtins.float
+    high_mm: _builtins.float
+    percentile: _builtins.float
+    """From 0 to 100, at the age that was given. HC, AC and FL have charts."""
+    frames: _builtins.int
+    """How many frames were combined."""
+    @_builtins.property
+    def calipers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]: ...
+    @_builtins.property
+    def frame(self) -> Global___FrameReference: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        mm: _builtins.float = ...,
+        low_mm: _builtins.float = ...,
+        high_mm: _builtins.float = ...,
+        calipers: _abc.Iterable[Global___Point] | None = ...,
+        percentile: _builtins.float | None = ...,
+        frame: Global___FrameReference | None = ...,
+        frames: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_percentile", b"_percentile", "frame", b"frame", "percentile", b"percentile"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_percentile", b"_percentile", "calipers", b"calipers", "frame", b"frame", "frames", b"frames", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name", "percentile", b"percentile"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__percentile: _TypeAlias = _typing.Literal["percentile"]  # noqa: Y015
+    _WhichOneofArgType__percentile: _TypeAlias = _typing.Literal["_percentile", b"_percentile"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percentile) -> _WhichOneofReturnType__percentile | None: ...
+
+Global___ExamMeasurement: _TypeAlias = ExamMeasurement  # noqa: Y015
+
+@_typing.final
+class FrameReference(_message.Message):
+    """The service stores no frame, so this says which of the sender's it means."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CLIP_FIELD_NUMBER: _builtins.int
+    TIME_US_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    clip: _builtins.int
+    """Unset in a live scan."""
+    time_us: _builtins.int
+    sequence: _builtins.int
+    def __init__(
+        self,
+        *,
+        clip: _builtins.int | None = ...,
+        time_us: _builtins.int = ...,
+        sequence: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "clip", b"clip"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "clip", b"clip", "sequence", b"sequence", "time_us", b"time_us"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__clip: _TypeAlias = _typing.Literal["clip"]  # noqa: Y015
+    _WhichOneofArgType__clip: _TypeAlias = _typing.Literal["_clip", b"_clip"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clip) -> _WhichOneofReturnType__clip | None: ...
+
+Global___FrameReference: _TypeAlias = FrameReference  # noqa: Y015
 
 @_typing.final
 class Quaternion(_message.Message):

@@ -46,6 +46,11 @@ class ScanServiceStub:
                 request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.ScanRequest.SerializeToString,
                 response_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.ScanResponse.FromString,
                 _registered_method=True)
+        self.GetExam = channel.unary_unary(
+                '/sonoguide.v1.ScanService/GetExam',
+                request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.SerializeToString,
+                response_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.FromString,
+                _registered_method=True)
         self.CloseSession = channel.unary_unary(
                 '/sonoguide.v1.ScanService/CloseSession',
                 request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.CloseSessionRequest.SerializeToString,
@@ -72,6 +77,13 @@ class ScanServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetExam(self, request, context):
+        """The best frame so far of each plane, and what they measure.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CloseSession(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -90,6 +102,11 @@ def add_ScanServiceServicer_to_server(servicer, server):
                     servicer.Scan,
                     request_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.ScanRequest.FromString,
                     response_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.ScanResponse.SerializeToString,
+            ),
+            'GetExam': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetExam,
+                    request_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.FromString,
+                    response_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.SerializeToString,
             ),
             'CloseSession': grpc.unary_unary_rpc_method_handler(
                     servicer.CloseSession,
@@ -153,6 +170,33 @@ class ScanService:
             '/sonoguide.v1.ScanService/Scan',
             sonoguide_dot_v1_dot_sonoguide__pb2.ScanRequest.SerializeToString,
             sonoguide_dot_v1_dot_sonoguide__pb2.ScanResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetExam(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sonoguide.v1.ScanService/GetExam',
+            sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.SerializeToString,
+            sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,8 @@ class ScanServiceStub:
     """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
     the stream. A session outlives the stream, and a packet sent again gets the same step again.
     """
+    GetExam: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.GetExamRequest, _sonoguide_pb2.GetExamResponse]
+    """The best frame so far of each plane, and what they measure."""
     CloseSession: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]
 
 @_typing.type_check_only
@@ -58,6 +60,8 @@ class ScanServiceAsyncStub(ScanServiceStub):
     """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
     the stream. A session outlives the stream, and a packet sent again gets the same step again.
     """
+    GetExam: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.GetExamRequest, _sonoguide_pb2.GetExamResponse]  # type: ignore[assignment]
+    """The best frame so far of each plane, and what they measure."""
     CloseSession: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]  # type: ignore[assignment]
 
 class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -81,6 +85,14 @@ class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
         """Answers each packet, in order. A packet that fails gets an error, leaves its session as it was, and does not end
         the stream. A session outlives the stream, and a packet sent again gets the same step again.
         """
+
+    @_abc_1.abstractmethod
+    def GetExam(
+        self,
+        request: _sonoguide_pb2.GetExamRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sonoguide_pb2.GetExamResponse, _abc.Awaitable[_sonoguide_pb2.GetExamResponse]]:
+        """The best frame so far of each plane, and what they measure."""
 
     @_abc_1.abstractmethod
     def CloseSession(

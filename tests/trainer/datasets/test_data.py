@@ -1,12 +1,20 @@
+import shutil
+
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from tests.support import scans
 from tests.support.toy_data import write_recording
 
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
+from sonoguide.imaging.shapes import fit_shaft
+from sonoguide.sensors import quaternions
+from sonoguide_trainer import keys
+from sonoguide_trainer.datasets.outline_tables import SHIPPED, Outline, read_outlines
 from sonoguide_trainer.datasets.recordings import read_recordings
 from sonoguide_trainer.datasets.still_sets import read_stills
+from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.sampling.corpus import Corpus
 
@@ -15,15 +23,17 @@ SIZE = Size(64, 48)
 
 def test_an_outline_is_filled_and_its_other_landmarks_are_unlabelled(toy_data):
     masks = next(still for still in read_stills(toy_data) if still.source == "hc18").masks(SIZE)
-    assert masks.layers[0, 24, 32] == 255
-    assert masks.labelled == (True, False, False)
+    assert masks.layers["head"][24, 32] == 255
+    assert set(LANDMARKS) - masks.labelled == {"csp", "ventricle"}
 
 
 def test_what_is_held_out_reaches_no_example(toy_data):
-    corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml", hold_out=["first", "femur"]))
+    corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml", hold_out=["first", "femur", "EGY"]))
     examples = corpus.examples()
     assert {volume.name for volume in examples.volumes if volume.real} == {"second"}
     assert "femur" not in {still.plane for still in examples.still_cache.stills}
+    assert {still.group for still in examples.still_cache.stills} == {"", "MWI", "not-fetal"}
+    assert {still.group for still in corpus.held_out_stills()} == {"", "EGY", "MWI"}
     assert {still.split for still in examples.still_cache.stills} == {r.split for r in examples.recordings} == {"train"}
 
 
@@ -53,7 +63,7 @@ def test_a_recording_is_the_ten_seconds_up_to_its_plane(tmp_path):
         ("imu.csv", "a,b", "IMU file"),
         ("video.mp4", "junk", "is not an MP4"),
         ("recording.toml", 'format = 1\npatient = "a"\ntarget = "head"\nstandard_plane_s = 60', "must cover"),
-        ("recording.toml", 'format = 2\npatient = "a"\ntarget = "head"\nstandard_plane_s = 4', "format"),
+        ("recording.toml", 'format = 3\npatient = "a"\ntarget = "head"\nstandard_plane_s = 4', "format"),
     ],
 )
 def test_a_bad_recording_is_counted_not_named(tmp_path, scan, file, content, cause):
@@ -62,3 +72,69 @@ def test_a_bad_recording_is_counted_not_named(tmp_path, scan, file, content, cau
     with pytest.raises(InvalidInput, match=f"Recording 1 .*{cause}") as refusal:
         read_recordings(tmp_path, SIZE)
     assert "Jane" not in refusal.value.message
+
+
+def test_a_recording_states_its_mounting_offsets_and_flip(tmp_path):
+    scan = scans.approach("abdomen")
+    write_recording(tmp_path / "plain/one", scan)
+    mounting = Rotation.from_rotvec([0.5, 2, -1])
+    scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
+    scan.imu = np.vstack([[-1_000_000, *scan.imu[0, 1:]], scan.imu])
+    write_recording(tmp_path / "stated/one", scan)
+    about = tmp_path / "stated/one/recording.toml"
+    setup = f"mounting = {quaternions.to_quaternion(mounting).tolist()}\nimu_offset_s = -1\nflipped = true\n"
+    about.write_text(about.read_text("utf-8").replace("format = 1", "format = 2") + setup)
+    (plain,), (stated,) = (read_recordings(tmp_path / name, SIZE) for name in ("plain", "stated"))
+    assert stated.to_target == pytest.approx(plain.to_target * [1, -1, -1, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "changed", ["head-landmarks/SegmentationClass/Case2_View0.png", "validation still", "outlines.csv", "first.nrrd"]
+)
+def test_the_caches_key_follows_all_that_training_sees(toy_data, tmp_path, changed):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    recipe = load_recipe(data / "recipe.toml", recordings=None)
+    corpus = Corpus(data, recipe)
+    before = corpus.key()
+    assert before == Corpus(toy_data, recipe).key()
+    path = corpus.stills("validation")[0].path if changed == "validation still" else data / changed
+    content = path.read_bytes()
+    path.write_bytes(content.replace(b"0.75", b"0.76") if path.suffix == ".csv" else content[:-1] + b"?")
+    assert Corpus(data, recipe).key() != before
+
+
+def test_the_caches_key_follows_the_code_but_not_its_comments(tmp_path, monkeypatch):
+    monkeypatch.setattr(keys, "_PACKAGES", {"ours": tmp_path})
+    (tmp_path / "stage.py").write_text("from ours import looks")
+    found = []
+    for text in ("GAIN = 1", "GAIN = 1  # as before", "GAIN = 2"):
+        (tmp_path / "looks.py").write_text(text)
+        found.append(keys.code_key.__wrapped__("ours.stage"))
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_line_is_drawn_as_a_shaft_that_ends_at_its_calipers():
+    mask = Outline("a", "femur", "line", np.array([[0.2, 0.3], [0.8, 0.6]])).mask(Size(400, 300))
+    ends = fit_shaft(np.argwhere(mask > 127)[:, ::-1] + 0.5).ends
+    assert np.sort(ends, axis=0) == pytest.approx(np.array([[80, 90], [320, 180]]), abs=1.5)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("a;tibia;line;0 0 1 1", "landmark"),
+        ("a;femur;line;0 0 1", "pairs"),
+        ("a;femur;line;80 90 320 180", "fractions"),
+    ],
+)
+def test_a_bad_outline_names_its_line(tmp_path, row, cause):
+    (tmp_path / "own.csv").write_text(f"Image;Landmark;Shape;Points\na;Femur;Line;0,2 0,3 0,8 0,6\n{row}")
+    with pytest.raises(InvalidInput, match=f"line 3: .*{cause}"):
+        list(read_outlines(tmp_path / "own.csv"))
+
+
+def test_no_shipped_outline_is_of_a_test_patient(real_data):
+    drawn = {outline.image for table in SHIPPED.glob("*.csv") for outline in read_outlines(table)}
+    stills = [still for still in read_stills(real_data) if still.path.stem in drawn]
+    assert len(stills) == len(drawn) > 300
+    assert {still.split for still in stills} == {"train", "validation"}

@@ -71,8 +71,8 @@ def test_the_measures_on_a_sequence_with_one_good_moment():
 def test_cvats_two_formats_give_the_same_clip(tmp_path):
     write_clips(tmp_path, ["train"])
     (tracked,) = read_annotated_clips(tmp_path, SIZE)
-    assert (tracked.labelled, tracked.chosen, tracked.label) == ((True,) * 3, 11, 0.5)
-    assert (tracked.masks[[0, -1]] > 0).sum((2, 3)) == pytest.approx(
+    assert (tracked.labelled, tracked.chosen, tracked.label) == ((True,) * 6, 11, 0.5)
+    assert (tracked.masks[[0, -1], :3] > 0).sum((2, 3)) == pytest.approx(
         np.array([[23250, 0, 0], [23250, 392, 616]]), rel=0.13
     )
 
@@ -94,7 +94,7 @@ def test_cvats_two_formats_give_the_same_clip(tmp_path):
 def test_a_landmark_with_no_label_in_the_task_is_unknown(tmp_path):
     write_clips(tmp_path, ["train"])
     (tmp_path / "clip 0/annotations.xml").write_text(cvat_tracks(12, {"HC": SHAPES["HC"]}))
-    assert read_annotated_clips(tmp_path, SIZE)[0].labelled == (True, False, False)
+    assert read_annotated_clips(tmp_path, SIZE)[0].labelled == (True, False, False, True, True, True)
 
 
 @pytest.mark.parametrize(
@@ -122,5 +122,12 @@ def test_a_release_adapts_to_a_sites_way_of_marking(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     after = read_manifest(repository)
     assert [name for name in MODELS if after.models[name] != before.models[name]] == ["skill", "landmarks"]
+    old, new = (manifest.scoring.calibrations["hc"].scale for manifest in (before, after))
+    assert new != old
+    with servers.service(tmp_path, "--model-repository", repository) as server:
+        best = server.clip({"pixel_size_mm": 0.4}, clip=(tmp_path / "site/clip 0/video.mp4").read_bytes()).json()[
+            "best"
+        ]
+    assert best["head_circumference_mm"] == pytest.approx(219.8, rel=0.01)  # as the site draws it
     assert not any("Dice" in score.name for score in after.scores)
     assert all(text in result.stdout for text in ("as released", "adapted", "ASSD"))

@@ -1,5 +1,7 @@
 """The exported graphs give what PyTorch gives, whatever else is in the batch."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -10,19 +12,18 @@ from torch import nn
 from sonoguide.engines.onnx import OnnxModel
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.labels import PLANES
-from sonoguide_trainer.models.encoder.network import FEATURES, Encoder, ServedEncoder
+from sonoguide_trainer.models.encoder.network import Encoder, ServedEncoder
 from sonoguide_trainer.models.guidance.guide import Guide
 from sonoguide_trainer.models.guidance.network import STATE_SIZE
-from sonoguide_trainer.models.landmarks.network import Segmenter
+from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
 from sonoguide_trainer.models.planes.clusters import Cluster, learn, no_statistics
-from sonoguide_trainer.models.planes.network import Classifier, GazeStrand, descriptors
-from sonoguide_trainer.models.skill.network import SkillHead
+from sonoguide_trainer.models.planes.network import GazeStrand, ServedClassifier, descriptors
+from sonoguide_trainer.models.skill.network import ServedSkill, SkillHead
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.release import export
 from sonoguide_trainer.release.files import Release
 
 RECIPE = load_recipe(encoder={"pretrained": False})
-WIDTH = FEATURES + 3 * 96  # with the texture
 CLOSE = {"rtol": 2e-3, "atol": 2e-5}
 
 
@@ -41,35 +42,37 @@ def release():
 
 
 @pytest.fixture(scope="module", params=["encoder", "landmarks", "classifier", "skill"])
-def stateless(request, release):
+def stateless(request):
     torch.manual_seed(0)
-    size = getattr(RECIPE, request.param.replace("classifier", "encoder").replace("skill", "encoder")).size
-    encoder_graph = release.graphs["encoder"]
+    size = RECIPE.landmarks.size if request.param == "landmarks" else RECIPE.encoder.size
     frames = torch.randint(256, (5, size.height, size.width), dtype=torch.uint8)
-    features = torch.rand(5, WIDTH)
+    encoder = Encoder(RECIPE.encoder.model_copy(update={"frozen_stages": 0}))
+    layout = encoder.layout
+    features = torch.rand(5, layout.feature_width)
     if request.param == "skill":
-        head = warmed(SkillHead(), features)
-        return (
-            lambda features: head(features).mean(1, keepdim=True),
-            export.export_skill(head, encoder_graph),
-            {"features": features},
-        )
+        head = warmed(SkillHead(layout), features)
+        return ServedSkill(head, layout), export.export_skill(head, layout), {"features": features}
     if request.param == "classifier":
         strand = GazeStrand().eval()
         gaze = torch.rand(5, 32, 40) * (torch.arange(5) % 2)[:, None, None]
-        described = descriptors(features, strand(frames, gaze)).detach()
+        described = descriptors(features, layout, strand(frames, gaze)).detach()
         clusters = [
             Cluster(label, row + 0.03 * torch.randn(40, len(row)), True)
             for label, row in zip(PLANES[2:], described, strict=True)
         ]
-        classifier = Classifier(learn(no_statistics(PLANES, described.shape[1], strand), clusters))
+        statistics = replace(
+            learn(no_statistics(PLANES, described.shape[1], strand), clusters),
+            founding=torch.arange(5) > 0,
+            logistic=torch.randn(len(PLANES), described.shape[1] + 1),
+            logistic_owners=torch.arange(len(PLANES)),
+            evidence=torch.eye(len(PLANES), len(layout.landmarks)),
+        )
         inputs = {"features": features, "frame": frames, "gaze_map": gaze}
-        return classifier, export.export_classifier(classifier, encoder_graph, size), inputs
-    encoder = Encoder(RECIPE.encoder.model_copy(update={"frozen_stages": 0}))
+        return ServedClassifier(statistics, layout), export.export_classifier(statistics, layout, size), inputs
     if request.param == "encoder":
         return warmed(ServedEncoder(encoder), frames), export.export_encoder(encoder, size), {"frame": frames}
-    segmenter = warmed(Segmenter(encoder.backbone), frames)
-    return nn.Sequential(segmenter, nn.Sigmoid()), export.export_landmarks(segmenter, size), {"frame": frames}
+    segmenter = warmed(Segmenter(encoder.backbone, layout.landmarks), frames)
+    return nn.Sequential(segmenter, nn.Sigmoid()), export_segmenter(segmenter, size), {"frame": frames}
 
 
 @torch.no_grad()
@@ -89,15 +92,16 @@ def guide(request, release):
     if request.param == "shipped":
         return release.guide(), OnnxModel(release.graphs["guidenet"])
     torch.manual_seed(0)
-    fresh = Guide(RECIPE.guidenet.shape.model_copy(update={"centres": 3})).eval()
-    return fresh, OnnxModel(export.export_guide(fresh, release.graphs["encoder"]))
+    fresh = Guide(RECIPE.guidenet.shape.model_copy(update={"centres": 3}), release.layout).eval()
+    return fresh, OnnxModel(export.export_guide(fresh))
 
 
-def sixty_steps():
+def sixty_steps(module):
+    width = module.network.layout.feature_width
     torch.manual_seed(1)
     turn = nn.functional.normalize(torch.tensor([1, 0, 0, 0]) + 0.01 * torch.randn(5, 60, 4), dim=-1)
     return {
-        "features": 0.3 * torch.rand(5, 1, WIDTH) + 0.02 * torch.randn(5, 60, WIDTH).cumsum(1),
+        "features": 0.3 * torch.rand(5, 1, width) + 0.02 * torch.randn(5, 60, width).cumsum(1),
         "target": torch.eye(3)[[0, 1, 2, 0, 0]],
         "turn": torch.cat([turn, torch.rand(5, 60, 1) > 0.1], dim=-1),
         "gaze": torch.cat([torch.rand(5, 60, 2) - 0.5, torch.ones(5, 60, 1)], dim=-1) * (torch.rand(5, 60, 1) > 0.2),
@@ -117,7 +121,7 @@ def stepped(model, scans):
 @torch.no_grad()
 def test_guidenet_over_60_steps_alone_and_in_a_batch(guide):
     module, model = guide
-    scans = sixty_steps()
+    scans = sixty_steps(module)
     expected = module.over_time(**scans, state=torch.zeros(5, STATE_SIZE))
     together = stepped(model, scans)
     alone = stepped(model, {name: x[3:4] for name, x in scans.items()})
@@ -131,7 +135,7 @@ def test_guidenet_over_60_steps_alone_and_in_a_batch(guide):
 @torch.no_grad()
 def test_mirrored_turns_give_mirrored_advice(guide):
     module, _ = guide
-    scans = sixty_steps()
+    scans = sixty_steps(module)
     mirror = torch.tensor([1, -1, 1, -1, 1])
     start = torch.zeros(5, STATE_SIZE)
     plain, mirrored = (module.over_time(**scans | {"turn": scans["turn"] * m}, state=start) for m in (1, mirror))

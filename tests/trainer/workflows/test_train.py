@@ -32,7 +32,14 @@ def succeeded(result):
 def trained(toy_data, tmp_path_factory):
     """Killed once the encoder has a checkpoint, then run again."""
     folder = tmp_path_factory.mktemp("trained")
-    command = [*arguments(toy_data, folder), "--config", toy_data / "recipe.toml", "--hold-out", "second", "--seed", 3]
+    command = [
+        *arguments(toy_data, folder),
+        "--config",
+        toy_data / "recipe.toml",
+        "--hold-out=second",
+        "--hold-out=EGY",
+        "--seed=3",
+    ]
     with servers.process([*servers.SONOGUIDE, *command], folder / "first.log") as first:
         first.wait_until(lambda: list(folder.glob("work/encoder-*.pt")), seconds=300)
         first.process.kill()
@@ -48,6 +55,9 @@ def test_the_release_says_what_it_was_made_from(trained):
     assert (sources["Recordings"].kind, sources["Recordings"].amount) == ("real", "1 recordings (abdomen)")
     assert manifest.recipe["seed"] == 3
     assert any(score.name.startswith("Unseen volume second") for score in manifest.scores)
+    assert sources["Low-cost scanners in Africa"].amount == "2 images of 1 patients"
+    assert [score.cases for score in manifest.scores if score.name == "Left out, EGY: main plane right"] == [2]
+    assert manifest.contract.anatomies["abdomen"].landmarks == ("abdomen", "stomach")
     assert str(trained.parent) not in (trained / "models/manifest.json").read_text("utf-8")
 
 
@@ -113,7 +123,7 @@ def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
     report = json.loads(succeeded(servers.sonoguide("train", "evaluate", *options)).stdout)
     rotations, gaze = (report["comparisons"][f"{policy}, coarse; simulated, unseen volumes"] for policy in ("SP", "OG"))
     assert {"no motion", "image only (PoseReg)", "no gaze (US-GuideNet)", "no pathway", "no variance"} < set(rotations)
-    assert rotations["no motion"]["direction accuracy"] == 0
+    assert rotations["no motion"]["angular error, degrees"] > 10  # which is what makes a step coarse
     assert rotations["repeat the last motion"]["direction accuracy"] > 0.5
     assert {"best of 100", "SIM", "CC", "KLD", "AUC-Judd", "NSS"} < set(gaze["no probe (Gaze-GuideNet)"])
     assert "OP, fine; real recordings" in report["comparisons"]
@@ -165,3 +175,12 @@ def test_a_mistake_in_the_config_is_named(toy_data, tmp_path, config, cause):
     assert result.returncode == 1
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_full_training_does_not_drop_added_planes_unasked(toy_data, tmp_path):
+    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    manifest = json.loads((repository / "manifest.json").read_bytes())
+    (repository / "manifest.json").write_text(json.dumps(manifest | {"labels": [*manifest["labels"], "lvot"]}))
+    result = servers.sonoguide(*arguments(toy_data, tmp_path), "--config", toy_data / "recipe.toml")
+    assert (result.returncode, list(tmp_path.glob("work/*"))) == (1, [])
+    assert "planes that were added: lvot" in result.stderr

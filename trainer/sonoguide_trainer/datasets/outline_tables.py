@@ -1,6 +1,7 @@
 """Tables of outlines or calipers: a row of `image,landmark,shape,points` for each landmark of each image."""
 
-from collections.abc import Iterator
+import csv
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -65,3 +66,10 @@ def read_outlines(path: Path) -> Iterator[Outline]:
             if len(points) not in _POINTS[shape.lower()] or not (abs(points - 0.5) <= 1).all():
                 raise row.problem("the points are too few or too many for the shape, or not fractions of the image")
             yield Outline(image, landmark.lower(), shape.lower(), points)
+
+
+def write_outlines(path: Path, outlines: Iterable[Outline]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(HEADER)
+        table.writerows((*each[:3], " ".join(f"{value:.4f}" for value in each.points.flat)) for each in outlines)

@@ -8,6 +8,7 @@ from numpy.random import Generator
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.batches import Columns, Row, joined
 from sonoguide_trainer.evaluation import policies
+from sonoguide_trainer.evaluation.biometry import score_biometry
 from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
 from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
 from sonoguide_trainer.evaluation.real_stills import score_stills
@@ -38,6 +39,7 @@ def headline_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
     scores += resting_on(("classifier",), score_out_of_domain(served, corpus.data))
     scores += resting_on(("classifier",), left_out(served, corpus.held_out_stills()))
+    scores += resting_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))
     test_stills = corpus.still_cache("test", corpus.recipe.landmarks.size)
     for name in (name for name, members in served.manifest.contract.anatomies.items() if members.landmarks):
         scans = sequences_of(name, test_stills, corpus.recipe.evaluation.sequences)

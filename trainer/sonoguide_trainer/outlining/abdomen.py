@@ -22,7 +22,8 @@ import typer
 from numpy.typing import NDArray
 from PIL import Image
 
-from . import sheets, table
+from sonoguide_trainer.datasets.outline_tables import Outline, write_outlines
+from sonoguide_trainer.outlining import sheets
 
 MODEL = "facebook/sam2.1-hiera-tiny"
 PROMPTS = Path(__file__).parent / "prompts" / "abdomen.csv"
@@ -68,13 +69,13 @@ def fit_ellipse(edge: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(np.array(centre) + np.array([-first, first, -second, second]))
 
 
-def outline(prompt: dict[str, str], path: Path, embeddings: Path) -> table.Outline:
+def outline(prompt: dict[str, str], path: Path, embeddings: Path) -> Outline:
     """Turn one row of the prompts into an outline."""
     image = Image.open(path).convert("RGB")
-    points = table.parse_points(prompt["points"]) / 100 * image.size
+    points = np.array(prompt["points"].split(), dtype=float).reshape(-1, 2) / 100 * image.size
     match prompt["kind"]:
         case "none":
-            return table.Outline(prompt["image"], prompt["landmark"], "none", points)
+            return Outline(prompt["image"], prompt["landmark"], "none", points)
         case "box":
             ends = fit_ellipse(segment(image, points, embeddings / f"{path.stem}.pt"))
         case "inscribed":
@@ -83,7 +84,7 @@ def outline(prompt: dict[str, str], path: Path, embeddings: Path) -> table.Outli
             ends = fit_ellipse(points)
         case kind:
             raise ValueError(f"{prompt['image']}: unknown kind of prompt {kind!r}")
-    return table.Outline(prompt["image"], prompt["landmark"], "ellipse", ends / image.size)
+    return Outline(prompt["image"], prompt["landmark"], "ellipse", ends / image.size)
 
 
 def main(data: Path, prompts: Path = PROMPTS, out: Path = OUTLINES, embeddings: Path = EMBEDDINGS) -> None:
@@ -91,7 +92,7 @@ def main(data: Path, prompts: Path = PROMPTS, out: Path = OUTLINES, embeddings: 
     paths = sheets.find_images(data)
     with prompts.open(newline="") as file:
         outlines = [outline(prompt, paths[prompt["image"]], embeddings) for prompt in csv.DictReader(file)]
-    table.write(out, outlines)
+    write_outlines(out, outlines)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.ndimage import gaussian_filter, gaussian_filter1d, map_coordinates
 
-from . import sheets, table
+from sonoguide_trainer.datasets.outline_tables import Outline, write_outlines
+from sonoguide_trainer.outlining import sheets
 
 Array = NDArray[np.float64]
 
@@ -62,14 +63,14 @@ def trace(image: Array, ends: Array, exact: tuple[bool, bool]) -> Array:
     return curve(ridge, np.linspace(start, stop, POINTS))
 
 
-def outline(path: Path, prompt: dict[str, str]) -> table.Outline:
+def outline(path: Path, prompt: dict[str, str]) -> Outline:
     """Mark the femur in one image, from its row of the prompts."""
     image = Image.open(path).convert("L")
     image.thumbnail((WIDTH, image.height))
     ends = np.array([[prompt["x0"], prompt["y0"]], [prompt["x1"], prompt["y1"]]], dtype=np.float64)
     exact = (prompt["exact0"] == "1", prompt["exact1"] == "1")
     points = trace(np.asarray(image, dtype=np.float64), ends, exact)
-    return table.Outline(path.stem, "femur", "line", points / image.size)
+    return Outline(path.stem, "femur", "line", points / image.size)
 
 
 def main(data: Path, output: Path = OUTLINES) -> None:
@@ -77,7 +78,7 @@ def main(data: Path, output: Path = OUTLINES) -> None:
     paths = sheets.find_images(data)
     with PROMPTS.open(newline="") as file:
         outlines = [outline(paths[prompt["image"]], prompt) for prompt in csv.DictReader(file)]
-    table.write(output, outlines)
+    write_outlines(output, outlines)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import typer
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from . import table
+from sonoguide_trainer.datasets.outline_tables import Outline, read_outlines
 
 TILE_WIDTH = 440
 GAMMA = 0.7  # lifts the shadows, where the side walls of the body lie
@@ -22,7 +22,7 @@ def find_images(data: Path) -> dict[str, Path]:
     return {path.stem: path for path in paths if path.suffix in (".jpg", ".png")}
 
 
-def trace(outline: table.Outline) -> NDArray[np.float64]:
+def trace(outline: Outline) -> NDArray[np.float64]:
     """Give the points along an outline, in its own units."""
     if outline.shape != "ellipse":
         return outline.points
@@ -32,7 +32,7 @@ def trace(outline: table.Outline) -> NDArray[np.float64]:
     return np.asarray(centre + np.column_stack([np.cos(angles), np.sin(angles)]) @ half_axes)
 
 
-def tile(path: Path, caption: str, outlines: Sequence[table.Outline] = ()) -> Image.Image:
+def tile(path: Path, caption: str, outlines: Sequence[Outline] = ()) -> Image.Image:
     """Draw an image with its outlines, under a grid numbered in percent of its width and height."""
     image = Image.open(path).convert("RGB").point(lambda level: round(255 * (level / 255) ** GAMMA))
     image = image.resize((TILE_WIDTH, round(TILE_WIDTH * image.height / image.width)), Image.Resampling.BICUBIC)
@@ -68,8 +68,8 @@ def save(tiles: Sequence[Image.Image], folder: Path, columns: int = 3, rows: int
 def main(data: Path, outlines: Path, folder: Path) -> None:
     """Draw the table OUTLINES on its images from DATA, as contact sheets in FOLDER."""
     paths = find_images(data)
-    by_image: dict[str, list[table.Outline]] = {}
-    for outline in table.read(outlines):
+    by_image: dict[str, list[Outline]] = {}
+    for outline in read_outlines(outlines):
         by_image.setdefault(outline.image, []).append(outline)
     save([tile(paths[name], name, drawn) for name, drawn in by_image.items()], folder)
 

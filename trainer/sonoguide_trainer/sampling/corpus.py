@@ -119,9 +119,9 @@ class Corpus:
 
     def key(self, without: Collection[str] = ()) -> str:
         """Changes with anything in the training and validation data."""
+        stills = [self._digests[still] for split in _SEEN for still in self.stills(split, without)]
         if absent := [marks.name for marks in self.marks(without) if not (self.data / marks.path).exists()]:
             raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
-        stills = [self._digests[still] for split in _SEEN for still in self.stills(split, without)]
         volumes = [(m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marks(without)]
         return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
 

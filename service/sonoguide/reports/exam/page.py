@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.exams import growth
-from sonoguide.messages import Exam, ExamMeasurement
+from sonoguide.messages import Exam, ExamMeasurement, IllustratedExam
 from sonoguide.reports.wording import plane_title, weeks_and_days
 
 _CHART_SIZE = (300, 210)
@@ -42,7 +42,7 @@ class _Chart(NamedTuple):
     marker: tuple[float, float, float, float]  # x, and y for the length and both ends of its interval
 
 
-def exam_html(exam: Exam) -> str:
+def exam_html(exam: IllustratedExam) -> str:
     """The lengths are plotted at the age that was given or, failing that, at the one that they suggest."""
     days = exam.given_age_days or exam.age_days
     charts = []

@@ -4,12 +4,12 @@ import csv
 import io
 from collections.abc import Iterable, Mapping
 
-from sonoguide.messages import Exam, FrameReference
+from sonoguide.messages import Exam, FrameReference, IllustratedExam
 
 _COLUMNS = "kind name status value unit low high percentile frames clip time_us detail".split()  # noqa: SIM905
 
 
-def exam_csv(exam: Exam) -> str:
+def exam_csv(exam: IllustratedExam) -> str:
     """A row for each plane, measurement, estimate and note."""
     rows: list[dict[str, object]] = []
     for plane in exam.planes:
@@ -19,7 +19,7 @@ def exam_csv(exam: Exam) -> str:
             {"kind": "plane", "name": plane.label, "status": plane.status, "value": plane.score, "detail": detail}
             | where
         )
-        for length in plane.measurements:
+        for length in exam.pictures[plane.label].measurements if plane.label in exam.pictures else ():
             rows.append({"kind": "best_frame", "name": length.name, "value": length.mm, "unit": "mm"} | where)
     for each in exam.measurements:
         figures = {"value": each.mm, "unit": "mm", "low": each.low_mm, "high": each.high_mm, "frames": each.frames}

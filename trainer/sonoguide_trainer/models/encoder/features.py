@@ -8,7 +8,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from sonoguide.arrays import Floats, Pixels
-from sonoguide.imaging import frames
+from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns, Row
 from sonoguide_trainer.datasets.splits import Split
@@ -29,7 +29,7 @@ class Features:
         self._encoder = FrameModel(encoder_graph)
 
     def encode(self, pixels: Pixels) -> Floats:
-        return self._encoder(frames.prepare(pixels, self.corpus.recipe.encoder.size))
+        return self._encoder(Crop.whole(pixels).prepare(pixels, self.corpus.recipe.encoder.size))
 
     @cached_property
     def training(self) -> Columns:

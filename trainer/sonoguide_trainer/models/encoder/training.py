@@ -42,6 +42,7 @@ class Batch(NamedTuple):
 def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
     """Returns the encoder and the key of what it was made from. Skips a phase that brings in only what is held out."""
     recipe = corpus.recipe.encoder
+    corpus.key()  # names a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)

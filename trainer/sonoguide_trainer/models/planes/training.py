@@ -9,9 +9,10 @@ from sklearn.cluster import KMeans
 from torch import Tensor
 
 from sonoguide.anatomy import UNKNOWN, anatomy_of
-from sonoguide.imaging import frames
+from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns, rows_of
+from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.clusters import Cluster, learn, no_statistics, with_witness
@@ -122,7 +123,8 @@ def _with_temperature(known: PlaneStatistics, features: Features) -> PlaneStatis
     stills = [
         still for still in features.corpus.stills("validation") if still.plane in known.labels and not still.is_unknown
     ]
-    pictures = np.stack([frames.prepare(still.pixels(), features.corpus.recipe.encoder.size) for still in stills])
+    size = features.corpus.recipe.encoder.size
+    pictures = np.stack([Crop.whole(pixels).prepare(pixels, size) for pixels in map(Still.pixels, stills)])
     inputs = [
         np.stack(list(map(features.encode, pictures))),
         pictures,

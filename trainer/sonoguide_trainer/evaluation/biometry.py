@@ -1,0 +1,72 @@
+"""Lengths against experts' calipers. Their licence would bind the weights, so nothing is ever fitted to them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import ANATOMIES
+from sonoguide.imaging.shapes import Ellipse
+from sonoguide.messages import Include, Measurement
+from sonoguide.readers.tables import read_table
+from sonoguide.releases.manifest import Score
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.served import ServedRelease
+
+_TABLE = "calipers/calipers.csv"
+_PERIMETERS = {"hc": ("bpd", "ofd"), "ac": ("tad", "apad")}  # the table has only the diameters
+
+
+class _Marked(NamedTuple):
+    pixel_size_mm: float
+    lengths_mm: dict[str, float]
+
+
+def score_biometry(served: ServedRelease, data: Path, stills: Sequence[Still]) -> Iterator[Score]:
+    """One still at a time. The baseline is the median of these very lengths, which favours it."""
+    marked = _read(data / _TABLE) if (data / _TABLE).is_file() else {}
+    cases: dict[str, list[tuple[float, Measurement | None]]] = defaultdict(list)
+    for still in (still for still in stills if still.anatomy and still.path.stem.lower() in marked):
+        pixel_size_mm, truths = marked[still.path.stem.lower()]
+        anatomy = ANATOMIES[str(still.anatomy)]
+        if still.plane not in anatomy.measured_planes:
+            continue
+        step = served.still(still.pixels(), include=Include(landmarks=True, pixel_size_mm=pixel_size_mm))
+        found = {each.name: each for each in step.landmarks.measurements} if step.landmarks else {}
+        for name in (each.name for each in anatomy.measurements if each.name in truths):
+            cases[name].append((truths[name], found.get(name)))
+    for kind in (each for anatomy in ANATOMIES.values() for each in anatomy.measurements):
+        yield from _scores(kind.name.upper(), cases[kind.name])
+
+
+def _scores(title: str, cases: Sequence[tuple[float, Measurement | None]]) -> Iterator[Score]:
+    yield from scored(f"{title} measured", "real", (found is not None for _, found in cases), "measure all", [1])
+    if not (taken := [(truth, found) for truth, found in cases if found]):
+        return
+    truths = np.array([truth for truth, _ in taken])
+    errors = 100 * np.abs([found.mm for _, found in taken] / truths - 1)
+    guesses = 100 * np.abs(np.median(truths) / truths - 1)
+    yield from scored(f"{title}, median error in %", "real", errors, "median length", guesses, median=True)
+    tail, guessed_tail = np.quantile([errors, guesses], 0.95, axis=1)
+    yield from scored(
+        f"{title}, 95% of errors within, in %", "real", [tail] * len(taken), "median length", [guessed_tail]
+    )
+    held = (found.low_mm <= truth <= found.high_mm for truth, found in taken)
+    yield from scored(f"{title} inside its 90% interval", "real", held, "nominal", [0.9])
+
+
+def _read(path: Path) -> dict[str, _Marked]:
+    marked: dict[str, _Marked] = {}
+    with path.open("rb") as file:
+        for row in read_table(file, path.name, ("image", "diameter", "pixel_size_mm", "length_mm")):
+            image = marked.setdefault(row.cells["image"].lower(), _Marked(row.number("pixel_size_mm"), {}))
+            image.lengths_mm[row.cells["diameter"].lower()] = row.number("length_mm")
+    for _, lengths in marked.values():
+        for name, diameters in _PERIMETERS.items():
+            if set(diameters) <= set(lengths):
+                short, long = sorted(lengths[each] / 2 for each in diameters)
+                lengths[name] = Ellipse(np.zeros(2), np.array([long, 0]), np.array([0, short])).perimeter
+    return marked

@@ -1,0 +1,28 @@
+"""Is a fetal view that the classifier never saw called unknown?"""
+
+import numpy as np
+import torch
+
+from sonoguide.anatomy import UNKNOWN, anatomy_of
+from sonoguide.releases.manifest import Score
+from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.models.encoder.features import Features
+from sonoguide_trainer.models.planes.network import ServedClassifier
+from sonoguide_trainer.models.planes.training import train_classifier
+
+
+def score_novelty(features: Features) -> list[Score]:
+    """Each plane that is no target's is left out of a classifier in turn. The encoder has seen it, which flatters this."""
+    scores = []
+    if features.corpus.recipe.classifier.gaze_strand:
+        return []
+    for label in (label for label in PLANES if label != UNKNOWN and anatomy_of(label) is None):
+        if not (stills := [still for still in features.corpus.stills("test") if still.plane == label]):
+            continue
+        statistics = train_classifier(features, without=[label])
+        rows = torch.from_numpy(np.stack([features.encode(still.pixels()) for still in stills]))
+        refused = ServedClassifier(statistics, features.layout)(rows).argmax(1) == statistics.labels.index(UNKNOWN)
+        title = f"Left out of the classifier but not of the encoder, {label}: called unknown"
+        scores += scored(title, "real", refused.tolist(), "never abstain", [0])
+    return scores
