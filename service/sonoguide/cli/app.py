@@ -1,10 +1,12 @@
 """The list of commands."""
 
+from importlib import metadata
 from importlib.util import find_spec
+from typing import Annotated
 
 import typer
 
-from sonoguide.cli import analyze, models, scanner, serve
+from sonoguide.cli import analyze, igtl, models, scanner, serve
 from sonoguide.errors import InvalidInput
 
 app = typer.Typer(
@@ -14,9 +16,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting):
+for command in (serve.serve, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting, igtl.igtl):
     app.command()(command)
 app.add_typer(models.app, name="models")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"sonoguide {metadata.version('sonoguide')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)

@@ -1,0 +1,73 @@
+"""A connection to an OpenIGTLink server, which comes back by itself.
+
+pyigtl packs and unpacks the messages. Its client is not used: that never notices a closed connection, reads a body of
+any size, sends nothing while messages keep coming, and prints its errors.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from sonoguide.transports.igtl.incoming import Incoming, NotOpenIgtLink, Received
+
+_CONNECT_SECONDS = 5
+_RETRY_SECONDS = 0.5
+_GOODBYE_SECONDS = 0.5
+_BUFFER_BYTES = 2**20
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+class Link:
+    def __init__(self, role: str, address: Address, say: Callable[[str], None]) -> None:
+        self._role = role
+        self._address = address
+        self._say = say
+        self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
+
+    async def run(self, connected: Callable[[], None], received: Callable[[Received], None]) -> None:
+        """Goes on until it is cancelled, and then leaves the connection for `close`."""
+        while True:
+            try:
+                async with asyncio.timeout(_CONNECT_SECONDS):
+                    self._streams = await asyncio.open_connection(*self._address, limit=_BUFFER_BYTES)
+                self._say(f"Connected to the {self._role}.")
+                connected()
+                incoming = Incoming(self._streams[0])
+                while True:
+                    if message := await incoming.receive():
+                        received(message)
+            except NotOpenIgtLink:
+                self._say(f"The {self._role} sent something that is no OpenIGTLink message. Connecting again.")
+            except (OSError, EOFError):
+                self._say(f"The {self._role} {'was lost' if self._streams else 'does not answer'}. Trying again.")
+            self._drop()
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def send(self, data: bytes) -> None:
+        """Nothing is queued for a peer that is away or does not read, since it would be stale when it came."""
+        if self._streams is None:
+            return
+        transport = self._streams[1].transport
+        if not transport.is_closing() and not transport.get_write_buffer_size():
+            transport.write(data)
+
+    async def close(self) -> None:
+        """Reads on for a moment: closing over unread data resets the connection, which can lose the last answer."""
+        if self._streams is not None:
+            reader, writer = self._streams
+            with suppress(OSError):
+                writer.write_eof()
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    while await reader.read(_BUFFER_BYTES):
+                        pass
+        self._drop()
+
+    def _drop(self) -> None:
+        if self._streams is not None:
+            self._streams[1].transport.abort()
+        self._streams = None
