@@ -106,7 +106,7 @@ class Bridge:
             except (Unauthenticated, BrokenPipeError):  # the second is the console's
                 raise
             except Exception as error:
-                self._failure = explained(error).message
+                self._failure = f"The service made no step: {explained(error).message}"
                 self._say(self._failure)
                 self._blank()
                 await self._end_scan()

@@ -254,20 +254,19 @@ async def test_a_refused_key_ends_it(peer):
             embedded(peer, EPOCH, ON_PLANE)
             assert_is_blank(await peer.answer(lambda answer: "stopped" in answer["Cue"]))
             await until(lambda: not oracle.open_sessions)
-            await asyncio.sleep(0)
 
     with pytest.raises(Unauthenticated):
         await scan()
 
 
 async def test_it_steps_the_newest_image_when_the_source_is_faster(peer):
-    async with connected(peer) as oracle:
+    async with connected(peer, patience=UNHURRIED._replace(live_seconds=0.1)) as oracle:
         oracle.free.clear()
         image_then_its_transform(peer, EPOCH, pose_at(0))
         await until(lambda: oracle.packets)
         for index in range(1, 301):
             image_then_its_transform(peer, EPOCH + index / 30, pose_at(index))
-        peer.hang_up()  # so that the test can tell when all has been read
+        peer.image("Volume", EPOCH, IDENTITY, PIXELS, slices=2)  # its note shows when all has been read
         await until(lambda: len(oracle.said) > 1)
         oracle.free.set()
         await until(lambda: len(oracle.packets) > 1)
@@ -300,7 +299,7 @@ async def test_a_cue_is_cleared_when_no_newer_one_follows(peer, trouble):
             embedded(peer, EPOCH + 2, ON_PLANE)
         assert_is_blank(await peer.answer(lambda answer: answer["Cue"] != CUE))
         if oracle.failure:
-            await until(lambda: oracle.failure.message in oracle.said)
+            await until(lambda: oracle.failure.message in oracle.said[-1])
         oracle.failure = None
         oracle.free.set()
         await live_answer(peer, peer)
