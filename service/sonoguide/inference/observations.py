@@ -32,6 +32,7 @@ class Observation(NamedTuple):
     include: Include = Include()
     target: Target | None = None
     setup: Setup | None = None
+    live: bool = False  # a sender stamped it, and can be told if the stamps are wrong
 
     @classmethod
     def of(cls, packet: Packet, setup: Setup, *, dropped: bool = False) -> "Observation":
@@ -48,6 +49,7 @@ class Observation(NamedTuple):
             packet.include,
             packet.target,
             packet.setup,
+            live=True,
         )
 
 

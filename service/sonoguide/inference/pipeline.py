@@ -71,6 +71,7 @@ class Pipeline:
             release=self.manifest.release,
             skipped=True,
             dropped=picture is not None and picture.dropped,
+            notes=taken.sampler.stamps.notes,
         )
         return StepResult(step, taken)
 
@@ -164,7 +165,8 @@ class Pipeline:
             landmarks=landmarks,
             capture=kept is not None and kept.is_good,
             region=_region(prepared.cropped.crop) if include.region else None,
-            notes=[_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN] if wrong_way_up else [],
+            notes=state.sampler.stamps.notes
+            + ([_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN] if wrong_way_up else []),
         )
         frame_scores = state.frame_scores if prepared.frozen else frame_scores
         if kept is not None:

@@ -52,7 +52,9 @@ def take_in(state: ScanState, observation: Observation, owner: str) -> ScanState
     picture = observation.picture
     time_us = None if picture is None else picture.time_us
     dropped = picture is not None and picture.dropped
-    update = resampling.advance(state.sampler, time_us, observation.imu, observation.gaze, dropped=dropped)
+    update = resampling.advance(
+        state.sampler, time_us, observation.imu, observation.gaze, dropped=dropped, live=observation.live
+    )
     state = _carried_over(state, update, observation, owner)
     if picture is None or update.readings is None:
         return state

@@ -4,7 +4,7 @@ Sensor samples are rows that start with their time in microseconds: then w, x, y
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import starmap
 from operator import itemgetter
 from struct import Struct
@@ -14,6 +14,7 @@ import numpy as np
 
 from sonoguide.arrays import Floats
 from sonoguide.inference.records import StateRecord
+from sonoguide.inference.stamps import SensorStamps, Stamps
 from sonoguide.timing import STEP_US
 
 Sample = Sequence[float]  # a packet holds so few that plain Python is faster than arrays
@@ -29,7 +30,10 @@ BREAK_US = 2_000_000
 _FRESH_US = 50_000
 _STALE_US = 250_000
 _MOST_KEPT = 1024
-_FURTHEST_AHEAD_US = 60_000_000
+_NEWEST_KEPT = 64
+_FURTHEST_AHEAD_US = 240_000_000
+# Each is twice the last, so thinning again keeps the same samples. The widest leaves every step one that is not stale.
+_SPACINGS_US = 2.0 ** np.arange(7, 19)
 
 
 class Clock(StateRecord):
@@ -43,6 +47,7 @@ class Sampler(StateRecord):
     before_leap: Clock | None = None  # to go back to if the latest frame's time turns out to be wild
     imu: bytes = b""  # samples that a later step may need, as float64 rows
     gaze: bytes = b""
+    stamps: Stamps = Stamps()
 
 
 class SensorReadings(NamedTuple):
@@ -64,11 +69,21 @@ class ClockUpdate(NamedTuple):
 
 
 def advance(
-    sampler: Sampler, frame_us: int | None, imu: Iterable[Sample], gaze: Iterable[Sample], *, dropped: bool = False
+    sampler: Sampler,
+    frame_us: int | None,
+    imu: Sequence[Sample],
+    gaze: Sequence[Sample],
+    *,
+    dropped: bool = False,
+    live: bool = False,
 ) -> ClockUpdate:
-    """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break."""
+    """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break.
+
+    A `live` sender's stamps are watched. A file's have been checked by its reader.
+    """
+    seen = [sample for sample in gaze if on_image(sample[1], sample[2])]
     turns = sorted([*_IMU.iter_unpack(sampler.imu), *imu], key=_TIME)
-    looks = sorted([*_GAZE.iter_unpack(sampler.gaze), *(s for s in gaze if on_image(s[1], s[2]))], key=_TIME)
+    looks = sorted([*_GAZE.iter_unpack(sampler.gaze), *seen], key=_TIME)
     clock = sampler.clock
     before_leap = sampler.before_leap
     steps = leapt = after_break = unleapt = False
@@ -87,11 +102,21 @@ def advance(
     if steps and frame_us is not None:
         glances = looks[_after(looks, frame_us - STEP_US) : _after(looks, frame_us)]
         readings = SensorReadings(_reading_at(turns, frame_us), _reading_at(looks, frame_us), glances)
+    stamps = sampler.stamps
+    if live:
+        stamps = stamps.having_received(imu, seen, gaze)
+        if frame_us is not None and not dropped:
+            stamps = stamps.replace(frames=stamps.frames.after(frame_us, after_break=after_break))
+        if frame_us is not None and readings is not None:
+            stamps = stamps.after_step(frame_us, readings.orientation is not None, readings.gaze is not None)
+    # Until the next frame shows whether a leap was true, either clock may be the one that goes on.
+    now_us = [each.frame_us for each in (clock, before_leap) if each is not None]
     kept = Sampler(
         clock=clock,
         before_leap=before_leap,
-        imu=b"".join(starmap(_IMU.pack, _still_needed(turns, clock, 0))),
-        gaze=b"".join(starmap(_GAZE.pack, _still_needed(looks, clock, STEP_US))),
+        imu=_packed(_IMU, _still_needed(turns, now_us, 0, _ahead_us(stamps.imu, frame_us))),
+        gaze=_packed(_GAZE, _still_needed(looks, now_us, STEP_US, _ahead_us(stamps.gaze, frame_us))),
+        stamps=stamps,
     )
     return ClockUpdate(kept, readings, leapt, after_break, unleapt)
 
@@ -137,10 +162,28 @@ def _reading_at(samples: Sequence[Sample], time_us: int) -> Floats | None:
     return np.array(nearest[1:]) if nearest is not None and abs(nearest[0] - time_us) <= _STALE_US else None
 
 
-def _still_needed(samples: Sequence[Sample], clock: Clock | None, back_us: float) -> Sequence[Sample]:
-    """The samples that a later step may read. Those with a wild time ahead would otherwise crowd out the rest."""
-    if clock is not None:
-        first = _after(samples, clock.frame_us - back_us)
-        end = _after(samples, clock.frame_us + _FURTHEST_AHEAD_US)
-        samples = samples[max(first - 1, 0) : end]
-    return samples[-_MOST_KEPT:]
+def _ahead_us(stamps: SensorStamps, frame_us: int | None) -> float:
+    """How far ahead a sample may wait. One from another clock must not be read when the frames' clock gets there."""
+    if stamps.note is not None:
+        return BREAK_US
+    return np.inf if frame_us is None else _FURTHEST_AHEAD_US  # with no frame, there is no telling what time it is
+
+
+def _still_needed(samples: Sequence[Sample], now_us: list[int], back_us: float, ahead_us: float) -> Sequence[Sample]:
+    """The samples that a later step may read."""
+    if not now_us:
+        return samples
+    return samples[max(_after(samples, min(now_us) - back_us) - 1, 0) : _after(samples, max(now_us) + ahead_us)]
+
+
+def _packed(layout: Struct, samples: Sequence[Sample]) -> bytes:
+    """Too many are thinned out evenly in time, so that every step among them still finds one."""
+    if len(samples) > _MOST_KEPT:
+        times = np.array(list(map(_TIME, samples)), dtype=float)
+        for spacing_us in _SPACINGS_US:
+            kept = np.flatnonzero(np.diff(np.ceil(times / spacing_us), append=np.inf))
+            if len(kept) <= _MOST_KEPT:
+                break
+        # Past four minutes of samples with no frame, the frames will take up either the first or the newest.
+        samples = [samples[index] for index in np.delete(kept, slice(_MOST_KEPT - _NEWEST_KEPT, -_NEWEST_KEPT))]
+    return b"".join(starmap(layout.pack, samples))

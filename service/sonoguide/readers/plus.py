@@ -13,30 +13,30 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image
-from scipy.spatial.transform import Rotation
 
 from sonoguide import limits
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import Setup
+from sonoguide.readers import clocks, plus_poses
 from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
-from sonoguide.sensors import quaternions
+from sonoguide.readers.pacing import paced, pause
+from sonoguide.readers.tables import to_number
 
 _KIND = "PLUS sequence"
-_FIELD = re.compile(r"(?:seq_frame(\d+)_)?([^:=]+?)\s*(?::=|:|=)\s*(.*)")
-_POSE = "probetotrackertransform"
-_IMAGE_TO_PROBE = "imagetoprobetransform"
-_OF_FRAMES = ("timestamp", "imagestatus", _POSE, f"{_POSE}status")
+_FIELD = re.compile(r"(?:seq_frame(\d+)_)?([^:=]+)(?::=|:|=)\s*(.*)")
+_OF_FRAMES = ("timestamp", "imagestatus", "status")
+_MOST_FIELDS = 10_000
 _LONGEST_LINE = 2**16
 _CHUNK_BYTES = 2**16
-# PLUS images have y down the beam, where the probe frame has z.
-_PROBE_TO_IMAGE = quaternions.from_degrees([-90, 0, 0])
 
 
 class _Header(NamedTuple):
     fields: dict[str, str]
-    frames: list[dict[str, str]]
+    series: dict[str, dict[int, str]]  # the frames' own fields, by name and then by frame
+    numbers: list[int]  # of the frames
     times_us: Floats  # since the first frame
+    source: clocks.Source
 
 
 def recognises(start: bytes) -> bool:
@@ -44,7 +44,8 @@ def recognises(start: bytes) -> bool:
 
 
 def read(file: BinaryIO) -> Footage:
-    header = _read_header(file)
+    notes: list[str] = []
+    header = _read_header(file, notes)
     fields = header.fields
     try:
         *channels, width, height, count = map(int, (fields.get("dimsize") or fields["sizes"]).split())
@@ -59,72 +60,85 @@ def read(file: BinaryIO) -> Footage:
     kind = fields.get("elementtype") or fields.get("type")
     if kind not in ("met_uchar", "uint8", "uchar", "unsigned char") or encoding not in ("raw", "gz", "gzip"):
         raise InvalidInput("bad_clip", f"The {_KIND} must hold 8-bit images, raw or gzipped.")
-    if count != len(header.frames) or min(shape) < 1 or shape[2] not in (1, 3):
+    if count != len(header.numbers) or min(shape) < 1 or shape[2] not in (1, 3):
         raise damaged(_KIND)
     check_extent(width, height, count, header.times_us.max() / 1e6)
 
     # The letters say where x and y point: to the marked or unmarked side, and far or near.
     axes = fields.get("ultrasoundimageorientation") or fields.get("ultrasound image orientation") or "mf"
     orientations = _orientations(header)
-    uncalibrated = len(orientations) > 0 and _IMAGE_TO_PROBE not in fields
+    contents = _contents(file, np.prod(shape).item(), deflated=encoding != "raw")
     return Footage(
-        _frames(header, _contents(file, np.prod(shape).item(), deflated=encoding != "raw"), shape, axes[1:2] == "n"),
+        _frames(header.times_us, _valid_images(header), contents, shape, axes[1:2] == "n"),
         count,
         Setup(flipped=axes.startswith("u")),
         orientations=orientations if len(orientations) else None,
-        notes=("The sequence has no ImageToProbe transform, so advice assumes that the marker's axes are the probe's.",)
-        * uncalibrated,
+        notes=tuple(notes),
     )
 
 
-def read_orientations(file: BinaryIO) -> Floats:
-    return _orientations(_read_header(file))
+def read_orientations(file: BinaryIO, notes: list[str]) -> Floats:
+    """The probe's, in a sequence that is given as the IMU file."""
+    header = _read_header(file, notes)
+    if not len(orientations := _orientations(header)):
+        raise InvalidInput("bad_table", f"The {_KIND} has no valid pose of the probe, such as ProbeToTrackerTransform.")
+    if len(orientations) > 1 and not 100 <= clocks.Pace.of(header.times_us).period_us <= clocks.SLOWEST_INTERVAL_US:
+        raise InvalidInput("bad_table", f"The {_KIND}'s rate is not between 2 Hz and 10 kHz. Are its times in seconds?")
+    return orientations
 
 
-def _read_header(file: BinaryIO) -> _Header:
+def _read_header(file: BinaryIO, notes: list[str]) -> _Header:
     fields: dict[str, str] = {}
-    frames: dict[int, dict[str, str]] = defaultdict(dict)
-    while "elementdatafile" not in fields and (line := file.readline(_LONGEST_LINE).strip()):
+    series: dict[str, dict[int, str]] = defaultdict(dict)
+    for number, name, value in _entries(file):
+        if number is None:
+            fields[name] = value
+        elif name in _OF_FRAMES or plus_poses.concerns_probe(name):
+            series[name][number] = value
+            if len(series[name]) > limits.CLIP_FRAMES:
+                raise TooLarge("clip_too_large", f"A {_KIND} may have at most {limits.CLIP_FRAMES:,} frames.")
+        if len(fields) + len(series) > _MOST_FIELDS:
+            raise damaged(_KIND)
+    if not (stamps := series.get("timestamp")):
+        raise InvalidInput("bad_clip", f"The file is no {_KIND}, or is cut off: its header has no frames' times.")
+    numbers = sorted(set(stamps).union(*series.values()))
+    source = clocks.Source(f"The {_KIND}", "bad_clip", lambda row: f"Seq_Frame{numbers[row]:04}", notes)
+    try:
+        times_us = np.array([to_number(stamps.get(number, "")) * 1e6 for number in paced(numbers)])
+    except ValueError:
+        raise damaged(_KIND) from None
+    source.note(clocks.mend(times_us, source), "the time is missing or wild, and is taken from its neighbours")
+    clocks.spread_batches(times_us, source)
+    return _Header(fields, series, numbers, (times_us - times_us.min()).round(), source)
+
+
+def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:
+    """Each line's frame, if it has one, its name and its value, in lower case."""
+    for line in paced(iter(partial(file.readline, _LONGEST_LINE), b"")):
         if file.tell() > limits.SIDE_FILE_BYTES:
             raise TooLarge("clip_too_large", f"A {_KIND}'s header may have at most {limits.SIDE_FILE_BYTES >> 20} MiB.")
-        if match := _FIELD.match(line.decode("latin-1").lower()[:1024]):
+        if line.isspace():
+            return
+        if match := _FIELD.match(line[:1024].decode("latin-1").lower().strip()):
             number, name, value = match.groups()
-            if number is None or name == _IMAGE_TO_PROBE:
-                fields[name] = value
-            elif name in _OF_FRAMES:
-                frames[int(number)][name] = value
-    if not frames:
-        raise InvalidInput("bad_clip", f"The file is no {_KIND}, or is cut off: its header has no frames' times.")
-    ordered = [frames[number] for number in sorted(frames)]
-    try:
-        seconds = np.array([float(frame["timestamp"]) for frame in ordered])
-    except (KeyError, ValueError):
-        raise damaged(_KIND) from None
-    if not np.isfinite(seconds).all():
-        raise damaged(_KIND)
-    return _Header(fields, ordered, ((seconds - seconds.min()) * 1e6).round())
+            yield None if number is None else int(number), name.strip(), value
+            if name.strip() == "elementdatafile":
+                return
 
 
 def _orientations(header: _Header) -> Floats:
     """Of the frames at which the tracker saw the probe."""
-    seen = [i for i, frame in enumerate(header.frames) if _POSE in frame and frame.get(f"{_POSE}status", "ok") == "ok"]
-    if not seen:
-        return np.empty((0, 5))
-    orientations = _rotations([header.frames[index][_POSE] for index in seen])
-    if _IMAGE_TO_PROBE in header.fields:
-        orientations = orientations * _rotations([header.fields[_IMAGE_TO_PROBE]])[0] * _PROBE_TO_IMAGE
-    rows = np.column_stack([header.times_us[seen], quaternions.to_quaternion(orientations)])
+    seen, orientations = plus_poses.orientations(header.fields, header.series, header.numbers, header.source)
+    rows = np.column_stack([header.times_us[seen], orientations])
     return rows[np.argsort(rows[:, 0], kind="stable")]
 
 
-def _rotations(transforms: list[str]) -> Rotation:
-    try:
-        matrices = np.array([text.split() for text in transforms], dtype=float).reshape(len(transforms), 4, 4)[
-            :, :3, :3
-        ]
-        return Rotation.from_matrix(np.asarray_chkfinite(matrices / np.linalg.norm(matrices, axis=1, keepdims=True)))
-    except ValueError:
-        raise InvalidInput("bad_clip", f"A transform of the {_KIND} is not a 4 × 4 pose.") from None
+def _valid_images(header: _Header) -> list[bool]:
+    """A MetaImage calls the field ImageStatus, and a NRRD calls it Status."""
+    statuses = header.series.get("status", {}) | header.series.get("imagestatus", {})
+    valid = [statuses.get(number, "ok") == "ok" for number in header.numbers]
+    header.source.note(np.flatnonzero(np.logical_not(valid)), "the image is marked invalid, and is skipped")
+    return valid
 
 
 def _contents(file: BinaryIO, length: int, *, deflated: bool) -> Iterator[bytes]:
@@ -146,11 +160,13 @@ def _contents(file: BinaryIO, length: int, *, deflated: bool) -> Iterator[bytes]
 
 
 def _frames(
-    header: _Header, contents: Iterator[bytes], shape: tuple[int, int, int], upside_down: bool
+    times_us: Floats, valid: list[bool], contents: Iterator[bytes], shape: tuple[int, int, int], upside_down: bool
 ) -> Iterator[TimedFrame]:
-    for frame, time_us, content in zip(header.frames, header.times_us, contents, strict=False):
-        if frame.get("imagestatus", "ok") == "ok":
+    for time_us, is_valid, content in zip(times_us, valid, contents, strict=False):
+        if is_valid:
             yield int(time_us), partial(_grey, content, shape, upside_down)
+        else:
+            pause()
 
 
 def _grey(content: bytes, shape: tuple[int, int, int], upside_down: bool) -> Pixels:

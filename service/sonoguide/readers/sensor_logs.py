@@ -1,52 +1,79 @@
 """IMU and gaze side files, as rows of microseconds on the clip's clock followed by the reading."""
 
 import io
-import re
-from array import array
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 
 from sonoguide import limits
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers import plus
-from sonoguide.readers.devices import EYE_TRACKERS, IMUS, Dialect
-from sonoguide.readers.tables import read_table
+from sonoguide.readers import clocks, devices, plus
+from sonoguide.readers.columns import read_columns
+from sonoguide.readers.devices import Dialect
+from sonoguide.readers.gaze_samples import GAZE, gaze_samples
+from sonoguide.readers.samples import Samples
+from sonoguide.readers.tables import Table, open_table
+from sonoguide.sensors import quaternions
+
+Convention = Literal["sensor_to_world", "world_to_sensor"]
 
 _IMU = "The IMU file"
-_GAZE = "The gaze file"
 _IMU_HEADERS = (
     "of an x-IMU3 or NGIMU, or 'time_s,qw,qx,qy,qz' (or time_ms, time_us). "
     "The time's unit and the quaternion's order are never guessed: name them so"
 )
-_GAZE_HEADERS = "of a Tobii, PyGaze or Pupil export, or 'time_s,x,y' (or time_ms, time_us)"
-_SLOWEST_INTERVAL_US = 500_000
+_GAZE_HEADERS = (
+    "of a Tobii SDK or PyGaze log, a Pro Lab export with 'Gaze point X [MCS norm]', a Pupil surface export, "
+    "or 'time_s,x,y' (or time_ms, time_us)"
+)
+_HOW_TO_SAY = (
+    "with the form field imu_convention (sensor_to_world or world_to_sensor) "
+    "or the flag --imu-convention (sensor-to-world or world-to-sensor)"
+)
 _PREAMBLE_BYTES = 4096
+_MOVING_US = 200_000
+_MOVING_DEG = 0.5
 
 
-def read_imu(file: BinaryIO) -> Floats:
+def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[str] | None = None) -> Floats:
+    """Quaternions that map the IMU to the world. What was assumed, mended or skipped is added to `notes`."""
+    notes = [] if notes is None else notes
     if plus.recognises(_preamble(file, _IMU)):
-        return _in_order(plus.read_orientations(file), _IMU, "seconds")
-    return _samples(file, _IMU, IMUS, _IMU_HEADERS)[0]
+        if convention == "world_to_sensor":
+            notes.append(f"{_IMU} is a PLUS sequence, whose transforms' names give their direction. It was kept.")
+        return plus.read_orientations(file, notes)
+    with open_table(file, _IMU, *(d.header for d in devices.IMUS), wanted=_IMU_HEADERS, events_in="event") as table:
+        dialect = _dialect(table, devices.IMUS)
+        convention = convention or _convention(table, dialect, notes)
+        samples = Samples(*read_columns(table, dialect.header, {}), _IMU, notes)
+    samples.times[:] *= dialect.microseconds or 1
+    _check_quaternions(samples)
+    samples.put_in_order(dialect.starts_at)
+    samples.leave_out_lost()
+    _check_pauses(samples)
+    if convention == "world_to_sensor":
+        samples.readings[:, 1:] *= -1
+    return samples.rows
 
 
-def read_gaze(file: BinaryIO) -> Floats:
-    """In fractions of the frame from its top left; NaN where a sample was lost."""
-    preamble = _preamble(file, _GAZE)
-    samples, dialect = _samples(file, _GAZE, EYE_TRACKERS, _GAZE_HEADERS)
-    if dialect.in_pixels:
-        if not (screen := re.search(rb"(?i)display\W+resolution\W+([1-9]\d*)\W*x\W*([1-9]\d*)", preamble)):
+def read_gaze(file: BinaryIO, notes: list[str] | None = None) -> Floats:
+    """In fractions of the frame from its top left; NaN where a sample was lost. `notes` is as for `read_imu`."""
+    notes = [] if notes is None else notes
+    preamble = _preamble(file, GAZE)
+    headers = (d.header for d in devices.EYE_TRACKERS)
+    with open_table(file, GAZE, *headers, wanted=_GAZE_HEADERS, events_in="event") as table:
+        dialect = _dialect(table, devices.EYE_TRACKERS)
+        if dialect is devices.PUPIL_HEAD_CAMERA:
             raise InvalidInput(
-                "bad_table", f"{_GAZE} is in pixels. Add a first line such as 'display resolution: 1920x1080'."
+                "bad_table",
+                f"{GAZE}'s norm_pos is in the image of Pupil's head-worn camera, not on the screen. Define the screen "
+                "as a surface in Pupil Player, and give its export gaze_positions_on_surface.",
             )
-        samples[:, 1:] /= int(screen[1]), int(screen[2])
-    if np.isnan(samples[:, 1:]).any(axis=1).all():
-        raise InvalidInput("bad_table", f"{_GAZE} has no row with both x and y.")
-    if (samples[:, 1:] > 3).any(axis=1).sum() > np.isfinite(samples[:, 1]).sum() / 2:
-        raise InvalidInput("bad_table", f"{_GAZE}'s x and y must be fractions of the frame, not pixels or percentages.")
-    return samples
+        columns = read_columns(table, dialect.header, dialect.words)
+    names = [*dialect.header, *(column for column in dialect.words if column in table.columns)]
+    return gaze_samples(columns, names, dialect, preamble, notes)
 
 
 def _preamble(file: BinaryIO, table: str) -> bytes:
@@ -58,36 +85,48 @@ def _preamble(file: BinaryIO, table: str) -> bytes:
     return preamble
 
 
-def _samples(file: BinaryIO, table: str, dialects: Sequence[Dialect], wanted: str) -> tuple[Floats, Dialect]:
-    values = array("d")
-    rows = 0
-    dialect = dialects[0]
-    headers = {(d.time, *d.columns): d for d in dialects}
-    for row in read_table(file, table, *headers, wanted=wanted, events_in="event"):
-        dialect = headers[tuple(row.header)]
-        if dialect.microseconds is None:
-            raise InvalidInput("bad_table", f"{table}'s time has no unit. Add [ms] or [us] to its column's name.")
-        if (reading := dialect.read(row, dialect.columns)) is not None:
-            if not abs(time := row.number(dialect.time) * dialect.microseconds) < 2**53:
-                raise row.problem("the time is missing or out of range")
-            values.extend((time, *reading))
-            rows += 1
-    unit = "seconds" if dialect.microseconds == 1e6 else "the header's unit, with no thousands separators"
-    samples = _in_order(np.reshape(values, (rows, -1 if rows else 0)), table, unit)
-    samples[:, 0] = (samples[:, 0] - dialect.own_clock * samples[0, 0]).round()
-    return samples, dialect
+def _dialect(table: Table, dialects: Sequence[Dialect]) -> Dialect:
+    return next(dialect for dialect in dialects if dialect.header == table.header)
 
 
-def _in_order(samples: Floats, table: str, unit: str) -> Floats:
-    if len(samples) == 0:
-        raise InvalidInput("bad_table", f"{table} has a header but no samples.")
-    samples = samples[np.argsort(samples[:, 0], kind="stable")]
-    intervals = np.diff(np.unique(samples[:, 0]))
-    # Rounding, as a spreadsheet does to long numbers, leaves few different times.
-    if len(samples) > 1 and (
-        len(intervals) < len(samples) // 4
-        or not len(intervals)
-        or not 100 <= np.median(intervals) <= _SLOWEST_INTERVAL_US
-    ):
-        raise InvalidInput("bad_table", f"{table}'s rate is not between 2 Hz and 10 kHz. Are its times in {unit}?")
-    return samples
+def _convention(table: Table, dialect: Dialect, notes: list[str]) -> Convention:
+    if dialect is not devices.LIKE_NGIMU:
+        return "sensor_to_world"
+    if list(filter(None, table.titles)) != devices.NGIMU_TITLES:
+        raise InvalidInput(
+            "bad_table",
+            f"{_IMU}'s header resembles an NGIMU's, whose quaternions map the world to the sensor. Most other "
+            f"devices', and phones', map the sensor to the world. Say which these do, {_HOW_TO_SAY}.",
+        )
+    notes.append(
+        f"{_IMU} has an NGIMU's header, so its quaternions are taken to map the world to the sensor. "
+        f"If another device wrote it, say which way they go, {_HOW_TO_SAY}."
+    )
+    return "world_to_sensor"
+
+
+def _check_quaternions(samples: Samples) -> None:
+    """Zeros and NaN are what a logger writes while it has no orientation."""
+    lengths = np.sqrt(np.einsum("ij,ij->i", samples.readings, samples.readings))
+    samples.readings[~(lengths > 0)] = np.nan
+    wrong = (lengths > 0) & (abs(lengths - 1) > limits.QUATERNION_NORM_ERROR)
+    samples.source.refuse(np.flatnonzero(wrong), "W, X, Y and Z are not a quaternion of unit length")
+    if not (lengths > 0).any():
+        raise InvalidInput("bad_table", f"{_IMU} has no row whose W, X, Y and Z are a quaternion of unit length.")
+
+
+def _check_pauses(samples: Samples) -> None:
+    """A moving probe is somewhere else after a dropout. If it is not, no time has passed, and the clock was set."""
+    if not len(after := clocks.pauses(samples.times)):
+        return
+    reach = max(4, round(_MOVING_US / max(clocks.Pace.of(samples.times).period_us, 1)))
+    poses = [samples.readings.take(after + step, axis=0, mode="clip") for step in (-1 - reach, -1, 0, reach)]
+    earlier, across, later = (
+        np.linalg.norm(quaternions.to_degrees(turn), axis=1) for turn in map(quaternions.turn_between, poses, poses[1:])
+    )
+    around = np.minimum(earlier, later)
+    samples.source.refuse(
+        after[(around > _MOVING_DEG) & (across < around / 2)],
+        "the time leaps ahead while the movement goes on unbroken, as when a clock is set. Mend the times from here",
+    )
+    samples.source.note(after, "no sample came for over a second before this one")

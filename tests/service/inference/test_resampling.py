@@ -78,4 +78,81 @@ def test_samples_without_frames_do_not_pile_up():
     for packet in range(4):
         sampler, *_ = advance(sampler, None, numbered(range(packet * 5000, (packet + 1) * 5000)), NO_GAZE)
         sizes.append(len(sampler.imu))
-    assert sizes[-1] == sizes[0] < 50_000
+    assert 0 < max(sizes) < 50_000
+
+
+@pytest.mark.parametrize(
+    ("interval_us", "most_error_us"), [(500, 10_000), (1000, 17_000), (5000, 66_000), (20_000, 140_000)]
+)
+@pytest.mark.parametrize("with_first_frame", [True, False])
+def test_no_step_loses_its_reading_from_a_full_packet(interval_us, most_error_us, with_first_frame):
+    samples = numbered(np.arange(10_000) * interval_us).tolist()
+    sampler = Sampler() if with_first_frame else advance(Sampler(), None, samples, [], live=True).sampler
+    for step, time in enumerate(range(0, 10_000 * interval_us, 166_667)):
+        sampler, readings, *_ = advance(sampler, time, samples * (with_first_frame and not step), [], live=True)
+        assert abs(readings.orientation[0] - time) <= most_error_us
+        assert len(sampler.imu) < 50_000
+        assert not sampler.stamps.notes
+
+
+def test_a_wild_frame_loses_no_sample_that_was_sent_ahead():
+    found = moments([0, 10**12, 333_333], [numbered(range(0, 10**6, 20_000)), NO_IMU, NO_IMU])
+    assert found[333_333].orientation[0] == 320_000
+
+
+def test_samples_that_came_during_a_long_wait_for_a_frame_are_read():
+    waiting = [numbered(range(start, start + 10**8, 100_000)) for start in range(0, 6 * 10**8, 10**8)]
+    sampler = advance(Sampler(), 0, [], []).sampler
+    for samples in waiting:
+        sampler = advance(sampler, None, samples, []).sampler
+    assert advance(sampler, 599_900_000, [], []).readings.orientation[0] == 599_900_000
+
+
+def watched(frame_clock=int, imu_clock=int, fps=30, seconds=12):
+    """The update at each frame of a live scan with a 50 Hz IMU. A clock turns true microseconds into its stamps."""
+    sampler = Sampler()
+    times = np.arange(seconds * fps) * 10**6 // fps
+    samples = np.arange(0, times[-1] + 1, 20_000)
+    for time, sent in zip(times, np.split(samples, np.searchsorted(samples, times, side="right")), strict=False):
+        update = advance(sampler, int(frame_clock(time)), [(imu_clock(t), t, 0, 0, 0) for t in sent], [], live=True)
+        sampler = update.sampler
+        yield update
+
+
+@pytest.mark.parametrize("fps", [2, 6, 60])
+@pytest.mark.parametrize(("scale", "hint"), [(1e-3, "milliseconds"), (1e3, "nanoseconds"), (1e-6, "in seconds")])
+def test_frames_in_another_unit_are_named_by_the_fourth(fps, scale, hint):
+    def clock(time):
+        return time * scale
+
+    for update in list(watched(clock, clock, fps, seconds=3))[3:]:
+        (note,) = update.sampler.stamps.notes
+        assert hint in note
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset_us", "hint"),
+    [
+        (1e-3, 0, "milliseconds"),
+        (1e3, 0, "nanoseconds"),
+        (1, 5_000_000, "add about -5000000 to the setup's `imu_offset_us`"),
+        (1, -7 * 10**9, "7000.0 s before"),
+    ],
+)
+def test_a_sensor_on_another_clock_is_named_within_a_second_and_never_read(scale, offset_us, hint):
+    updates = list(watched(imu_clock=lambda time: time * scale + offset_us, seconds=25))
+    assert hint in updates[30].sampler.stamps.notes[0]
+    assert all(update.sampler.stamps.notes for update in updates[30:])
+    assert all(update.readings.orientation is None for update in updates[30:] if update.readings)
+
+
+def test_the_note_goes_when_the_stamps_are_mended():
+    updates = list(watched(imu_clock=lambda time: time if time > 2e6 else time / 1000))
+    assert updates[59].sampler.stamps.notes
+    assert not any(update.sampler.stamps.notes for update in updates[66:])
+
+
+@pytest.mark.parametrize("fps", [1, 6, 240])
+def test_a_sound_sender_gets_no_note_for_one_wild_frame(fps):
+    updates = watched(lambda time: time + 10**12 * (time == 2 * 10**6), fps=fps, seconds=6)
+    assert not any(update.sampler.stamps.notes for update in updates)

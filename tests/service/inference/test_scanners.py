@@ -45,6 +45,39 @@ def test_sensor_clocks_may_be_offset(server, packets, reference):
     assert server.steps(late, imu_offset_us=-7 * 10**9, gaze_offset_us=400_000) == reference
 
 
+def restamped(packet, scale, parts):
+    scaled = {part: [s | {"time_us": int(s["time_us"] * scale)} for s in packet[part]] for part in parts - {"frame"}}
+    return with_frame(packet | scaled, time_us=int(packet["frame"]["time_us"] * (scale if "frame" in parts else 1)))
+
+
+@pytest.mark.parametrize(("scale", "unit"), [(1e-3, "milliseconds"), (1e3, "nanoseconds")])
+@pytest.mark.parametrize(
+    ("parts", "named"), [({"frame", "imu", "gaze"}, "frames"), ({"imu"}, "IMU"), ({"gaze"}, "gaze")]
+)
+def test_a_sender_is_told_when_its_stamps_are_in_another_unit(server, packets, scale, unit, parts, named):
+    last = server.steps(restamped(packet, scale, parts) for packet in packets[:6])[-1]
+    (note,) = last["notes"]
+    assert note.startswith(f"The {named}")
+    assert unit in note
+    assert last["skipped"] == (named == "frames" and scale < 1)
+
+
+def test_and_when_its_gaze_is_in_pixels(server, packets, reference):
+    in_pixels = [p | {"gaze": [s | {"x": s["x"] * 320, "y": s["y"] * 240} for s in p["gaze"]]} for p in packets[:3]]
+    assert "pixels" in server.steps(in_pixels)[-1]["notes"][0]
+    assert not any(step["notes"] for step in reference)
+
+
+def test_a_whole_log_in_the_first_packet_serves_every_step(server, scan, packets, reference):
+    log = [
+        {"time_us": time, "orientation": dict(zip("wxyz", scan.imu[time // 20_000, 1:].tolist(), strict=True))}
+        for time in range(0, 5_000_000, 500)
+    ]
+    steps = server.steps([packets[0] | {"imu": log}, *(packet | {"imu": []} for packet in packets[1:])])
+    assert [step["probe"]["status"] for step in steps] == [step["probe"]["status"] for step in reference]
+    assert advice(steps[14]) == pytest.approx(advice(reference[14]), abs=0.5)
+
+
 def test_the_imu_may_be_mounted_any_way(server, reference):
     scan = scans.approach()
     mounting = Rotation.from_rotvec([2, 0.4, -1])
