@@ -74,6 +74,7 @@ class Pace(NamedTuple):
 
 def mend(times: Floats, source: Source) -> Indices:
     """Undoes wraps in place, and times the strays by their neighbours. Returns the strays."""
+    pause()
     times[~(abs(times) < 2**53)] = np.nan
     pace = Pace.of(times)
     _blank(times, _wild(times, pace, source))
@@ -122,6 +123,7 @@ def sorted_order(times: Floats) -> Indices | None:
 
 def spread_batches(times: Floats, source: Source) -> None:
     """Spaces out, in place, samples that were stamped together as they arrived. The last of each keeps its time."""
+    pause()
     pace = Pace.of(times)
     together = np.diff(times) <= min(pace.period_us / 4, _LONGEST_IN_BATCH_US)
     if together.sum() <= len(together) / 4:
@@ -147,6 +149,7 @@ def _blank(times: Floats, rows: Indices) -> None:
 
 def _steps_back(times: Floats, pace: Pace) -> tuple[Indices, Indices]:
     """The rows before and after each, passing over those with no time."""
+    pause()
     timed = np.flatnonzero(~np.isnan(times))
     back = np.flatnonzero(np.diff(times[timed]) < -pace.slack_us)
     return timed[back], timed[back + 1]

@@ -41,6 +41,8 @@ def gaze_samples(columns: Columns, names: Sequence[str], dialect: Dialect, pream
 
 def _points(columns: Columns, dialect: Dialect, is_gaze: Floats | None, notes: list[str]) -> Samples:
     """The time, x and y of the rows that are no event, and no other sensor's."""
+    if is_gaze is not None and not is_gaze.any():
+        raise InvalidInput("bad_table", f"{GAZE} has no row whose Sensor is 'Eye Tracker'.")
     values, lines = columns if is_gaze is None else columns.only(is_gaze == 1)
     if dialect.points is None:
         return Samples(values[:, :3].copy(), lines, GAZE, notes)

@@ -47,6 +47,7 @@ class Samples:
 
     def put_in_order(self, starts_at: Start) -> None:
         """Mends the clock, and counts from the first sample if the clock's zero means nothing."""
+        pause()
         if (order := clocks.sorted_order(self.times)) is not None:
             self._reorder(order)
             self.notes.append(f"{self.name}'s rows were not in order of time, and were sorted.")

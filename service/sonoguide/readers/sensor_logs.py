@@ -13,6 +13,7 @@ from sonoguide.readers import clocks, devices, plus
 from sonoguide.readers.columns import read_columns
 from sonoguide.readers.devices import Dialect
 from sonoguide.readers.gaze_samples import GAZE, gaze_samples
+from sonoguide.readers.pacing import pause
 from sonoguide.readers.samples import Samples
 from sonoguide.readers.tables import Table, open_table
 from sonoguide.sensors import quaternions
@@ -108,7 +109,8 @@ def _convention(table: Table, dialect: Dialect, notes: list[str]) -> Convention:
 def _check_quaternions(samples: Samples) -> None:
     """Zeros and NaN are what a logger writes while it has no orientation."""
     lengths = np.sqrt(np.einsum("ij,ij->i", samples.readings, samples.readings))
-    samples.readings[~(lengths > 0)] = np.nan
+    pause()
+    samples.readings[np.flatnonzero(~(lengths > 0))] = np.nan
     wrong = (lengths > 0) & (abs(lengths - 1) > limits.QUATERNION_NORM_ERROR)
     samples.source.refuse(np.flatnonzero(wrong), "W, X, Y and Z are not a quaternion of unit length")
     if not (lengths > 0).any():

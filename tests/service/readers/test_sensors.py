@@ -81,6 +81,7 @@ def test_both_imus_give_the_same_samples_from_the_clips_start():
         (read_gaze, "time,x,y\n#VALUE!,0.5,0.5", "'time' cell"),
         (read_gaze, "gaze_timestamp,confidence,norm_pos_x,norm_pos_y\n50,1,0.25,0.5", "head-worn.*on_surface"),
         pytest.param(read_gaze, "time,x,y\n" + "0," * 200_000, "not delimited", id="endless line"),
+        (read_gaze, TRACKERS["Pro Lab"].replace("Eye Tracker", "Mouse"), "Sensor is 'Eye Tracker'"),
         (read_gaze, "time,x,y\n0,0.5,", "both x and y"),
         (read_imu, "time,w,x,y,z\n0,1,0,0,0", "time_s,qw"),
         (read_imu, "time_s,q0,q1,q2,q3\n0,1,0,0,0", "order"),
