@@ -185,5 +185,6 @@ def _packed(layout: Struct, samples: Sequence[Sample]) -> bytes:
             if len(kept) <= _MOST_KEPT:
                 break
         # Past four minutes of samples with no frame, the frames will take up either the first or the newest.
-        samples = [samples[index] for index in np.delete(kept, slice(_MOST_KEPT - _NEWEST_KEPT, -_NEWEST_KEPT))]
+        kept = np.delete(kept, slice(_MOST_KEPT - _NEWEST_KEPT, -_NEWEST_KEPT))
+        samples = [samples[index] for index in kept.tolist()]
     return b"".join(starmap(layout.pack, samples))

@@ -93,11 +93,13 @@ def mend(times: Floats, source: Source) -> Indices:
     return strays
 
 
-def doubtful_start(times: Floats) -> Indices:
-    """The rows before an early pause, which may be left over from before the recording. The times are in order."""
-    early = pauses(times[: np.searchsorted(times, times[0] + _PAUSE_US) + 1])
-    return (
-        np.arange(early[0]) if len(early) else _before_break(times, np.inf, max(_HICCUP_US, 5 * Pace.of(times).beat_us))
+def check_start(times: Floats, source: Source) -> None:
+    """Samples before an early pause may be left over from before the recording, and would shift all the rest."""
+    early = pauses(times[: np.searchsorted(times, times[0] + _PAUSE_US) + 1]) - 1
+    source.refuse(
+        early if len(early) else _before_break(times, np.inf, max(_HICCUP_US, 5 * Pace.of(times).beat_us))[-1:],
+        "a pause follows the first samples, so it is unclear when the log starts. Delete them up to this one and, "
+        "if the clip started with them, give the offset",
     )
 
 

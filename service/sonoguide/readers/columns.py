@@ -52,9 +52,11 @@ def _at_once(table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[
     # Naming every column makes NumPy count each row's cells.
     kinds = np.dtype([(str(place), "f8" if place in places.values() else "U1") for place in range(len(table.columns))])
     for converters in (flags, {**dict.fromkeys(numbers, to_number), **flags}):
-        by_place = {places[column]: converter for column, converter in converters.items()}
+        by_place: dict[int | str, Converter] = {places[column]: converter for column, converter in converters.items()}
         with suppress(ValueError):
-            rows = np.loadtxt(texts, kinds, None, table.separator, by_place, quotechar='"', ndmin=1)
+            rows = np.loadtxt(
+                texts, kinds, comments=None, delimiter=table.separator, converters=by_place, quotechar='"', ndmin=1
+            )
             values = structured_to_unstructured(rows[[str(place) for place in places.values()]])
             return Columns(values, (chunk.first_line + filled).astype(np.int32)) if len(rows) == len(filled) else None
     return None

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import BinaryIO, NamedTuple
 
@@ -19,6 +20,7 @@ from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import Setup
 from sonoguide.readers import clocks, plus_poses
+from sonoguide.readers.dropouts import check_pauses
 from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
 from sonoguide.readers.pacing import paced, pause
 from sonoguide.readers.tables import to_number
@@ -66,7 +68,7 @@ def read(file: BinaryIO) -> Footage:
 
     # The letters say where x and y point: to the marked or unmarked side, and far or near.
     axes = fields.get("ultrasoundimageorientation") or fields.get("ultrasound image orientation") or "mf"
-    orientations = _orientations(header)
+    orientations, _ = _orientations(header)
     contents = _contents(file, np.prod(shape).item(), deflated=encoding != "raw")
     return Footage(
         _frames(header.times_us, _valid_images(header), contents, shape, axes[1:2] == "n"),
@@ -80,10 +82,13 @@ def read(file: BinaryIO) -> Footage:
 def read_orientations(file: BinaryIO, notes: list[str]) -> Floats:
     """The probe's, in a sequence that is given as the IMU file."""
     header = _read_header(file, notes)
-    if not len(orientations := _orientations(header)):
+    orientations, source = _orientations(header)
+    if not len(orientations):
         raise InvalidInput("bad_table", f"The {_KIND} has no valid pose of the probe, such as ProbeToTrackerTransform.")
     if len(orientations) > 1 and not 100 <= clocks.Pace.of(header.times_us).period_us <= clocks.SLOWEST_INTERVAL_US:
         raise InvalidInput("bad_table", f"The {_KIND}'s rate is not between 2 Hz and 10 kHz. Are its times in seconds?")
+    clocks.check_start(header.times_us, header.source)
+    check_pauses(orientations, source)
     return orientations
 
 
@@ -126,11 +131,12 @@ def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:
                 return
 
 
-def _orientations(header: _Header) -> Floats:
-    """Of the frames at which the tracker saw the probe."""
+def _orientations(header: _Header) -> tuple[Floats, clocks.Source]:
+    """Rows for the frames at which the tracker saw the probe, and how to name each row's frame."""
     seen, orientations = plus_poses.orientations(header.fields, header.series, header.numbers, header.source)
-    rows = np.column_stack([header.times_us[seen], orientations])
-    return rows[np.argsort(rows[:, 0], kind="stable")]
+    order = np.argsort(header.times_us[seen], kind="stable")
+    rows = np.column_stack([header.times_us[seen], orientations])[order]
+    return rows, replace(header.source, place=lambda row: header.source.place(seen[order[row]]))
 
 
 def _valid_images(header: _Header) -> list[bool]:

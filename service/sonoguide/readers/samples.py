@@ -58,11 +58,7 @@ class Samples:
         clocks.spread_batches(self.times, self.source)
         self._check_rate()
         if starts_at == "first_sample":
-            self.source.refuse(
-                clocks.doubtful_start(self.times)[-1:],
-                "a pause follows the first samples, so it is unclear when the log starts. Delete the rows up to this "
-                "one and, if the clip started with them, give the offset",
-            )
+            clocks.check_start(self.times, self.source)
         if starts_at in ("first_sample", "pupil_start"):
             self.times[:] -= self.times[0]
         self.times.round(out=self.times)

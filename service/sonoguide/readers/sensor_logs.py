@@ -9,14 +9,14 @@ import numpy as np
 from sonoguide import limits
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers import clocks, devices, plus
+from sonoguide.readers import devices, plus
 from sonoguide.readers.columns import read_columns
 from sonoguide.readers.devices import Dialect
+from sonoguide.readers.dropouts import check_pauses
 from sonoguide.readers.gaze_samples import GAZE, gaze_samples
 from sonoguide.readers.pacing import pause
 from sonoguide.readers.samples import Samples
 from sonoguide.readers.tables import Table, open_table
-from sonoguide.sensors import quaternions
 
 Convention = Literal["sensor_to_world", "world_to_sensor"]
 
@@ -34,8 +34,6 @@ _HOW_TO_SAY = (
     "or the flag --imu-convention (sensor-to-world or world-to-sensor)"
 )
 _PREAMBLE_BYTES = 4096
-_MOVING_US = 200_000
-_MOVING_DEG = 0.5
 
 
 def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[str] | None = None) -> Floats:
@@ -53,7 +51,7 @@ def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[s
     _check_quaternions(samples)
     samples.put_in_order(dialect.starts_at)
     samples.leave_out_lost()
-    _check_pauses(samples)
+    check_pauses(samples.rows, samples.source)
     if convention == "world_to_sensor":
         samples.readings[:, 1:] *= -1
     return samples.rows
@@ -115,20 +113,3 @@ def _check_quaternions(samples: Samples) -> None:
     samples.source.refuse(np.flatnonzero(wrong), "W, X, Y and Z are not a quaternion of unit length")
     if not (lengths > 0).any():
         raise InvalidInput("bad_table", f"{_IMU} has no row whose W, X, Y and Z are a quaternion of unit length.")
-
-
-def _check_pauses(samples: Samples) -> None:
-    """A moving probe is somewhere else after a dropout. If it is not, no time has passed, and the clock was set."""
-    if not len(after := clocks.pauses(samples.times)):
-        return
-    reach = max(4, round(_MOVING_US / max(clocks.Pace.of(samples.times).period_us, 1)))
-    poses = [samples.readings.take(after + step, axis=0, mode="clip") for step in (-1 - reach, -1, 0, reach)]
-    earlier, across, later = (
-        np.linalg.norm(quaternions.to_degrees(turn), axis=1) for turn in map(quaternions.turn_between, poses, poses[1:])
-    )
-    around = np.minimum(earlier, later)
-    samples.source.refuse(
-        after[(around > _MOVING_DEG) & (across < around / 2)],
-        "the time leaps ahead while the movement goes on unbroken, as when a clock is set. Mend the times from here",
-    )
-    samples.source.note(after, "no sample came for over a second before this one")

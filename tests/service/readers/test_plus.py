@@ -123,6 +123,16 @@ def test_a_clock_that_is_reset_is_refused_at_its_frame():
         plus.read(sequence(Timestamp=np.r_[SECONDS[:25], SECONDS[:15] - 345]))
 
 
+@pytest.mark.parametrize(("frame", "cause"), [(1, "0000: a pause follows"), (25, "0025: the time leaps ahead")])
+def test_a_tracker_buffer_whose_clock_leaps_would_not_line_up_with_the_clip(frame, cause):
+    seconds = SECONDS + 3 * (np.arange(40) >= frame)
+    statuses = ["INVALID" if index == 10 else "OK" for index in range(40)]
+    with pytest.raises(InvalidInput, match=cause):
+        read_imu(
+            sequence(Timestamp=seconds, ProbeToTrackerTransform=texts(PROBE), ProbeToTrackerTransformStatus=statuses)
+        )
+
+
 def test_frames_taken_now_and_then_keep_their_times():
     seconds = np.random.default_rng(0).integers(1, 40, 40).cumsum()
     footage = plus.read(sequence(Timestamp=seconds))
