@@ -1,20 +1,75 @@
-"""Keeps what a scanner prints out of the pictures that people are shown."""
+"""Keeps what a scanner prints out of the pictures that people are shown. docs/privacy.md gives the measured limits."""
 
 import numpy as np
+from scipy import ndimage
 
 from sonoguide.arrays import Pixels
-from sonoguide.imaging.screens import echo_cells
+from sonoguide.imaging.lettering import lettering
+from sonoguide.imaging.texture import CELL, Mask, Texture
+
+_THINNEST = 9  # cells; a line of text is thinner than any patch of echoes
+_LEAST_ECHOES = 0.04  # of the picture
+_LEAST_PATCH = 0.1  # of the largest; thumbnails of earlier images are smaller
+_LEAST_RELIEF = 16  # grey levels
+_LIT = 4
+_DIM = 10
+_BONE_CONTRAST = 40
+_BONE_SHARPNESS = 0.16
+_BONE_REACH = 12  # cells
+_STRETCH = 16  # pixels of a straight edge
 
 
-def echoes_alone(pixels: Pixels) -> Pixels:
-    """Blacks out everything around the echoes, and so whatever the scanner printed there."""
-    echoes, _, side = echo_cells(pixels)
-    between = [
+def echoes_alone(pixels: Pixels) -> Pixels | None:
+    """Blacks out all that is not surely echoes. None if too little is left. Made for up to 600 pixels across."""
+    if min(pixels.shape) < _THINNEST * CELL:
+        return None
+    texture = Texture.of(pixels)
+    speckled = texture.speckled & np.outer(_between_banners(pixels), _between_banners(pixels.T))
+    if not speckled.any():
+        return None
+    text = lettering(texture, speckled)
+    echoes = _tissue(texture, speckled & ~text)
+    if echoes.mean() < _LEAST_ECHOES:
+        return None
+    echoes = _with_bones(texture, echoes, speckled & ~text)
+    shown = ndimage.minimum_filter(_with_gaps(texture, echoes), 3) & ~text
+    return np.asarray(pixels * shown.repeat(CELL, 0).repeat(CELL, 1)[: pixels.shape[0], : pixels.shape[1]])
+
+
+def _between_banners(pixels: Pixels) -> Mask:
+    """The rows of cells that no long, straight edge cuts off. Whatever its texture, a banner ends in one."""
+    height, width = pixels.shape
+    stretches = pixels[:, : width - width % _STRETCH].reshape(height, -1, _STRETCH).mean(2, dtype=np.float32)
+    steps = abs(stretches[2:] - stretches[:-2])
+    abrupt = steps > 2 * ndimage.uniform_filter1d(steps, 17, axis=0) + 1
+    edges = np.flatnonzero(abrupt.mean(1) > 0.45) + 1
+    tops = np.arange(0, height, CELL)
+    below_header = tops > edges[edges < height / 3].max(initial=-1)
+    return np.asarray(below_header & (tops + CELL <= edges[edges > height * 2 / 3].min(initial=height + CELL)))
+
+
+def _tissue(texture: Texture, speckled: Mask) -> Mask:
+    """Large, thick patches with light and dark parts. Under text, or on a patterned panel, the ground stays level."""
+    patches, count = ndimage.label(ndimage.grey_opening(speckled & (texture.brightness > _LIT), _THINNEST))
+    areas = np.bincount(patches[patches > 0], minlength=count + 1)
+    is_tissue = areas > _LEAST_PATCH * areas.max()
+    for patch in np.flatnonzero(is_tissue):
+        grounds = np.percentile([texture.darkest[patches == patch], texture.lightest[patches == patch]], (5, 95), 1)
+        is_tissue[patch] = (grounds[1] - grounds[0]).min() > _LEAST_RELIEF
+    return np.asarray(is_tissue[patches])
+
+
+def _with_bones(texture: Texture, echoes: Mask, speckled: Mask) -> Mask:
+    """A skull runs on between fluid and shadow, as thin as text but much softer."""
+    soft = ndimage.maximum_filter(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
+    bone = speckled & soft & (texture.contrast > _BONE_CONTRAST)
+    return np.asarray(ndimage.binary_dilation(echoes, np.ones((3, 3)), _BONE_REACH, bone))
+
+
+def _with_gaps(texture: Texture, echoes: Mask) -> Mask:
+    """Fluid and smooth tissue lie among echoes. A dim gap that is open to the outside may be the screen's ground."""
+    down, across = (
         np.maximum.accumulate(echoes, axis) & np.flip(np.maximum.accumulate(np.flip(echoes, axis), axis), axis)
         for axis in (0, 1)
-    ]
-    shown = (between[0] | between[1]).repeat(side, 0).repeat(side, 1)
-    alone = np.zeros_like(pixels)
-    rows, columns = np.minimum(shown.shape, pixels.shape)
-    alone[:rows, :columns] = pixels[:rows, :columns] * shown[:rows, :columns]
-    return alone
+    )
+    return np.where(texture.brightness > _DIM, down | across, down & across)

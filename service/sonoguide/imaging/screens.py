@@ -1,11 +1,14 @@
 """Finds the ultrasound image on a scanner's screen."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy import ndimage
 
 from sonoguide.arrays import Pixels
 from sonoguide.imaging.crops import ASPECT, Box, Corners, Crop
+from sonoguide.imaging.texture import Mask, at_least, both_ways
 
 _THUMBNAIL_WIDTH = 480
 _CELL = 6
@@ -14,6 +17,7 @@ _WHOLE_AMONG_PRINT = 0.8  # a window that covers this much of the frame is the f
 _WHOLE_ON_BLACK = 0.4
 _LEAST_PRINT_CELLS = 8
 _WIDESCREEN = 1.7
+_LEAST_NOISY_GROUND = 0.04  # of the frame; clean images stay under a third of this
 
 
 def find_crop(pixels: Pixels, region: Corners | None = None, *, upside_down: bool = False) -> tuple[Crop, bool]:
@@ -30,7 +34,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     """Looks inside `region`, if one is known. None if there are too few echoes to tell."""
     whole = Crop.whole(pixels, region)
     searched = whole.kept
-    echoes, printed, side = echo_cells(searched.cut(pixels))
+    echoes, printed, side = _echo_cells(searched.cut(pixels))
     if echoes.sum() <= _LEAST_ECHOES * echoes.size:
         return None
     rows, columns = (np.flatnonzero(echoes.any(axis)) for axis in (1, 0))
@@ -51,7 +55,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     return Crop(whole.frame, kept, window)
 
 
-def echo_cells(pixels: Pixels) -> tuple[NDArray[np.bool_], NDArray[np.bool_], int]:
+def _echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
     """Which cells hold the image's echoes, which hold print, and a cell's side in pixels.
 
     Echoes vary gently both ways. Panels are flat, grey scales vary one way only, and print has hard edges.
@@ -63,17 +67,42 @@ def echo_cells(pixels: Pixels) -> tuple[NDArray[np.bool_], NDArray[np.bool_], in
     def shifted(down: int, right: int) -> Pixels:
         return small[down : down + rows * _CELL, right : right + columns * _CELL]
 
-    def more_than(share: float, found: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        in_rows = found.view(np.uint8).reshape(rows, _CELL, columns * _CELL).sum(1, dtype=np.uint8)
-        return np.asarray(sum(in_rows[:, start::_CELL] for start in range(_CELL)) > share * _CELL**2)
+    def more_than(share: float, found: Mask) -> Mask:
+        return _sums(found.view(np.uint8), np.uint8) > share * _CELL**2
 
     here = shifted(0, 0)
     beside = shifted(0, 1)
     lit = here > 2
     varied = more_than(0.4, lit & (shifted(0, 2) != here)) & more_than(0.4, lit & (shifted(2, 0) != here))
-    printed = more_than(0.1, np.maximum(beside, here) - np.minimum(beside, here) > 45)
-    patches, count = ndimage.label(ndimage.binary_opening(varied & ~printed, np.ones((3, 3))))
+    steps = np.maximum(beside, here) - np.minimum(beside, here)
+    printed = more_than(0.1, steps > 45)
+    varied = _without_noise(varied & ~printed, _sums(here, np.int16), _sums(steps, np.int16))
+    patches, count = ndimage.label(_nearby(np.maximum, _nearby(np.minimum, varied)))
     areas = np.bincount(patches.ravel(), minlength=count + 1)
     areas[0] = 0
     # A shadow may cut the image in pieces. Thumbnails of earlier images are smaller than those.
     return (areas > 0.15 * areas.max())[patches], printed, stride * _CELL
+
+
+def _without_noise(varied: Mask, brightness: NDArray[Any], grain: NDArray[Any]) -> Mask:
+    """A frame grabber's noise varies too, but evens out over a cell. Takes each cell's sums of pixels and of steps."""
+    spread = _nearby(np.maximum, brightness) - _nearby(np.minimum, brightness)
+    ground = varied & (spread < 0.5 * _CELL**2 + 0.6 * grain)
+    if ground.sum() <= _LEAST_NOISY_GROUND * ground.size:
+        return varied
+    relief = both_ways(np.pad(brightness, ((0, 1), (0, 1)), "edge"), 1)
+    return varied & at_least(5, relief > 2.5 * np.median(relief[ground]), (3, 3))
+
+
+def _sums(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Over each cell."""
+    in_rows = values.reshape(len(values) // _CELL, _CELL, values.shape[1]).sum(1, dtype=dtype)
+    return np.asarray(sum(in_rows[:, start::_CELL] for start in range(_CELL)))
+
+
+def _nearby(combine: np.ufunc, cells: NDArray[Any]) -> NDArray[Any]:
+    """Over each cell and the eight around it, with zeros outside. SciPy's filters take several times as long."""
+    padded = np.zeros(np.add(cells.shape, 2), cells.dtype)
+    padded[1:-1, 1:-1] = cells
+    down = combine(combine(padded[:-2], padded[1:-1]), padded[2:])
+    return np.asarray(combine(combine(down[:, :-2], down[:, 1:-1]), down[:, 2:]))

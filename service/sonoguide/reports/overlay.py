@@ -25,6 +25,7 @@ _LANDMARK_COLOURS = {
     for landmark, colour in zip(anatomy.landmarks, cycle(_COLOURS))
 }
 _GAZE_COLOUR = "#fb923c"
+_NO_PICTURE = "No picture:\nthe echoes could not be told from the text on the screen."
 
 
 @contextmanager
@@ -39,7 +40,7 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
         stream.codec_context.time_base = Fraction(1, 1000)
 
         def write(event: ClipEvent) -> None:
-            if event.step is not None and event.preview is not None:
+            if event.step is not None:
                 frame = av.VideoFrame.from_image(_drawn(event.step, event.preview))
                 frame.pts = (event.step.time_us or 0) // 1000
                 frame.time_base = Fraction(1, 1000)
@@ -49,8 +50,23 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
         container.mux(stream.encode())
 
 
-def _drawn(step: Step, preview: Preview) -> Image.Image:
-    assert step.plane and step.skill and step.probe and step.gaze  # noqa: PT018
+def _drawn(step: Step, preview: Preview | None) -> Image.Image:
+    assert step.plane and step.skill and step.probe  # noqa: PT018
+    frame = Image.new("RGB", _SIZE)
+    pen = ImageDraw.Draw(frame)
+    font = ImageFont.load_default(18)
+    top = _SIZE[1] - _CAPTION_HEIGHT
+    if preview is None:
+        pen.text((_SIZE[0] / 2, top / 2), _NO_PICTURE, font=font, anchor="mm", align="center")
+    else:
+        frame.paste(ImageOps.pad(_marked(step, preview), (_SIZE[0], top)))
+    skill = "" if step.skill.score is None else f", skill {step.skill.score:.2f}"
+    pen.text((10, top + 6), f"{step.plane.label}{skill}\nAdvice: {advice(step.probe)}", font=font)
+    return frame
+
+
+def _marked(step: Step, preview: Preview) -> Image.Image:
+    assert step.gaze
     picture = Image.open(io.BytesIO(preview.jpeg)).convert("RGB")
     pen = ImageDraw.Draw(picture)
     origin = np.array(preview.window[:2])
@@ -62,11 +78,4 @@ def _drawn(step: Step, preview: Preview) -> Image.Image:
         middle = (np.multiply([centre.mean.x, centre.mean.y], preview.frame) - origin) * scale
         radii = np.sqrt(np.diag(centre.covariance)) * preview.frame * scale
         pen.ellipse([*(middle - radii), *(middle + radii)], outline=_GAZE_COLOUR, width=1 + round(3 * centre.weight))
-
-    frame = Image.new("RGB", _SIZE)
-    top = _SIZE[1] - _CAPTION_HEIGHT
-    frame.paste(ImageOps.pad(picture, (_SIZE[0], top)))
-    skill = "" if step.skill.score is None else f", skill {step.skill.score:.2f}"
-    caption = f"{step.plane.label}{skill}\nAdvice: {advice(step.probe)}"
-    ImageDraw.Draw(frame).text((10, top + 6), caption, font=ImageFont.load_default(18))
-    return frame
+    return picture
