@@ -11,6 +11,7 @@ from sonoguide.imaging.texture import Mask, Texture, at_least
 
 _WORD = (2, 11)  # cells
 _STROKES_IN_A_WORD = 7
+_LARGE_STROKES = 4
 _MARGIN = (3, 5)
 _SPACE = (1, 13)
 _ALONG_ROWS = ((0, 0, 0), (1, 1, 1), (0, 0, 0))
@@ -21,6 +22,7 @@ _HARD = 0.3
 _CLEAR = 2.4  # an edge, as a multiple of the speckle's
 _FAIRLY_CLEAR = 1.6
 _GLARING = 4
+_ROUGHEST = 0.15  # speckle's edges, as a share of its brightness; a screen full of text must not set the standard
 
 
 def lettering(texture: Texture, echoes: Mask) -> Mask:
@@ -32,7 +34,7 @@ def lettering(texture: Texture, echoes: Mask) -> Mask:
         return np.asarray(texture.edge > np.maximum(np.maximum(sharp * contrast, clear * speckle), _FAINTEST))
 
     words = at_least(_STROKES_IN_A_WORD, strokes(_SHARP, _CLEAR), _WORD)
-    words |= at_least(4, strokes(_HARD, _GLARING), _WORD)  # large letters have few strokes
+    words |= at_least(_LARGE_STROKES, strokes(_HARD, _GLARING), _WORD)  # large letters have few strokes
     # A line goes on through fainter strokes, as where it crosses a bone.
     lines, count = ndimage.label(
         words | at_least(_STROKES_IN_A_WORD, strokes(_FAIRLY_SHARP, _FAIRLY_CLEAR), _WORD), _ALONG_ROWS
@@ -45,7 +47,7 @@ def _edges_of_speckle(texture: Texture, echoes: Mask) -> Floats:
     """How sharp each cell would be with no text in it: by its brightness, or by the cells above and below its line."""
     brightness = texture.brightness
     bright = echoes & (brightness >= np.percentile(brightness[echoes], 70))
-    by_brightness = brightness * np.median(texture.edge[bright] / (brightness[bright] + 1))
+    by_brightness = brightness * min(np.median(texture.edge[bright] / (brightness[bright] + 1)), _ROUGHEST)
     around = ndimage.grey_opening(ndimage.uniform_filter(texture.edge, (1, 7)), (11, 1))
     most = 2 * np.maximum(by_brightness, np.median(texture.edge[echoes]))  # in a paragraph, all around is text too
     return np.asarray(np.clip(around, by_brightness, most))

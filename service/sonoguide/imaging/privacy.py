@@ -3,25 +3,26 @@
 import numpy as np
 from scipy import ndimage
 
-from sonoguide.arrays import Pixels
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging.lettering import lettering
 from sonoguide.imaging.texture import CELL, Mask, Texture
 
 _THINNEST = 9  # cells; a line of text is thinner than any patch of echoes
 _LEAST_ECHOES = 0.04  # of the picture
 _LEAST_PATCH = 0.1  # of the largest; thumbnails of earlier images are smaller
-_LEAST_RELIEF = 16  # grey levels
+_LEAST_RELIEF = 20  # grey levels
 _LIT = 4
 _DIM = 10
 _BONE_CONTRAST = 40
 _BONE_SHARPNESS = 0.16
 _BONE_REACH = 12  # cells
+_LEAST_ARC = 100  # cells
 _STRETCH = 16  # pixels of a straight edge
 
 
 def echoes_alone(pixels: Pixels) -> Pixels | None:
     """Blacks out all that is not surely echoes. None if too little is left. Made for up to 600 pixels across."""
-    if min(pixels.shape) < _THINNEST * CELL:
+    if min(pixels.shape) < 2 * _THINNEST * CELL:
         return None
     texture = Texture.of(pixels)
     speckled = texture.speckled & np.outer(_between_banners(pixels), _between_banners(pixels.T))
@@ -29,7 +30,7 @@ def echoes_alone(pixels: Pixels) -> Pixels | None:
         return None
     text = lettering(texture, speckled)
     echoes = _tissue(texture, speckled & ~text)
-    if echoes.mean() < _LEAST_ECHOES:
+    if echoes.mean() < max(_LEAST_ECHOES, (text & speckled).mean()):
         return None
     echoes = _with_bones(texture, echoes, speckled & ~text)
     shown = ndimage.minimum_filter(_with_gaps(texture, echoes), 3) & ~text
@@ -53,16 +54,27 @@ def _tissue(texture: Texture, speckled: Mask) -> Mask:
     patches, count = ndimage.label(ndimage.grey_opening(speckled & (texture.brightness > _LIT), _THINNEST))
     areas = np.bincount(patches[patches > 0], minlength=count + 1)
     is_tissue = areas > _LEAST_PATCH * areas.max()
+    grounds = (texture.darkest, texture.lightest)
     for patch in np.flatnonzero(is_tissue):
-        grounds = np.percentile([texture.darkest[patches == patch], texture.lightest[patches == patch]], (5, 95), 1)
-        is_tissue[patch] = (grounds[1] - grounds[0]).min() > _LEAST_RELIEF
+        is_tissue[patch] = all(_relief(ground, patches == patch) > _LEAST_RELIEF for ground in grounds)
     return np.asarray(is_tissue[patches])
+
+
+def _relief(levels: Floats, patch: Mask) -> float:
+    """The span of grey levels that a plain gradient does not explain."""
+    places = np.column_stack([np.argwhere(patch), np.ones(patch.sum())])
+    gradient = places @ np.linalg.solve(places.T @ places, places.T @ levels[patch])
+    return float(np.ptp(np.percentile(levels[patch] - gradient, (5, 95))))
 
 
 def _with_bones(texture: Texture, echoes: Mask, speckled: Mask) -> Mask:
     """A skull runs on between fluid and shadow, as thin as text but much softer."""
     soft = ndimage.maximum_filter(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
     bone = speckled & soft & (texture.contrast > _BONE_CONTRAST)
+    # The far side of a dark head lies alone, below the other echoes.
+    arcs, count = ndimage.label(bone & np.maximum.accumulate(echoes))
+    is_long = np.bincount(arcs[arcs > 0], minlength=count + 1) > _LEAST_ARC
+    echoes = echoes | is_long[arcs]
     return np.asarray(ndimage.binary_dilation(echoes, np.ones((3, 3)), _BONE_REACH, bone))
 
 

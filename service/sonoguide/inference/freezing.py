@@ -23,8 +23,8 @@ _UNITS = 4  # to a grey level
 _LIT = 8 * _UNITS
 _LEAST_LIT_SPOTS = 40
 _MOST_CHANGE = 6 * _UNITS  # that one spot adds to the distance
-_NOISE = 1.5 * _UNITS  # the distance that noise and compression may make
-_LEAST_JUMP = 1.5 * _UNITS
+_NOISE = 1.9 * _UNITS  # the distance that noise and compression may make
+_LEAST_JUMP = 2 * _UNITS
 _JUMP = 4  # times the distance
 _JUMPS_IN_A_HEART = 5  # of nine spots together
 _DRIFT = 1.1  # times the last step's distance
@@ -88,7 +88,7 @@ def _shift(changes: NDArray[np.int32], spots: NDArray[np.int32]) -> float:
 def _places(height: int, width: int) -> NDArray[np.intp]:
     """Of each spot's 4 × 4 pixels in the flattened frame."""
     rows, columns = (
-        (np.linspace(0.14, 0.86, count)[:, None] * length + (-3, -1, 1, 3)).astype(np.intp).clip(0, length - 1)
+        (np.linspace(0.14, 0.86, count)[:, None] * length + np.arange(-2, 2)).astype(np.intp).clip(0, length - 1)
         for count, length in zip(_SPOTS, (height, width), strict=True)
     )
     return (rows[:, None, :, None] * width + columns[None, :, None, :]).reshape(-1, 16)
