@@ -30,6 +30,7 @@ _JUMPS_IN_A_HEART = 5  # of nine spots together
 _DRIFT = 1.1  # times the last step's distance
 _DRIFTING_STEPS = 3
 _SHIFT = 5  # standard errors
+_SLACK = 1.3
 
 
 class Stillness(StateRecord):
@@ -61,8 +62,8 @@ class Stillness(StateRecord):
         small_changes = np.minimum(np.maximum(changes[lit], -_MOST_CHANGE), _MOST_CHANGE)
         distance = int(abs(small_changes).sum()) / len(small_changes)
         drifting_steps = self.drifting_steps + 1 if distance > _DRIFT * self.distance > 0 else 0
-        # Once frozen, a keyframe may redraw the whole picture. A scan that resumes changes by far more.
-        slack = 2 if self.is_frozen else 1
+        # Once frozen, a keyframe may redraw the whole picture. A scan that resumes changes by more.
+        slack = _SLACK if self.is_frozen else 1
         jumped = abs(changes) > max(_LEAST_JUMP, _JUMP * distance) * slack
         has_moved = (
             distance > _NOISE * slack

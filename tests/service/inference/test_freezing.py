@@ -140,3 +140,10 @@ def test_every_transport_sees_the_same_freeze(server):
     clip = server.http.post("/v1/clips", files={"clip": scan.mp4()}).json()
     for steps in (server.steps(scan.packets()), streamed, clip["steps"]):
         assert [index for index, step in enumerate(steps) if step["probe"]["status"] == "frozen"] == [*range(16, 21)]
+
+
+@pytest.mark.parametrize("target", ["head", "abdomen", "femur"])
+def test_a_freeze_ends_at_once_though_the_probe_has_not_moved(target):
+    rng = np.random.default_rng(0)
+    held = [phantom.render(target, Rotation.identity(), rng) for _ in range(4)]
+    assert frozen(noisy(held[:1] * 24 + held[1:], 2)) == FROZEN_AFTER_A_SECOND + [False] * 3
