@@ -337,12 +337,16 @@ class NewSession(Message):
 class ClipOptions(Message):
     target: Target = DEFAULT_TARGET
     pixel_size_mm: PixelSize | None = None
-    """Overrides a DICOM file's own scale."""
+    """Of the picture as it is displayed, at its stored height. Overrides a DICOM file's own scale."""
     frame_rate: float | None = Field(default=None, ge=0.5, le=1000)
     """For a cine that has no timing of its own."""
     imu_offset_s: Seconds = 0
     """Added to the IMU's times: how long after the clip's first frame its log starts."""
     gaze_offset_s: Seconds = 0
+    imu_convention: Annotated[
+        Literal["sensor_to_world", "world_to_sensor"] | None, BeforeValidator(lambda value: value or None)
+    ] = None
+    """Which way the IMU log's quaternions turn, where its header does not tell."""
     mounting: Annotated[UnitQuaternion | None, BeforeValidator(_from_text(*"wxyz"))] = None
     """As a session's, written `w,x,y,z`."""
     region: Annotated[Region | None, BeforeValidator(_from_text("left", "top", "right", "bottom"))] = None

@@ -16,7 +16,9 @@ from sonoguide.sensors import quaternions
 PATIENT = "Doe^Jane"
 
 
-def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, bits=8, encoded=None, **tags):
+def dicom(
+    pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian, bits=8, encoded=None, fragments=1, **tags
+):
     """`encoded` holds the frames, or the video, that pydicom cannot compress itself."""
     data = Dataset()
     data.file_meta = FileMetaDataset()
@@ -27,7 +29,7 @@ def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian
     for name, value in tags.items():
         setattr(data, name, value)
     if encoded:
-        data.PixelData = encaps.encapsulate(encoded)
+        data.PixelData = encaps.encapsulate(encoded, fragments, has_bot=fragments == 1)
         data["PixelData"].VR = "OB"
     elif syntax.is_compressed:
         data.compress(syntax)
@@ -36,14 +38,43 @@ def dicom(pictures, photometric="MONOCHROME2", syntax=uid.ExplicitVRLittleEndian
     return file.getvalue()
 
 
-def region(box, cm_per_pixel, spatial_format=1):
+def region(box, cm_per_pixel, spatial_format=1, data_type=1, cm_down=None):
+    """With no `cm_per_pixel`, it has no units."""
     item = Dataset()
     item.RegionSpatialFormat = spatial_format
-    item.PhysicalUnitsXDirection = 3
-    item.PhysicalUnitsYDirection = 3
+    item.RegionDataType = data_type
+    item.PhysicalUnitsXDirection = item.PhysicalUnitsYDirection = 3 if cm_per_pixel else 0
     item.RegionLocationMinX0, item.RegionLocationMinY0, item.RegionLocationMaxX1, item.RegionLocationMaxY1 = box
-    item.PhysicalDeltaX = item.PhysicalDeltaY = cm_per_pixel
+    item.PhysicalDeltaX = cm_per_pixel or 0
+    item.PhysicalDeltaY = cm_down or cm_per_pixel or 0
     return item
+
+
+def nested(**tags):
+    """A sequence of one item."""
+    item = Dataset()
+    item.update(tags)
+    return [item]
+
+
+def structured_report(kind=uid.ComprehensiveSRStorage, syntax=uid.ExplicitVRLittleEndian):
+    data = Dataset()
+    data.file_meta = FileMetaDataset()
+    data.file_meta.TransferSyntaxUID = syntax
+    data.SOPClassUID = kind
+    data.SOPInstanceUID = "1.2.3"
+    data.PatientName = PATIENT
+    pydicom.dcmwrite(file := io.BytesIO(), data, enforce_file_format=True)
+    return file.getvalue()
+
+
+def twelve_bit_jpeg(pixels):
+    """An 8-bit JPEG with its quantisation steps made 16 times as large, and so its values too."""
+    content = saved(pixels, "JPEG", quality=100)
+    table = content.index(b"\xff\xdb")
+    steps = bytes(16 * step for step in content[table + 5 : table + 69])
+    rest = content[table + 69 :].replace(b"\xff\xc0\0\x0b\x08", b"\xff\xc1\0\x0b\x0c", 1)
+    return content[: table + 5] + steps + rest
 
 
 def saved(pixels, kind, **options):

@@ -1,13 +1,28 @@
 """The `sonoguide` command."""
 
+import os
 import sys
 
 from sonoguide.cli.app import app
 from sonoguide.errors import SonoguideError
+from sonoguide.stores.files import quoted, remove_drafts_when_terminated
 
 
 def main() -> None:
+    remove_drafts_when_terminated()
     try:
         app(prog_name="sonoguide")
     except SonoguideError as error:
         sys.exit(f"sonoguide: {error.message} ({error.code})")
+    except OSError as error:  # such as a full disk
+        _give_up_unwritable_output()
+        place = f"{quoted(error.filename)}: " if error.filename else ""
+        sys.exit(f"sonoguide: {place}{error.strerror or error}. (system_error)")
+
+
+def _give_up_unwritable_output() -> None:
+    """Python would try it again as it exits, and report that too."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,13 +1,16 @@
 """Steps and clips as a person reads them."""
 
-from collections import Counter
+from itertools import groupby
 
+from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.exams.transcript import Transcript
-from sonoguide.messages import Step
+from sonoguide.messages import Landmarks, Step
 from sonoguide.reports.wording import advice
 from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
+
+_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() for each in anatomy.measurements}
 
 
 def step_line(step: Step) -> str:
@@ -25,11 +28,11 @@ def timeline(transcript: Transcript) -> str:
     return "\n".join([HEADER, *(step_line(transcript[index]) for index in shown)])
 
 
-def summary(transcript: Transcript) -> str:
+def summary(transcript: Transcript, target: Target) -> str:
+    """Every plane that the clip shows, and each measurement or why there is none."""
     clip = transcript.summary
     steps = len(transcript)
-    labels = Counter(plane.label for index in range(steps) if (plane := transcript[index].plane))
-    planes = ", ".join(f"{label} {count / steps:.0%}" for label, count in labels.most_common(3))
+    planes = ", ".join(f"{label} {_share(count / steps)}" for label, count in transcript.planes.most_common())
     lines = [*clip.notes, f"{steps} step{'s' * (steps > 1)}: {planes}."]
     if clip.skill is not None:
         windows = [
@@ -39,10 +42,25 @@ def summary(transcript: Transcript) -> str:
             f"Skill {clip.skill.score:.2f}{'; best at ' + ', '.join(windows) if windows and steps > 1 else ''}."
         )
     if clip.best is None:
-        return "\n".join([*lines, "No frame shows the target."])
-    lines.append(f"The best frame is at {clip.best.time_us / 1e6:.1f} s.")
-    if clip.best.landmarks is not None and clip.best.landmarks.missing:
-        lines.append(f"Not seen in it: {', '.join(clip.best.landmarks.missing)}.")
-    if clip.best.head_circumference_mm is not None:
-        lines.append(f"Head circumference: {clip.best.head_circumference_mm:.1f} mm.")
+        titles = ", ".join(each.title.lower() for each in ANATOMIES[target].measurements)
+        lines.append(f"No frame shows the target, the {target}, well enough. Not measured: {titles}.")
+    else:
+        lines.append(f"The best frame is at {clip.best.time_us / 1e6:.1f} s.")
+        lines += _findings(clip.best.landmarks) if clip.best.landmarks else []
+    for name, anatomy in ANATOMIES.items():
+        if name != target and transcript.planes.keys() & anatomy.measured_planes:
+            lines.append(f"To score and measure the {name}, give --target {name}.")
     return "\n".join(lines)
+
+
+def _findings(landmarks: Landmarks) -> list[str]:
+    lines = [f"Not seen in it: {', '.join(landmarks.missing)}."] if landmarks.missing else []
+    for each in landmarks.measurements:
+        lines.append(f"{_TITLES[each.name]}: {each.mm:.1f} mm (90% interval {each.low_mm:.1f}–{each.high_mm:.1f}).")
+    for reason, withheld in groupby(landmarks.withheld, lambda each: each.reason):
+        lines.append(f"Not measured: {', '.join(_TITLES[each.name].lower() for each in withheld)}. {reason}")
+    return lines
+
+
+def _share(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.01 else "under 1%"

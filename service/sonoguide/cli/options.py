@@ -1,21 +1,32 @@
 """The flags that several commands share."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
 
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
-from sonoguide.exams.playback import ClipFiles
+from sonoguide.inference.pipeline import Pipeline
+from sonoguide.inference.trial import check_contract
 from sonoguide.messages import ClipOptions
+from sonoguide.releases.repository import read_graphs, read_release, shipped_repository
+from sonoguide.telemetry.metrics import Metrics
+
+
+class Convention(StrEnum):
+    sensor_to_world = "sensor-to-world"
+    world_to_sensor = "world-to-sensor"
+
 
 Repository = Annotated[
     Path | None,
     typer.Option(envvar="SONOGUIDE_MODEL_REPOSITORY", help="A folder written by `sonoguide train`.", metavar="DIR"),
+]
+Release = Annotated[
+    str | None, typer.Option(metavar="NAME", help="One that `sonoguide models` lists, in place of the current one.")
 ]
 TargetOption = Annotated[Target, typer.Option(help="The plane to guide the probe to.")]
 Imu = Annotated[Path | None, typer.Option(metavar="FILE", help="The probe's IMU log.")]
@@ -23,27 +34,32 @@ Gaze = Annotated[Path | None, typer.Option(metavar="FILE", help="An eye tracker'
 Offset = Annotated[float, typer.Option(metavar="SECONDS", help="How long after the first frame that log starts.")]
 FrameRate = Annotated[float | None, typer.Option(metavar="HZ", help="For a cine that has no timing.")]
 Mounting = Annotated[str | None, typer.Option(metavar="W,X,Y,Z", help="As `sonoguide mounting` prints it.")]
+ImuConvention = Annotated[
+    Convention | None, typer.Option(help="Which way the IMU log's quaternions turn, where its header does not tell.")
+]
+Region = Annotated[
+    str | None,
+    typer.Option(metavar="LEFT,TOP,RIGHT,BOTTOM", help="Where the ultrasound image is, in fractions of the frame."),
+]
+Flipped = Annotated[
+    bool, typer.Option("--flipped", help="The image is mirrored left to right from when the mounting was measured.")
+]
+UpsideDown = Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's lower edge.")]
 
 
-def clip_options(**given: Any) -> ClipOptions:
+def clip_options(imu_convention: Convention | None = None, **given: Any) -> ClipOptions:
     try:
-        return ClipOptions.model_validate(given)
+        return ClipOptions.model_validate(given | {"imu_convention": imu_convention and imu_convention.name})
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
 
 
-@contextmanager
-def clip_files(clip: Path, imu: Path | None, gaze: Path | None) -> Iterator[ClipFiles]:
-    with ExitStack() as stack:
-        yield ClipFiles(
-            stack.enter_context(opened(clip, "clip")),
-            stack.enter_context(opened(imu, "IMU file")) if imu else None,
-            stack.enter_context(opened(gaze, "gaze file")) if gaze else None,
-        )
+def local_pipeline(repository: Path | None, release: str | None) -> Pipeline:
+    """Runs a release in this process: by default, the shipped repository's current one."""
+    from sonoguide.engines.onnx import OnnxEngine  # other commands start sooner without its library
 
-
-def opened(path: Path, role: str) -> BinaryIO:
-    try:
-        return path.open("rb")
-    except OSError as error:  # the file's name may be a patient's
-        raise InvalidInput("unreadable_file", f"The {role} cannot be read: {error.strerror}.") from None
+    repository = repository or shipped_repository()
+    manifest = read_release(repository, release)
+    engine = OnnxEngine(read_graphs(repository, manifest))
+    check_contract(manifest, engine)
+    return Pipeline(manifest, engine, Metrics())

@@ -12,13 +12,15 @@ from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.cli import display, options
 from sonoguide.cli.replay import replay as stream_recording
 from sonoguide.client import Tls, open_scan
-from sonoguide.exams.playback import Playback
+from sonoguide.errors import SonoguideError
+from sonoguide.exams.playback import Playback, local_files
 from sonoguide.readers.sensor_logs import read_imu
 from sonoguide.releases.repository import shipped_repository
 from sonoguide.sensors.mounting import MOVEMENTS, estimate_mounting
 from sonoguide.server.settings import Settings
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import follow_advice
+from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEPS_PER_SECOND
 
 _RETRY_SECONDS = 5
@@ -63,6 +65,10 @@ def replay(
     gaze_offset: options.Offset = 0,
     frame_rate: options.FrameRate = None,
     mounting: options.Mounting = None,
+    imu_convention: options.ImuConvention = None,
+    region: options.Region = None,
+    flipped: options.Flipped = False,
+    upside_down: options.UpsideDown = False,
     speed: Annotated[float, typer.Option(min=0.01, help="1 is the speed at which it was recorded.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print each step as a line of JSON.")] = False,
     tls_ca: PemFile = None,
@@ -71,7 +77,14 @@ def replay(
 ) -> None:
     """Stream a recording to a server at real speed. The API key, if one is needed, is SONOGUIDE_API_KEY."""
     chosen = options.clip_options(
-        imu_offset_s=imu_offset, gaze_offset_s=gaze_offset, frame_rate=frame_rate, mounting=mounting
+        imu_offset_s=imu_offset,
+        gaze_offset_s=gaze_offset,
+        frame_rate=frame_rate,
+        mounting=mounting,
+        imu_convention=imu_convention,
+        region=region,
+        flipped=flipped,
+        upside_down=upside_down,
     )
     tls = Tls(tls_ca, tls_certificate, tls_key) if tls_ca or tls_certificate else None
 
@@ -83,13 +96,24 @@ def replay(
                 if not step.skipped:
                     typer.echo(step.model_dump_json() if as_json else display.step_line(step))
 
-    with options.clip_files(file, imu, gaze) as files:
-        asyncio.run(run(Playback(files, chosen)))
+    with local_files(file, imu, gaze) as files:
+        playback = Playback(files, chosen)
+        if playback.place:
+            typer.echo(f"Of the screen's panes, this is the {playback.place} one. --region picks another.", err=True)
+        asyncio.run(run(playback))
+    for note in playback.notes:
+        typer.echo(note, err=True)
 
 
-def mounting(file: Annotated[Path, typer.Argument(help=f"An IMU log of this. {MOVEMENTS}")]) -> None:
+def mounting(
+    file: Annotated[Path, typer.Argument(help=f"An IMU log of this. {MOVEMENTS}")],
+    imu_convention: options.ImuConvention = None,
+) -> None:
     """Estimate how the IMU sits on the probe, and print it as W,X,Y,Z."""
-    with options.opened(file, "IMU file") as log:
-        quaternion, error_deg = estimate_mounting(read_imu(log))
+    with opened(file) as log:
+        try:
+            quaternion, error_deg = estimate_mounting(read_imu(log))
+        except SonoguideError as error:
+            raise named(file, error) from None
     typer.echo(f"The movements were within {error_deg:.1f}° of their axes. The mounting is:", err=True)
     typer.echo(",".join(f"{part:.5f}" for part in quaternion))

@@ -1,5 +1,7 @@
 """A clip's result as it grows. It is kept as JSON, which takes a tenth of the memory of its objects."""
 
+from collections import Counter
+
 from pydantic_core import to_json
 
 from sonoguide.messages import ClipEvent, ClipSummary, Step
@@ -18,10 +20,13 @@ class Transcript:
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self.summary = ClipSummary(best=None)
+        self.planes: Counter[str] = Counter()  # how many steps show each
 
     def add(self, event: ClipEvent) -> None:
         self._pieces.append(json_piece(event, is_first=not self._pieces))
         self.summary = event.summary or self.summary
+        if event.step and event.step.plane:
+            self.planes[event.step.plane.label] += 1
 
     def __len__(self) -> int:
         """The number of steps, once the summary has come."""

@@ -3,7 +3,7 @@
 import io
 import struct
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
@@ -17,12 +17,21 @@ from sonoguide.errors import InvalidInput, TooLarge
 
 FORMATS = ("PNG", "JPEG")
 
+_STRIP_PIXELS = 2**17
+
 warnings.filterwarnings("ignore", module="PIL")  # they quote a file's metadata
 
 
 class Size(NamedTuple):
     width: int
     height: int
+
+
+class Levels(NamedTuple):
+    """The stored values that run from black to white."""
+
+    black: float
+    span: float
 
 
 def check_size(width: int, height: int) -> None:
@@ -35,26 +44,54 @@ def decode(file: BinaryIO) -> Pixels:
         return upright_grey(image)
 
 
-def upright_grey(image: Image.Image) -> Pixels:
-    """As a viewer shows it."""
+def upright_grey(image: Image.Image, levels: Levels | None = None) -> Pixels:
+    """As a viewer shows it. A deep image is scaled from `levels` or, with none, from its own."""
     check_size(*image.size)
     image.draft("L", None)  # a JPEG then decodes its brightness alone
     ImageOps.exif_transpose(image, in_place=True)
-    if image.mode.startswith(("I", "F")):
-        return to_8_bits(np.asarray(image))
+    if is_deep(image):
+        levels = levels or levels_of(strips_of(image))
+        return np.concatenate([to_8_bits(strip, levels) for strip in strips_of(image)])
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+        return np.concatenate([_on_black(strip) for strip in _strips(image)])
     return np.asarray(image if image.mode == "L" else image.convert("L"))
 
 
-def to_8_bits(values: NDArray[Any]) -> Pixels:
-    """Pillow clips deeper images instead of scaling them, and scanners often fill only 10 or 12 of 16 bits."""
-    if values.dtype == np.uint8:
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has more than 8 bits of grey."""
+    return image.mode.startswith(("I", "F"))
+
+
+def strips_of(image: Image.Image) -> Iterator[NDArray[Any]]:
+    """Its values, a few rows at a time, so that no copy of a large image is ever whole."""
+    return map(np.asarray, _strips(image))
+
+
+def levels_of(parts: Iterable[NDArray[Any]]) -> Levels:
+    """The range that these values seem to be stored in. Scanners often fill only 10 or 12 of 16 bits."""
+    lowest = 0.0
+    highest = 0.0
+    is_float = False
+    for part in parts:
+        is_float = part.dtype.kind == "f"
+        values = np.nan_to_num(part, posinf=0, neginf=0) if is_float else part
+        lowest = min(lowest, float(values.min()))
+        highest = max(highest, float(values.max()))
+    if is_float and highest <= 1:
+        return Levels(lowest, (1 - lowest) * 256 / 255)
+    return Levels(lowest, 2 ** max(int(highest - lowest).bit_length(), 8))
+
+
+def to_8_bits(values: NDArray[Any], levels: Levels) -> Pixels:
+    """Pillow clips deeper images instead of scaling them."""
+    if values.dtype == np.uint8 and levels == (0, 256):
         return values
-    if values.dtype.kind == "f":
-        values = np.nan_to_num(values, posinf=0) * (255 if np.nanmax(values) <= 1 else 1)
-    deep = values.astype(np.int64) - min(int(values.min()), 0)
-    return (deep >> max(int(deep.max()).bit_length() - 8, 0)).astype(np.uint8)
+    scaled = np.empty(values.shape, np.uint8)
+    rows = max(_STRIP_PIXELS // values[0].size, 1)
+    for top in range(0, len(values), rows):
+        strip = np.nan_to_num(values[top : top + rows].astype(float), copy=False, posinf=0, neginf=0)
+        scaled[top : top + rows] = ((strip - levels.black) * (256 / levels.span)).clip(0, 255)
+    return scaled
 
 
 @contextmanager
@@ -83,6 +120,16 @@ def encode_png(pixels: Pixels) -> bytes:
 def prepare(pixels: Pixels, size: Size) -> Pixels:
     """Stretches a frame to a model's size, so that a fraction of one is the same fraction of the other."""
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+
+
+def _strips(image: Image.Image) -> Iterator[Image.Image]:
+    rows = max(_STRIP_PIXELS // image.width, 1)
+    for top in range(0, image.height, rows):
+        yield image.crop((0, top, image.width, min(top + rows, image.height)))
+
+
+def _on_black(image: Image.Image) -> Pixels:
+    return np.asarray(Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA")).convert("L"))
 
 
 def _too_many_pixels() -> TooLarge:

@@ -1,9 +1,9 @@
-"""DICOM stills and cines. Only the tags below are read: the rest may be malformed, and are patient data."""
+"""DICOM stills and cines. Only the tags named here are read: the rest may be malformed, and are patient data."""
 
 import logging
 import warnings
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import chain, islice
 from typing import BinaryIO
 
 import numpy as np
@@ -11,9 +11,10 @@ import pydicom
 from pydicom.dataset import Dataset
 
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import Region, Setup
-from sonoguide.readers import dicom_pixels
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
+from sonoguide.readers import dicom_geometry, dicom_timing
+from sonoguide.readers.dicom_frames import holds_video, read_frames
+from sonoguide.readers.dicom_pixels import refusing_damage
+from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_extent
 
 # pydicom quotes the values that it dislikes.
 logging.getLogger("pydicom").disabled = True
@@ -25,9 +26,7 @@ _IMAGE_PIXEL_GROUP = [
     *range(0x0028_0100, 0x0028_0104),
     *range(0x0028_1101, 0x0028_1224),
 ]
-_TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("FrameTime", "FrameTimeVector", "SequenceOfUltrasoundRegions"))]
-_PICTURE = 1  # a region's spatial format, and its unit
-_CENTIMETRES = 3
+_TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("SOPClassUID", *dicom_geometry.TAGS, *dicom_timing.TAGS))]
 
 
 def recognises(start: bytes) -> bool:
@@ -37,60 +36,75 @@ def recognises(start: bytes) -> bool:
     )
 
 
+def check_holds_image(file: BinaryIO) -> None:
+    """Raises `NotAClip` for a report, an index, a vendor's raw data and the like."""
+    _read_tags(file)
+
+
 def read(file: BinaryIO) -> Footage:
-    if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in file.read(1024):  # pydicom would inflate all of it
-        raise InvalidInput("bad_clip", "The DICOM file's transfer syntax, deflate, is not supported.")
+    tags = _read_tags(file)
+    with refusing_damage():
+        stated = int(tags.get("NumberOfFrames") or 1)
+        check_extent(tags.Columns, tags.Rows, stated)
+    footage = read_frames(file, tags, stated)
+    count = footage.length or stated
+    first = next(footage.frames)
+    with refusing_damage():
+        geometry, panes = dicom_geometry.read_geometry(tags, footage.geometry, first[1])
+        if holds_video(tags) and _is_resized(tags, first):
+            geometry = footage.geometry._replace(doubt=dicom_geometry.STALE)
+            panes = ()
+        frames: Iterator[TimedFrame] = chain([first], footage.frames)
+        has_own = first[0] is not None
+        if times_us := dicom_timing.frame_times_us(tags, count, has_own=has_own):
+            known = list(islice(times_us, count))
+            check_extent(tags.Columns, tags.Rows, count, known[-1] / 1e6)
+            frames = _retimed(frames, chain(known, times_us), tags)
+        rate = dicom_timing.display_rate(tags)
+    miscounted = f"The file's NumberOfFrames is {stated}, but it holds {count}. Each of those was read."
+    notes = (miscounted,) if count != stated and not holds_video(tags) else ()
+    return Footage(frames, footage.length, geometry=geometry, notes=notes, panes=panes, display_rate=rate)
+
+
+def _read_tags(file: BinaryIO) -> Dataset:
+    """Leaves the file at its pixel data."""
+    start = file.read(1024)
     file.seek(0)
-    with dicom_pixels.refusing_damage():
+    with refusing_damage():
+        if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in start:  # pydicom would inflate all of it
+            _check_class(pydicom.filereader.read_dataset(_past_preamble(file), False, True, stop_when=_past_meta))
+            raise InvalidInput("bad_clip", "The DICOM file's transfer syntax, deflate, is not supported.")
         tags = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_TAGS)
         if "Rows" not in tags:
+            _check_class(tags if "SOPClassUID" in tags else tags.file_meta)
             raise InvalidInput("bad_clip", "The DICOM file holds no image, or is cut off.")
-        count = int(tags.get("NumberOfFrames") or 1)
-        check_extent(tags.Columns, tags.Rows, count)
-        times_us = _times_us(tags, count)
-        region, scale = _picture_region(tags)
-        check_extent(tags.Columns, tags.Rows, count, times_us[-1] / 1e6 if times_us else 0)
-    return Footage(
-        _timed(dicom_pixels.read_frames(file, tags, count), times_us, count), count, Setup(region=region), scale
-    )
+    return tags
 
 
-def _timed(frames: Iterator[TimedFrame], times_us: list[int] | None, count: int) -> Iterator[TimedFrame]:
-    for index in range(count):
-        if (frame := next(frames, None)) is None:
-            raise damaged("DICOM file")
-        yield times_us[index] if times_us else frame[0], frame[1]
+def _past_preamble(file: BinaryIO) -> BinaryIO:
+    file.seek(132)
+    return file
 
 
-def _times_us(tags: Dataset, count: int) -> list[int] | None:
-    """The vector holds the time since the frame before; some scanners leave out its leading zero."""
-    vector = np.atleast_1d(np.array(tags.get("FrameTimeVector") or [], dtype=float))
-    if len(vector) >= count - 1 > 0 and vector.any():
-        intervals_ms = vector[1:count] if len(vector) >= count else vector
-    else:
-        intervals_ms = np.full(count - 1, float(tags.get("FrameTime") or 0))
-    if not (intervals_ms >= 0).all() or not intervals_ms.any():
-        return None
-    return [round(1000 * time) for time in accumulate(intervals_ms.tolist(), initial=0)]
+def _past_meta(tag: pydicom.tag.BaseTag, *_: object) -> bool:
+    return tag.group != 2
 
 
-def _picture_region(tags: Dataset) -> tuple[Region | None, tuple[float, float] | None]:
-    """The largest 2D region, and its own scale."""
-    found: list[tuple[Region, tuple[float, float] | None]] = []
-    for item in tags.get("SequenceOfUltrasoundRegions") or []:
-        corners = [item.get(f"RegionLocation{name}") for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
-        if item.get("RegionSpatialFormat") != _PICTURE or None in corners:
-            continue
-        left, top, right, bottom = (np.add(corners, [0, 0, 1, 1]) / ([tags.Columns, tags.Rows] * 2)).clip(0, 1).tolist()
-        x, y = (
-            10
-            * abs(item.get(f"PhysicalDelta{axis}") or 0)
-            * (item.get(f"PhysicalUnits{axis}Direction") == _CENTIMETRES)
-            for axis in "XY"
-        )
-        if left < right and top < bottom:
-            scale = (x, y) if 0 < x <= 10 and 0 < y <= 10 else None
-            found.append((Region(left=left, top=top, right=right, bottom=bottom), scale))
-    if not found:
-        return None, None
-    return max(found, key=lambda pair: (pair[0].right - pair[0].left) * (pair[0].bottom - pair[0].top))
+def _check_class(tags: Dataset) -> None:
+    """A class that is cut short has no name, and is not private."""
+    kind = tags.get("SOPClassUID") or tags.get("MediaStorageSOPClassUID")
+    if kind and kind.keyword and "Storage" in kind.name and "Image" not in kind.name and "Volume" not in kind.name:
+        raise NotAClip("bad_clip", f"The DICOM file holds no image: its class is {kind.name}.")
+    if kind and kind.is_private and not "1.2.840.10008".startswith(kind):
+        raise NotAClip("bad_clip", "The DICOM file holds no image: its class is a vendor's own.")
+
+
+def _is_resized(tags: Dataset, frame: TimedFrame) -> bool:
+    """A video stream has a size of its own."""
+    return bool(np.abs(np.subtract(frame[1]().shape, (tags.Rows, tags.Columns))).max() > dicom_geometry.OVERRUN_PIXELS)
+
+
+def _retimed(frames: Iterator[TimedFrame], times_us: Iterator[int], tags: Dataset) -> Iterator[TimedFrame]:
+    for (_, decode), time_us in zip(frames, times_us, strict=False):
+        check_extent(tags.Columns, tags.Rows, 1, time_us / 1e6)
+        yield time_us, decode

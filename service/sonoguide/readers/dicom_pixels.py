@@ -1,14 +1,14 @@
-"""A DICOM file's pixel data, one frame at a time and as 8-bit grey."""
+"""Decodes one frame of a DICOM file to 8-bit grey."""
 
 import io
-import tempfile
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
-from typing import Any, BinaryIO
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from pydicom import encaps, uid
 from pydicom.dataset import Dataset
@@ -17,10 +17,10 @@ from pydicom.pixels.processing import apply_color_lut
 from pydicom.pixels.utils import as_pixel_options
 
 from sonoguide.arrays import Pixels
-from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.errors import SonoguideError
 from sonoguide.imaging import frames
-from sonoguide.readers import video
-from sonoguide.readers.footage import TimedFrame, damaged
+from sonoguide.imaging.frames import Levels
+from sonoguide.readers.footage import damaged
 
 # Each is named, so that pydicom cannot pick a GPL decoder, or GDCM, which ends the process on a damaged frame.
 _PLUGINS = {
@@ -31,9 +31,19 @@ _PLUGINS = {
     **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
 }
 _LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
-_PIXEL_DATA_TAGS = (b"\xe0\x7f\x10\x00", b"\x7f\xe0\x00\x10")
+_MARKER = re.compile(rb"\xff[^\0\xff]")  # fill bytes may come before it
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
-_CHUNK_BYTES = 2**20
+_END_OF_IMAGE = b"\xff\xd9"
+_MOST_BITS_IF_UNFILLED = 12  # in 16 bits, a cine that is never brighter than this would be black
+
+
+class _Header(NamedTuple):
+    """A compressed frame's own."""
+
+    width: int
+    height: int
+    bits: int | None = None
+    offset: int = 0
 
 
 @contextmanager
@@ -46,87 +56,104 @@ def refusing_damage() -> Iterator[None]:
         raise damaged("DICOM file") from None
 
 
-def read_frames(file: BinaryIO, tags: Dataset, count: int) -> Iterator[TimedFrame]:
-    """`file` stands at the pixel data's tag."""
+def syntax_of(tags: Dataset) -> uid.UID:
+    syntax: uid.UID = tags.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
+    return syntax
+
+
+def is_supported(syntax: uid.UID) -> bool:
+    return syntax in (*uid.UncompressedTransferSyntaxes, *_PLUGINS, *_LOSSLESS_JPEG)
+
+
+def without_padding(content: bytes) -> bytes:
+    """A frame of the JPEG family, from its first marker to its last. With no end marker it was cut off."""
     with refusing_damage():
-        syntax = tags.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
-        if file.read(8 if tags.original_encoding[0] else 12)[:4] not in _PIXEL_DATA_TAGS:
-            raise damaged("DICOM file")
-        if syntax in uid.MPEGTransferSyntaxes:
-            yield from _video_frames(file, syntax)
-            return
-        if syntax in uid.UncompressedTransferSyntaxes:
-            samples = 2 if tags.PhotometricInterpretation == "YBR_FULL_422" else tags.SamplesPerPixel
-            stored = _native_frames(file, tags.Rows * tags.Columns * samples * tags.BitsAllocated // 8, count)
-        elif syntax in (*_PLUGINS, *_LOSSLESS_JPEG):
-            stored = encaps.generate_frames(file, number_of_frames=count)
-        else:
-            raise InvalidInput("bad_clip", "The DICOM file's transfer syntax is not supported.")
-        for content in stored:
-            if syntax.is_compressed and syntax != uid.RLELossless and b"\xff\xd9" not in content[-16:]:
+        if content.startswith(b"\xff\xff"):
+            content = b"\xff" + content.lstrip(b"\xff")
+        end = content.rindex(_END_OF_IMAGE, _header(content).offset if content.startswith(b"\xff\xd8") else 0)
+        return content[: end + len(_END_OF_IMAGE)]
+
+
+class Decoder:
+    """Gives all the frames of a cine the same brightness for the same stored value."""
+
+    def __init__(self, tags: Dataset, samples: Iterable[bytes]) -> None:
+        """`samples` are frames from all over the cine. They are read only where the tags leave the range open."""
+        self._tags = tags
+        self._syntax = syntax_of(tags)
+        self._palette = _palette(tags) if tags.PhotometricInterpretation == "PALETTE COLOR" else None
+        self._levels = Levels(0, 2**tags.BitsStored)
+        if self._palette is None and (tags.BitsStored > _MOST_BITS_IF_UNFILLED or tags.PixelRepresentation):
+            self._levels = self._levels_in(map(self._values, samples))
+
+    def grey(self, content: bytes) -> Pixels:
+        with refusing_damage():
+            values = self._values(content)
+            if self._palette is not None:
+                return self._palette[values].reshape(self._tags.Rows, self._tags.Columns)
+            pixels = _brightness(frames.to_8_bits(values, self._levels))
+            return 255 - pixels if self._tags.PhotometricInterpretation == "MONOCHROME1" else pixels
+
+    def _levels_in(self, samples: Iterable[NDArray[Any]]) -> Levels:
+        """Many programs write 16 for BitsStored whatever they fill, and a signed image may have no negative value."""
+        tags = self._tags
+        used = frames.levels_of(samples)
+        if tags.BitsStored > _MOST_BITS_IF_UNFILLED and used.span <= 2**_MOST_BITS_IF_UNFILLED:
+            return used
+        if used.black < 0:
+            return Levels(-(2 ** (tags.BitsStored - 1)), 2**tags.BitsStored)
+        return Levels(0, 2 ** (tags.BitsStored - tags.PixelRepresentation))
+
+    def _values(self, content: bytes) -> NDArray[Any]:
+        tags = self._tags
+        syntax = self._syntax
+        if syntax.is_compressed and syntax != uid.RLELossless:
+            header = _header(content)
+            if header[:2] != (tags.Columns, tags.Rows):  # a decoder allocates what this says, whatever the tags do
                 raise damaged("DICOM file")
-            yield None, partial(_decode, content, tags, syntax)
+            if header.bits and syntax in uid.JPEGTransferSyntaxes and (header.bits > 8 or syntax in _LOSSLESS_JPEG):
+                return _through_ffmpeg(content, tags, header.bits)
+        options = as_pixel_options(tags, number_of_frames=1, pixel_keyword="PixelData")
+        options.pop("extended_offsets", None)
+        source = encaps.encapsulate([content]) if syntax.is_compressed else content
+        return get_decoder(syntax).as_array(source, decoding_plugin=_PLUGINS.get(syntax, ""), **options)[0]
 
 
-def _native_frames(file: BinaryIO, length: int, count: int) -> Iterator[bytes]:
-    start = file.tell()
-    if file.seek(0, io.SEEK_END) - start < length * count:
-        raise damaged("DICOM file")
-    file.seek(start)
-    return (file.read(length) for _ in range(count))
+def _palette(tags: Dataset) -> Pixels:
+    """The grey of each stored value."""
+    indices = np.arange(2 ** min(tags.BitsAllocated, 16), dtype=np.uint8 if tags.BitsAllocated == 8 else np.uint16)
+    colours = apply_color_lut(indices[None], tags)[..., :3]
+    table: Pixels = _brightness(frames.to_8_bits(colours, frames.levels_of([colours])))[0]
+    return table
 
 
-def _video_frames(file: BinaryIO, syntax: uid.UID) -> Iterator[TimedFrame]:
-    encaps.parse_basic_offsets(file)
-    with tempfile.TemporaryFile() as joined:
-        for offset in encaps.parse_fragments(file)[1]:
-            file.seek(offset + 4)
-            left = int.from_bytes(file.read(4), "little")
-            while left and (chunk := file.read(min(left, _CHUNK_BYTES))):
-                left -= joined.write(chunk)
-            if left:
-                raise damaged("DICOM file")
-        joined.seek(0)
-        start = joined.read(12)
-        bare = "hevc" if "HEVC" in syntax.name else "mpegvideo" if "MPEG2" in syntax.name else "h264"
-        packed = "mpegts" if start.startswith(b"\x47") else "mpeg" if start.startswith(b"\0\0\x01\xba") else None
-        yield from video.read(joined, video.demuxer_for(start) or packed or bare).frames
+def _brightness(pixels: Pixels) -> Pixels:
+    return pixels if pixels.ndim == 2 else np.asarray(Image.fromarray(pixels).convert("L"))
 
 
-def _decode(content: bytes, tags: Dataset, syntax: uid.UID) -> Pixels:
-    with refusing_damage():
-        if syntax.is_compressed and syntax != uid.RLELossless and _own_size(content) != (tags.Columns, tags.Rows):
-            raise damaged("DICOM file")
-        values: Any
-        if syntax in _LOSSLESS_JPEG:
-            values = _lossless_jpeg(content, tags)
-        else:
-            options = as_pixel_options(tags, number_of_frames=1, pixel_keyword="PixelData")
-            options.pop("extended_offsets", None)
-            source = encaps.encapsulate([content]) if syntax.is_compressed else content
-            values, _ = get_decoder(syntax).as_array(source, decoding_plugin=_PLUGINS.get(syntax, ""), **options)
-        if tags.PhotometricInterpretation == "PALETTE COLOR":
-            values = apply_color_lut(values, tags)[..., :3]
-        elif tags.PhotometricInterpretation == "MONOCHROME1":
-            values = 2 ** (tags.BitsStored - tags.PixelRepresentation) - 1 - values.astype(np.int32)
-        return np.asarray(Image.fromarray(frames.to_8_bits(values)).convert("L"))
-
-
-def _own_size(content: bytes) -> tuple[int, int]:
-    """A decoder allocates what the frame's own header says, whatever the tags do."""
+def _header(content: bytes) -> _Header:
     if not content.startswith(b"\xff\xd8"):
-        return Image.open(io.BytesIO(content), formats=["JPEG2000"]).size
+        return _Header(*Image.open(io.BytesIO(content), formats=["JPEG2000"]).size)
     at = 2
-    while content[at + 1] not in _START_OF_FRAME:
-        at += 2 + int.from_bytes(content[at + 2 : at + 4])
-    return int.from_bytes(content[at + 7 : at + 9]), int.from_bytes(content[at + 5 : at + 7])
+    while marker := _MARKER.search(content, at):
+        at = marker.end()
+        if content[at - 1] in _START_OF_FRAME:
+            height, width = (int.from_bytes(content[at + start : at + start + 2]) for start in (3, 5))
+            return _Header(width, height, content[at + 2], at)
+        at += int.from_bytes(content[at : at + 2])
+    raise damaged("DICOM file")
 
 
-def _lossless_jpeg(content: bytes, tags: Dataset) -> np.ndarray:
+def _through_ffmpeg(content: bytes, tags: Dataset, bits: int) -> NDArray[Any]:
+    """For the JPEGs that Pillow cannot decode: lossless ones, and those of 12 bits."""
     frame = av.CodecContext.create("mjpeg", "r").decode(av.Packet(content))[0]
     assert isinstance(frame, av.VideoFrame)
+    if bits > 8 and tags.BitsAllocated > 8:  # lossless RGB may take a ninth bit for its differences
+        values = frame.to_ndarray(format="gray16le").astype(np.uint16, copy=False)
+        # FFmpeg moves the bits to the top, and so a sign to where it belongs.
+        return (values.view(np.int16) if tags.PixelRepresentation else values) >> (16 - bits)
     if tags.SamplesPerPixel == 1:
-        return frame.to_ndarray().astype(np.uint16) >> (16 - tags.BitsStored if frame.format.bits_per_pixel > 8 else 0)
+        return frame.to_ndarray()
     # FFmpeg guesses the colour space from the components' names. Only the tags know it.
     if frame.format.is_rgb:
         components = frame.to_ndarray(format="rgb24")

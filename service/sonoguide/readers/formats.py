@@ -1,31 +1,68 @@
 """Opens a clip with the reader that its content calls for."""
 
 import io
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import BinaryIO
 
 from sonoguide import limits
+from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers.footage import Footage
+from sonoguide.messages import Region
+from sonoguide.readers import panes
+from sonoguide.readers.footage import Footage, NotAClip
 
-FORMATS = "MP4, MOV, AVI, WebM, GIF, PNG, JPEG, BMP, TIFF, DICOM or PLUS"
+FORMATS = "MP4, MOV, AVI, WebM, WMV, MPG, TS, FLV, GIF, PNG, JPEG, BMP, TIFF, DICOM or PLUS"
 
-_SIGNATURE_BYTES = 512
+_SIGNATURE_BYTES = 1024
 
 
 def is_clip(file: BinaryIO) -> bool:
-    start = _start(file)
-    return any(reader.recognises(start) for reader in _readers())
+    return why_not_a_clip(file) is None
 
 
-def read_clip(file: BinaryIO) -> Footage:
+def why_not_a_clip(file: BinaryIO) -> str | None:
+    """None for a file that is meant as a clip, even if it is damaged. No pixels are read."""
+    try:
+        reader = _reader_of(file)
+        if check := getattr(reader, "check_holds_image", None):
+            check(file)
+    except NotAClip as error:
+        return error.message
+    except InvalidInput:
+        pass
+    finally:
+        file.seek(0)
+    return None
+
+
+def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
+    """Its frames as displayed. Of several panes, gives the one with that index, or the one most like a region."""
     if file.seek(0, io.SEEK_END) > limits.CLIP_BYTES:
         raise TooLarge("clip_too_large", f"A clip may have at most {limits.CLIP_BYTES >> 30} GiB.")
+    footage: Footage = _reader_of(file).read(file)
+    geometry = footage.geometry.checked()
+    setup = footage.setup
+    chosen = None
+    if footage.panes:
+        chosen = footage.panes[pane] if isinstance(pane, int) else panes.most_like(pane, footage.panes)
+        geometry = chosen.geometry.checked()
+        setup = setup.model_copy(update={"region": chosen.region})
+
+    def displayed(decode: Callable[[], Pixels]) -> Pixels:
+        return geometry.displayed(panes.alone(decode(), chosen, footage.panes) if chosen else decode())
+
+    frames = ((time_us, partial(displayed, decode)) for time_us, decode in footage.frames)
+    return footage._replace(frames=frames, setup=setup, geometry=geometry)
+
+
+def _reader_of(file: BinaryIO) -> ModuleType:
     start = _start(file)
     for reader in _readers():
         if reader.recognises(start):
-            return reader.read(file)
-    raise InvalidInput("bad_clip", f"The clip is not an {FORMATS} file." if start else "The clip is empty.")
+            return reader
+    raise NotAClip("bad_clip", f"The file is not an {FORMATS} file." if start else "The file is empty.")
 
 
 def _readers() -> tuple[ModuleType, ...]:

@@ -1,15 +1,23 @@
 """PNG, JPEG, BMP and TIFF. The pages of a TIFF are a cine with no timing."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import Any, BinaryIO, Literal
 
-from PIL import Image
+from numpy.typing import NDArray
+from PIL import ExifTags, Image
 
+from sonoguide import limits
+from sonoguide.errors import TooLarge
 from sonoguide.imaging import frames
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent
+from sonoguide.imaging.geometry import Geometry
+from sonoguide.readers.footage import Footage, TimedFrame, check_extent, spread_over
+from sonoguide.timing import STEPS_PER_SECOND
 
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
+_MOST_PAGES = limits.CLIP_SECONDS * STEPS_PER_SECOND  # Pillow's time to turn a page grows with the page's number
+_TRANSPOSING = (5, 6, 7, 8)  # of EXIF's orientations
+_UNCLEAR_ASPECT = "The image says that its pixels are not square, but not clearly which way. Save it with square ones."
 
 
 def recognises(start: bytes) -> bool:
@@ -18,15 +26,62 @@ def recognises(start: bytes) -> bool:
 
 def read(file: BinaryIO) -> Footage:
     with frames.refusing_damage(_FORMATS):
+        count = _count_pages(file)
         image = Image.open(file, formats=_FORMATS)
-        count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-    check_extent(*image.size, count)
-    return Footage(_pages(image, count), count)
+        check_extent(*image.size, count)
+        geometry = _geometry(image)
+    return Footage(_pages(image, count), count, geometry=geometry)
+
+
+def _count_pages(file: BinaryIO) -> int:
+    """Follows a TIFF's chain of directories. Pillow would parse each, and search all the earlier ones for a loop."""
+    start = file.read(4)
+    if not start.startswith((b"II", b"MM")):
+        return 1
+    order: Literal["little", "big"] = "little" if start.startswith(b"II") else "big"
+    offset_bytes, count_bytes, entry_bytes = (8, 8, 20) if b"+" in start else (4, 2, 12)
+    seen = set()
+    file.seek(offset_bytes)
+    while (offset := int.from_bytes(file.read(offset_bytes), order)) and offset not in seen:
+        seen.add(offset)
+        if len(seen) > _MOST_PAGES:
+            raise TooLarge("clip_too_large", f"A TIFF may have at most {_MOST_PAGES:,} pages.")
+        file.seek(offset)
+        file.seek(offset + count_bytes + entry_bytes * int.from_bytes(file.read(count_bytes), order))
+    return len(seen)
+
+
+def _geometry(image: Image.Image) -> Geometry:
+    """Pillow applies EXIF's orientation as it decodes, so only the pixels' shape is left."""
+    if (densities := _unequal(image.info.get("dpi") or image.info.get("resolution"))) is not None:
+        height, width = densities
+        is_transposed = image.getexif().get(ExifTags.Base.Orientation) in _TRANSPOSING
+        return Geometry(height, width, "aspect ratio") if is_transposed else Geometry(width, height, "aspect ratio")
+    # With no unit, FFmpeg writes the pixel's sides where PNG and JFIF ask for their inverses.
+    if _unequal(image.info.get("aspect") or image.info.get("jfif_density")):
+        return Geometry(doubt=_UNCLEAR_ASPECT, overridable=False)
+    return Geometry()
+
+
+def _unequal(densities: tuple[float, float] | None) -> tuple[float, float] | None:
+    x, y = map(float, densities or (0, 0))
+    return (x, y) if x > 0 and y > 0 and abs(x / y - 1) > 0.005 else None
 
 
 def _pages(image: Image.Image, count: int) -> Iterator[TimedFrame]:
+    with frames.refusing_damage(_FORMATS):
+        levels = frames.levels_of(_sampled(image, count)) if count > 1 and frames.is_deep(image) else None
     for page in range(count):
         with frames.refusing_damage(_FORMATS):
             image.seek(page)
-            pixels = frames.upright_grey(image)
+            if page and image.getexif().get(ExifTags.Base.NewSubfileType, 0) & 1:  # a thumbnail
+                continue
+            pixels = frames.upright_grey(image, levels)
         yield None, pixels.view
+
+
+def _sampled(image: Image.Image, count: int) -> Iterator[NDArray[Any]]:
+    for page in spread_over(count):
+        image.seek(page)
+        frames.check_size(*image.size)
+        yield from frames.strips_of(image)

@@ -1,9 +1,11 @@
-"""MP4, MOV, AVI, WebM and GIF, by presentation time."""
+"""Video files, by presentation time."""
 
 import io
+import struct
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
@@ -11,43 +13,52 @@ from typing import BinaryIO
 import av
 import numpy as np
 from av.container import InputContainer
+from av.sidedata.sidedata import SideDataContainer
 from av.video import VideoStream
 from av.video.reformatter import VideoReformatter
 
 from sonoguide import limits
 from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
+from sonoguide.imaging.geometry import Geometry, Orientation
+from sonoguide.readers.footage import Footage, check_extent, damaged
 
-_NAMES = {"mp4": "MP4 or MOV", "avi": "AVI", "matroska": "WebM", "gif": "GIF"}
+_NAMES = {
+    "mp4": "MP4 or MOV",
+    "avi": "AVI",
+    "matroska": "WebM",
+    "gif": "GIF",
+    "asf": "WMV",
+    "flv": "FLV",
+    "mpeg": "MPG",
+    "mpegvideo": "MPG",
+    "mpegts": "TS",
+}
+_BROADCAST = ("mpeg", "mpegvideo", "mpegts")  # may start at any frame, and be joined end to end
+_STAMPING_SOME_FRAMES = (*_BROADCAST, "asf")
+_WRAPPED_SECONDS = 2**32 / 90_000  # a broadcast that seems this long has a clock that went back
+_SPLICE_SECONDS = 10  # as FFmpeg's own player takes it
+_ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
+_ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_START_BYTES = 2**16
 _MAY_END_EARLY_SECONDS = 0.25
 _FRAMES_AHEAD = 5  # a step's worth, at the usual rate
+_BYTES_AHEAD = 16 * 2**20
+
+_Decoded = tuple[int | None, av.VideoFrame]  # microseconds since the first frame
 
 
 def recognises(start: bytes) -> bool:
-    return demuxer_for(start) is not None
+    return _demuxer_for(start) is not None
 
 
-def demuxer_for(start: bytes) -> str | None:
-    signs = {
-        "mp4": start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"),
-        "avi": start.startswith(b"RIFF") and start[8:12] == b"AVI ",
-        "matroska": start.startswith(b"\x1a\x45\xdf\xa3"),
-        "gif": start.startswith((b"GIF87a", b"GIF89a")),
-    }
-    return next((name for name, seen in signs.items() if seen), None)
-
-
-def read(file: BinaryIO, demuxer: str | None = None) -> Footage:
+def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
+    """`bare_stream` is FFmpeg's name for what the file holds if it is in no container."""
     file.seek(0)
-    start = file.read(12)
-    demuxer = demuxer or str(demuxer_for(start))
+    start = file.read(_START_BYTES)
+    demuxer = _demuxer_for(start) or str(bare_stream)
     kind = _NAMES.get(demuxer, "video")
-    length = file.seek(-1, io.SEEK_END) + 1
-    # FFmpeg plays what there is of these two without a word.
-    if (demuxer == "gif" and file.read(1) != b";") or (
-        demuxer == "avi" and int.from_bytes(start[4:8], "little") > length
-    ):
+    if not start or _is_cut_off(file, start, demuxer):
         raise damaged(kind)
     file.seek(0)
     try:
@@ -62,46 +73,137 @@ def read(file: BinaryIO, demuxer: str | None = None) -> Footage:
     if stream.codec_context is None or stream.time_base is None:
         raise InvalidInput("bad_clip", f"The {kind}'s video codec is not supported, or the file is cut off.")
     seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / av.time_base
+    if demuxer == "mpegvideo" or (demuxer in _BROADCAST and seconds > _WRAPPED_SECONDS):
+        seconds = 0  # it is only a guess
     check_extent(stream.width, stream.height, stream.frames, seconds)
     count = stream.frames or round(seconds * (stream.average_rate or 0)) or None
-    return Footage(_ahead(_frames(container, stream, demuxer, kind)), count)
+    aspect = stream.sample_aspect_ratio or Fraction(1)
+
+    decoded = _decoded(container, stream, demuxer, kind)
+    first = next(decoded)
+    geometry = Geometry(aspect.numerator, aspect.denominator, "aspect ratio", _orientation(first[1]))
+    converter = VideoReformatter()
+    frames = ((time_us, partial(_grey, converter, frame)) for time_us, frame in _ahead([first], decoded))
+    return Footage(frames, count, geometry=geometry)
 
 
-def _ahead(frames: Iterator[TimedFrame]) -> Iterator[TimedFrame]:
+def _demuxer_for(start: bytes) -> str | None:
+    signs = {
+        "mp4": start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"),
+        "avi": start.startswith(b"RIFF") and start[8:12] == b"AVI ",
+        "matroska": start.startswith(b"\x1a\x45\xdf\xa3"),
+        "gif": start.startswith((b"GIF87a", b"GIF89a")),
+        "asf": start.startswith(_ASF_HEADER),
+        "flv": start.startswith(b"FLV\x01"),
+        "mpeg": start.startswith(b"\0\0\x01\xba"),
+        "mpegvideo": start.startswith(b"\0\0\x01\xb3"),
+        "mpegts": b"GGGG" in (start[0:752:188], start[4:768:192]),  # each packet's first byte; camcorders add a time
+    }
+    return next((name for name, seen in signs.items() if seen), None)
+
+
+def _is_cut_off(file: BinaryIO, start: bytes, demuxer: str) -> bool:
+    """For the formats of which FFmpeg plays what there is without a word."""
+    length = file.seek(-1, io.SEEK_END) + 1
+    if demuxer == "asf":
+        properties = start.partition(_ASF_FILE_PROPERTIES)[2]
+        is_live = int.from_bytes(properties[72:73]) & 1
+        return not is_live and int.from_bytes(properties[24:32], "little") > length
+    if demuxer == "mpegts":
+        return length % 188 != 0 and length % 192 != 0
+    if demuxer == "avi":
+        return int.from_bytes(start[4:8], "little") > length
+    return demuxer == "gif" and file.read(1) != b";"
+
+
+def _orientation(frame: av.VideoFrame) -> Orientation:
+    """The display matrix takes (x, y) to (ax + cy, bx + dy). Read as a rotation alone, a mirror is a half turn."""
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # `frame.side_data` would keep the frame in a cycle
+    if matrix is None:
+        return Orientation()
+    a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
+    return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
+
+
+def _ahead(decoded: list[_Decoded], rest: Iterator[_Decoded]) -> Iterator[_Decoded]:
     """Decodes the next frames while the models look at these. Each job takes about half of a clip's time."""
     with ThreadPoolExecutor(1, "video") as decoder:
-        coming = decoder.submit(list, islice(frames, _FRAMES_AHEAD))
-        while decoded := coming.result():
-            coming = decoder.submit(list, islice(frames, _FRAMES_AHEAD))
-            yield from decoded
+        while decoded:
+            # Of frames that are too large for that, the decoder's own are enough to hold.
+            is_small = _size(decoded[-1]) < _BYTES_AHEAD
+            coming = decoder.submit(_batch, rest).result if is_small else partial(_batch, rest)
+            while decoded:
+                yield decoded.pop(0)
+            decoded = coming()
 
 
-def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[TimedFrame]:
-    assert stream.time_base is not None
-    first = None
+def _batch(frames: Iterator[_Decoded]) -> list[_Decoded]:
+    batch = []
+    for frame in islice(frames, _FRAMES_AHEAD):
+        batch.append(frame)
+        if sum(map(_size, batch)) >= _BYTES_AHEAD:
+            break
+    return batch
+
+
+def _size(decoded: _Decoded) -> int:
+    frame = decoded[1]
+    return frame.width * frame.height * frame.format.padded_bits_per_pixel // 8
+
+
+class _Clock:
+    """Times since the first frame."""
+
+    def __init__(self, stream: VideoStream, demuxer: str) -> None:
+        assert stream.time_base is not None
+        self._tick = stream.time_base
+        self._interval = 1 / Fraction(stream.guessed_rate or stream.average_rate or 25)
+        self._demuxer = demuxer
+        self._origin = Fraction(0)
+        self._last: Fraction | None = None
+
+    def seconds(self, stamp: int | None) -> Fraction | None:
+        expected = Fraction(0) if self._last is None else self._last + self._interval
+        if self._demuxer == "mpegvideo" or (stamp is None and self._demuxer in _STAMPING_SOME_FRAMES):
+            self._last = expected
+            return expected
+        if stamp is None:
+            return None
+        time = stamp * self._tick
+        if self._last is None or (
+            self._demuxer in _BROADCAST and not 0 < time - self._origin - self._last < _SPLICE_SECONDS
+        ):
+            self._origin = time - expected
+        self._last = time - self._origin
+        return self._last
+
+
+def _decoded(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[_Decoded]:
+    clock = _Clock(stream, demuxer)
+    has_begun = False
     packets = 0
     ends_at = 0.0
-    converter = VideoReformatter()
     slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill its packets' slots
     try:
         for packet in container.demux():
             ends_at = max(ends_at, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is not stream:
+            if packet.stream is not stream or (demuxer in _BROADCAST and not packets and not packet.is_keyframe):
                 continue
             packets += packet.size > 0
             slots.append(packet.dts)
             for frame in stream.decode(packet):
-                time = slots.popleft() if demuxer == "avi" and slots else frame.pts
-                if frame.is_corrupt or packet.is_corrupt or (time is None and demuxer in _NAMES):
+                seconds = clock.seconds(slots.popleft() if demuxer == "avi" and slots else frame.pts)
+                # Where two broadcasts were joined, a packet is marked as corrupt though its picture is whole.
+                is_corrupt = frame.is_corrupt or (packet.is_corrupt and demuxer not in _BROADCAST)
+                if is_corrupt or (seconds is None and demuxer in _NAMES):
                     raise damaged(kind)
-                first = (time or 0) if first is None else first
-                seconds = ((time or first) - first) * stream.time_base
-                check_extent(frame.width, frame.height, packets, float(seconds))
-                yield None if time is None else round(seconds * 1_000_000), partial(_grey, converter, frame)
+                check_extent(frame.width, frame.height, packets, float(seconds or 0))
+                has_begun = True
+                yield None if seconds is None else round(seconds * 1_000_000), frame
         # The index, unlike the header's count, leaves out frames that were trimmed on purpose.
         short = demuxer == "mp4" and packets < len(stream.index_entries)
-        stated = (container.duration or 0) / av.time_base if demuxer == "matroska" else 0
-        if first is None or short or ends_at < stated - min(_MAY_END_EARLY_SECONDS, stated / 10) - stated / packets:
+        stated = (container.duration or 0) / av.time_base if demuxer in ("matroska", "flv") else 0
+        if not has_begun or short or ends_at < stated - min(_MAY_END_EARLY_SECONDS, stated / 10) - stated / packets:
             raise damaged(kind)
     except av.FFmpegError:
         raise damaged(kind) from None
@@ -110,5 +212,4 @@ def _frames(container: InputContainer, stream: VideoStream, demuxer: str, kind: 
 
 
 def _grey(converter: VideoReformatter, frame: av.VideoFrame) -> Pixels:
-    grey = converter.reformat(frame, format="gray", threads=1).to_ndarray()
-    return np.rot90(grey, round(frame.rotation / 90)).astype(np.uint8, copy=False)
+    return converter.reformat(frame, format="gray", threads=1).to_ndarray().astype(np.uint8, copy=False)

@@ -1,12 +1,13 @@
 """A clip's result as files. Each writer takes the events as they come, so a long clip needs no more memory."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from sonoguide.messages import ClipEvent
 from sonoguide.reports import documents, overlay
+from sonoguide.stores.files import whole_or_absent
 
 
 class Writer(NamedTuple):
@@ -20,3 +21,17 @@ WRITERS = {
     "html": Writer("html", documents.html_writer),
     "video": Writer("webm", overlay.video_writer),
 }
+
+
+@contextmanager
+def writing(paths: Mapping[str, Path]) -> Iterator[Callable[[ClipEvent], None]]:
+    """Writes each kind in `WRITERS` to its path. No file appears until all of them are complete."""
+    with ExitStack() as stack:
+        drafts = {kind: stack.enter_context(whole_or_absent(path)) for kind, path in paths.items()}
+        writers = [stack.enter_context(WRITERS[kind].open(draft)) for kind, draft in drafts.items()]
+
+        def write(event: ClipEvent) -> None:
+            for writer in writers:
+                writer(event)
+
+        yield write

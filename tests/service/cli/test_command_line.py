@@ -35,12 +35,6 @@ def test_analyze_prints_a_summary(scan, tmp_path):
     assert all(text in summary for text in ("brain_transventricular", "no IMU", "30 steps", "Head circumference: 2"))
 
 
-def test_analyze_does_not_repeat_a_files_name(tmp_path):
-    result = servers.sonoguide("analyze", tmp_path / "Jane Doe.mp4")
-    assert result.returncode == 1
-    assert result.stderr == "sonoguide: The clip cannot be read: No such file or directory. (unreadable_file)\n"
-
-
 def test_the_wheel_works_outside_the_checkout_without_torch(scan, tmp_path):
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation", "--no-index"]
     subprocess.run([*pip, "--target", tmp_path / "site", servers.ROOT], check=True)
@@ -68,7 +62,9 @@ def test_analyze_goes_through_a_folder_and_writes_every_format(scan, tmp_path):
     result = servers.sonoguide("analyze", "in", "--output", "out", "--json", *formats, cwd=tmp_path)
     broken, clip, still = map(json.loads, result.stdout.splitlines())
     assert (result.returncode, broken["clip"], len(clip["clip"]["steps"]), still["file"]) == (1, None, 30, "in/c")
-    assert result.stderr == "sonoguide: clip-001: The MP4 or MOV is cut off or damaged. (bad_clip)\n"
+    left_out, failure = result.stderr.splitlines()
+    assert left_out.startswith("sonoguide: left out 'in/d.csv': The file is not an MP4")
+    assert failure == "sonoguide: 'in/Jane Doe/b': The MP4 or MOV is cut off or damaged. (bad_clip)"
 
     out = tmp_path / "out"
     assert {path.name for path in out.iterdir()} == {
@@ -87,12 +83,12 @@ def test_analyze_goes_through_a_folder_and_writes_every_format(scan, tmp_path):
 def test_replay_gives_a_clips_steps(server, scan, tmp_path):
     (tmp_path / "clip").write_bytes(scan.mp4())
     (tmp_path / "imu").write_bytes(scan.imu_csv())
-    result = servers.sonoguide(
-        "replay", "clip", "--imu=imu", "--address", server.grpc, "--speed=10", "--json", cwd=tmp_path
-    )
+    flags = ("--imu=imu", "--flipped", "--region=0.02,0,1,1", "--speed=10", "--json")
+    result = servers.sonoguide("replay", "clip", "--address", server.grpc, *flags, cwd=tmp_path)
+    form = {"flipped": True, "region": "0.02,0,1,1"}
     assert (
         list(map(json.loads, result.stdout.splitlines()))
-        == server.clip(clip=scan.mp4(), imu=scan.imu_csv()).json()["steps"]
+        == server.clip(form, clip=scan.mp4(), imu=scan.imu_csv()).json()["steps"]
     )
 
 

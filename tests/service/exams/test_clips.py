@@ -54,7 +54,7 @@ def test_a_cine_with_no_timing_needs_a_rate_only_for_side_files(server, scan, re
 
 def test_a_dicom_screen_is_cropped_and_measured_by_its_region(server, scan):
     screen = np.pad(scan.frames[-1], ((60, 0), (200, 0)), constant_values=90)
-    content = dicom([screen], SequenceOfUltrasoundRegions=[region((200, 60, 900, 900), 0.04)])
+    content = dicom([screen], SequenceOfUltrasoundRegions=[region((200, 60, *screen.shape[::-1]), 0.04)])
     found = server.clip(clip=content).json()["best"]
     alone = server.clip({"pixel_size_mm": 0.4}, clip=frames.encode_png(scan.frames[-1])).json()["best"]
     assert found["head_circumference_mm"] == pytest.approx(alone["head_circumference_mm"], rel=1e-3)

@@ -1,5 +1,7 @@
 import io
 import struct
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -23,6 +25,13 @@ KINDS = [
     ("mpeg4", "yuv420p", "avi"),
     ("libvpx-vp9", "yuv420p", "webm"),
     ("gif", "gray", "gif"),
+    ("wmv2", "yuv420p", "asf"),
+    ("flv", "yuv420p", "flv"),
+]
+UNINDEXED = [
+    ("mpeg2video", "yuv420p", "mpeg"),
+    ("mpeg1video", "yuv420p", "mpeg1video"),
+    ("libx264", "yuv420p", "mpegts"),
 ]
 NOISE = list(np.random.default_rng(0).integers(256, size=(20, 48, 64), dtype=np.uint8))
 
@@ -35,6 +44,13 @@ def test_every_container_is_refused_when_cut_off(kind, kept):
         read(whole[: int(kept * len(whole))])
 
 
+@pytest.mark.parametrize("container", ["mpeg", "mpegts"])
+def test_a_broadcast_file_is_refused_when_it_ends_inside_a_frame(container):
+    whole = video(NOISE, 25, "mpeg2video", "yuv420p", container)
+    with pytest.raises(InvalidInput, match="cut off"):
+        read(whole[: len(whole) // 2 + 50])
+
+
 def test_a_variable_rate_with_no_count_in_the_header():
     times_ms = [0, 30, 70, 200, 210, 600, 640, 700, 950, 1000]
     content = video(PICTURES, 25, "libvpx-vp9", "yuv420p", "webm", times_ms, live="1")
@@ -44,7 +60,7 @@ def test_a_variable_rate_with_no_count_in_the_header():
 @pytest.mark.parametrize(
     "playlist", ["ffconcat version 1.0\nfile '{}'", "#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{}"]
 )
-@pytest.mark.parametrize("disguise", [b"", b"\0\0\0\x08free"])
+@pytest.mark.parametrize("disguise", [b"", b"\0\0\0\x08free", b"\0\0\x01\xba", b"FLV\x01", b"G" * 752])
 def test_a_playlist_cannot_open_another_file(tmp_path, playlist, disguise):
     (tmp_path / "other.mp4").write_bytes(video(PICTURES, 25))
     with pytest.raises(InvalidInput):
@@ -62,19 +78,60 @@ def test_a_still_is_one_frame(kind, depth):
         read(file.getvalue()[:2000])
 
 
-@pytest.mark.parametrize("kind", KINDS, ids=str)
+@pytest.mark.parametrize("kind", KINDS + UNINDEXED, ids=str)
 def test_frames_come_with_their_times_at_full_range(kind):
     times, pictures = zip(*read(video(PICTURES, 25, *kind)), strict=True)
     assert times == tuple(range(0, 400_000, 40_000))
     assert np.abs(np.subtract(pictures, PICTURES, dtype=int)).mean() < 3
 
 
-def test_a_phone_held_upright_is_turned_back():
-    identity, quarter_turn = (
-        struct.pack(">5i", *(n << 16 for n in row)) for row in [(1, 0, 0, 0, 1), (0, 1, 0, -1, 0)]
-    )
-    before, _, after = video(PICTURES, 25).rpartition(identity)  # the track's display matrix
-    assert (read(before + quarter_turn + after)[0][1] == np.rot90(PICTURES[0], -1)).all()
+@pytest.mark.parametrize("container", ["mpeg", "mpegts"])
+def test_broadcast_files_that_were_joined_play_on(container):
+    times = [time_us for time_us, _ in read(2 * video(PICTURES, 25, "mpeg2video", "yuv420p", container))]
+    assert times == list(range(0, 800_000, 40_000))
+
+
+def test_a_camcorders_transport_stream_and_one_that_starts_between_key_frames():
+    assert len(read(video(PICTURES, 25, "libx264", "yuv420p", "mpegts", mpegts_m2ts_mode="1"))) == 10
+    whole = video(PICTURES * 4, 25, "mpeg2video", "yuv420p", "mpegts")
+    late = read(whole[188 * 8 :])
+    assert 20 < len(late) < 40
+    assert (late[-1][1] == read(whole)[-1][1]).all()
+
+
+def test_a_deep_tiffs_pages_keep_their_brightness():
+    shown = [PICTURES[0] // 20, PICTURES[0]]
+    first, second = (Image.fromarray(picture.astype(np.uint16) << 4) for picture in shown)
+    first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=[second])
+    np.testing.assert_array_equal([picture for _, picture in read(file.getvalue())], shown)
+
+
+def test_a_tiffs_pages_are_counted_before_any_is_parsed(monkeypatch):
+    directories = (struct.pack("<HHHIII", 1, 256, 3, 1, 1, 8 + 18 * page) for page in range(1, 60_001))
+    monkeypatch.setattr(Image, "open", None)
+    with pytest.raises(TooLarge, match="21,600 pages"):
+        read_clip(io.BytesIO(b"II*\0\x08\0\0\0" + b"".join(directories)))
+
+
+MEMORY_TO_READ = """
+import re, sys
+from sonoguide.readers import dicom, formats, images, plus, video
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
+before = peak()
+for _, decode in formats.read_clip(open(sys.argv[1], "rb")).frames:
+    decode()
+print(peak() - before)
+"""
+
+
+@pytest.mark.parametrize(("kind", "most_mb"), [("I;16", 75), ("RGBA", 100), ("video", 130)])
+def test_a_small_file_of_the_largest_frames_takes_little_memory(tmp_path, kind, most_mb):
+    if kind == "video":
+        (tmp_path / "file").write_bytes(video([np.zeros((3072, 4096), np.uint8)] * 10, 25, "mjpeg", "yuvj420p"))
+    else:
+        Image.new(kind, (4096, 3072)).save(tmp_path / "file", "PNG", compress_level=1)
+    assert int(subprocess.check_output([sys.executable, "-c", MEMORY_TO_READ, tmp_path / "file"])) < most_mb
 
 
 @pytest.mark.parametrize("layout", ["", "faststart", "frag_keyframe+empty_moov"])

@@ -66,12 +66,11 @@ def test_a_recording_is_the_ten_seconds_up_to_its_plane(tmp_path):
         ("recording.toml", 'format = 3\npatient = "a"\ntarget = "head"\nstandard_plane_s = 4', "format"),
     ],
 )
-def test_a_bad_recording_is_counted_not_named(tmp_path, scan, file, content, cause):
+def test_a_bad_recording_names_the_file_at_fault(tmp_path, scan, file, content, cause):
     write_recording(tmp_path / "Jane Doe", scan)
     (tmp_path / "Jane Doe" / file).write_text(content)
-    with pytest.raises(InvalidInput, match=f"Recording 1 .*{cause}") as refusal:
+    with pytest.raises(InvalidInput, match=f"Jane Doe/{file}': .*{cause}"):
         read_recordings(tmp_path, SIZE)
-    assert "Jane" not in refusal.value.message
 
 
 def test_a_recording_states_its_mounting_offsets_and_flip(tmp_path):
@@ -79,7 +78,7 @@ def test_a_recording_states_its_mounting_offsets_and_flip(tmp_path):
     write_recording(tmp_path / "plain/one", scan)
     mounting = Rotation.from_rotvec([0.5, 2, -1])
     scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
-    scan.imu = np.vstack([[-1_000_000, *scan.imu[0, 1:]], scan.imu])
+    scan.imu = np.vstack([*([time, *scan.imu[0, 1:]] for time in range(-1_000_000, 0, 20_000)), scan.imu])
     write_recording(tmp_path / "stated/one", scan)
     about = tmp_path / "stated/one/recording.toml"
     setup = f"mounting = {quaternions.to_quaternion(mounting).tolist()}\nimu_offset_s = -1\nflipped = true\n"

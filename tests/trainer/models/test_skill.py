@@ -102,10 +102,10 @@ def test_a_landmark_with_no_label_in_the_task_is_unknown(tmp_path):
     [("<annotations>", "CVAT"), (cvat_tracks(12, {"nose": SHAPES["HC"]}), "labelled")],
     ids=["cut off", "foreign"],
 )
-def test_a_bad_export_is_counted_not_named(tmp_path, annotations, cause):
+def test_a_bad_export_is_named(tmp_path, annotations, cause):
     write_clips(tmp_path, ["train"])
     (tmp_path / "clip 0/annotations.xml").write_text(annotations)
-    with pytest.raises(InvalidInput, match=f"^clips.csv, line 2: .*{cause}"):
+    with pytest.raises(InvalidInput, match=f"/clip 0': clips.csv, line 2: .*{cause}"):
         read_annotated_clips(tmp_path, SIZE)
 
 

@@ -135,11 +135,11 @@ def test_a_release_that_forgets_is_not_published(real_data, tmp_path):
     }
 
 
-def test_gaze_is_read_beside_its_image_and_a_bad_file_is_counted(tmp_path):
+def test_gaze_is_read_beside_its_image_and_a_bad_file_is_named(tmp_path):
     write_plane(tmp_path / "=Aortic Arch", lambda rng: phantom.render("head", quaternions.from_degrees([0, 0, 0]), rng))
     (tmp_path / "=Aortic Arch/Jane Doe 0.csv").write_text("time_s,x,y\n0,0.255,0.505\n0.01,0.255,0.505")
     first, second, *_ = read_new_planes(tmp_path, Size(100, 100))["aortic_arch"]
     assert (first.gaze_map.argmax(), second.gaze_map.any()) == (5025, False)
     (tmp_path / "=Aortic Arch/Jane Doe 1.PNG").write_bytes(b"\x89PNG cut off")
-    with pytest.raises(InvalidInput, match=r"^Folder 1, file 3 in order of name: The image is cut off"):
+    with pytest.raises(InvalidInput, match=r"/Jane Doe 1\.PNG': The image is cut off"):
         read_new_planes(tmp_path, Size(100, 100))

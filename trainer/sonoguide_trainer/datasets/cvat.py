@@ -4,6 +4,7 @@ import hashlib
 import io
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,11 +18,13 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.imaging import frames
+from sonoguide.imaging.geometry import Geometry
 from sonoguide.inference.observations import LazyFrame, Observation
 from sonoguide.inference.preparation import prepared_steps
 from sonoguide.messages import Setup
 from sonoguide.readers.formats import is_clip, read_clip
 from sonoguide.readers.tables import Row, read_table
+from sonoguide.stores.files import named
 from sonoguide_trainer.datasets.cvat_shapes import annotated_frames, draw, landmark_of, shapes_by_frame
 from sonoguide_trainer.datasets.splits import Split, split_of
 from sonoguide_trainer.labels import LANDMARKS, TARGETS, layers_of
@@ -54,12 +57,14 @@ def read_annotated_clips(folder: Path, size: frames.Size) -> list[AnnotatedClip]
     clips = []
     with (folder / "clips.csv").open("rb") as file:
         for row in read_table(file, "clips.csv", ("clip", "patient")):
+            export = folder / row.cells["clip"]
             try:
-                clips.append(_read(folder / row.cells["clip"], row, size))
+                clips.append(_read(export, row, size))
             except (OSError, zipfile.BadZipFile, ElementTree.ParseError, ValueError, KeyError):
-                raise row.problem("the clip is no CVAT 1.1 export with a whole annotations.xml") from None
-            except SonoguideError as error:  # by line, since a clip may be named after its patient
-                raise error if error.code == "bad_table" else row.problem(error.message.rstrip(".")) from None
+                raise named(export, row.problem("it is no CVAT 1.1 export with a whole annotations.xml")) from None
+            except SonoguideError as error:
+                problem = error if error.code == "bad_table" else row.problem(error.message.rstrip("."))
+                raise named(export, problem) from None
     if len({(clip.patient, clip.split) for clip in clips}) > len({clip.patient for clip in clips}):
         raise InvalidInput("bad_table", "In clips.csv, one patient's clips are in different splits.")
     return clips
@@ -75,27 +80,27 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
     shapes = shapes_by_frame(root)
     annotated = annotated_frames(root)
 
-    observations = (
-        Observation(number, LazyFrame(round(time_us), decode))
-        for number, time_us, decode in _frames(export, root, row)
-        if number in annotated
-    )
     numbers = []
     pictures = []
     masks = []
-    for step in prepared_steps(observations, Setup(), size):
-        layers = np.zeros((len(LANDMARKS), *step.cropped.pixels.shape), np.uint8)
-        for landmark, shape in shapes[step.state.sequence]:
-            draw(layers[landmark], shape)
-        numbers.append(step.state.sequence)
-        pictures.append(step.frame)
-        masks.append([step.cropped.crop.prepare(layer, size) for layer in layers])
+    with _footage(export, root, row) as (numbered, geometry):
+        observations = (
+            Observation(number, LazyFrame(round(time_us), decode))
+            for number, time_us, decode in numbered
+            if number in annotated
+        )
+        for step in prepared_steps(observations, Setup(), size):
+            crop = step.cropped.crop
+            numbers.append(step.state.sequence)
+            pictures.append(step.frame)
+            layers = _layers(shapes[step.state.sequence], crop.frame, geometry)
+            masks.append([crop.prepare(layer, size) for layer in layers])
     if not np.any(masks):
         raise row.problem(f"no frame has a shape labelled {', '.join(LANDMARKS)}")
 
     areas = np.sum(masks, axis=(0, 2, 3))
     anatomy = max(TARGETS, key=lambda target: areas[layers_of(target)].sum())
-    named = {landmark_of(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
+    listed = {landmark_of(name.text) for name in root.iterfind("meta//label/name")} or set(range(len(LANDMARKS)))
     chosen = row.number("chosen_frame")
     return AnnotatedClip(
         patient,
@@ -103,13 +108,23 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
         anatomy,
         np.stack(pictures),
         np.array(masks),
-        tuple(index in named or index not in layers_of(anatomy) for index in range(len(LANDMARKS))),
+        tuple(index in listed or index not in layers_of(anatomy) for index in range(len(LANDMARKS))),
         len(numbers) - 1 if np.isnan(chosen) else int(np.abs(np.subtract(numbers, chosen)).argmin()),
         row.number("label"),
     )
 
 
-def _frames(export: Export, root: Element, row: Row) -> Iterator[_NumberedFrame]:
+def _layers(shapes: list[tuple[int, Element]], displayed: frames.Size, geometry: Geometry) -> list[Pixels]:
+    """A mask for each landmark. CVAT shows a video's pixels as square, so its shapes are stretched as the frame was."""
+    stretch = (geometry.aspect, 1) if geometry.orientation.transposed else (1, geometry.aspect)
+    layers = np.zeros((len(LANDMARKS), *np.divide(displayed[::-1], stretch).round().astype(int)), np.uint8)
+    for landmark, shape in shapes:
+        draw(layers[landmark], shape)
+    return [frames.prepare(layer, displayed) for layer in layers]
+
+
+@contextmanager
+def _footage(export: Export, root: Element, row: Row) -> Iterator[tuple[Iterator[_NumberedFrame], Geometry]]:
     rate = row.number("frame_rate")
 
     def time_us(number: int, stated_us: int | None = None) -> float:
@@ -124,13 +139,14 @@ def _frames(export: Export, root: Element, row: Row) -> Iterator[_NumberedFrame]
             for file in (export / "images").iterdir()
             if not file.name.startswith(".")
         }
-        for number in sorted(files):
-            yield number, time_us(number), partial(frames.decode, io.BytesIO(files[number].read_bytes()))
+        stills = ((n, time_us(n), partial(frames.decode, io.BytesIO(files[n].read_bytes()))) for n in sorted(files))
+        yield stills, Geometry()
         return
     for entry in export.iterdir():
         with cast(BinaryIO, entry.open("rb")) if entry.is_file() else io.BytesIO() as file:
             if is_clip(file):
-                for number, (stated_us, decode) in enumerate(read_clip(file).frames):
-                    yield number, time_us(number, stated_us), decode
+                footage = read_clip(file)
+                timed = ((n, time_us(n, stated_us), decode) for n, (stated_us, decode) in enumerate(footage.frames))
+                yield timed, footage.geometry
                 return
     raise row.problem("it has neither an images folder nor a video")

@@ -3,7 +3,6 @@
 import hashlib
 import tomllib
 from collections import deque
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +14,12 @@ from pydantic import NonNegativeFloat, ValidationError
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
-from sonoguide.exams.playback import ClipFiles, Playback
+from sonoguide.exams.playback import Playback, local_files
 from sonoguide.imaging import frames
 from sonoguide.inference.preparation import prepared_steps
 from sonoguide.messages import ClipOptions, Region
 from sonoguide.sensors import quaternions
+from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEP_US, STEPS_PER_SECOND
 from sonoguide_trainer.datasets.splits import Split, split_of
 from sonoguide_trainer.recipe import Section
@@ -36,6 +36,7 @@ class _Description(Section):
     mounting: tuple[float, float, float, float] | None = None
     imu_offset_s: float = 0
     gaze_offset_s: float = 0
+    imu_convention: str | None = None
     flipped: bool = False
     upside_down: bool = False
     region: Region | None = None
@@ -80,38 +81,39 @@ def read_recordings(folder: Path, size: frames.Size) -> list[Recording]:
     if not paths:
         raise InvalidInput("missing_data", "The recordings folder has no subfolder with a recording.toml.")
     recordings = []
-    for number, path in enumerate(paths, start=1):
+    for path in paths:
         try:
             recordings.append(_read(path, size))
-        except SonoguideError as error:  # counted, since a folder may be named after its patient
-            raise InvalidInput("bad_recording", f"Recording {number} in order of name: {error.message}") from None
+        except SonoguideError as error:
+            raise InvalidInput("bad_recording", error.message) from None
     if len({(r.patient, r.split) for r in recordings}) > len({r.patient for r in recordings}):
         raise InvalidInput("bad_recording", "One patient's recordings are in different splits.")
     return recordings
 
 
 def _read(path: Path, size: frames.Size) -> Recording:
-    with ExitStack() as stack:
-        try:
-            about = _Description.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-            options = about.clip_options()
-            video, imu = (stack.enter_context(path.with_name(name).open("rb")) for name in ("video.mp4", "imu.csv"))
-        except ValidationError as error:
-            raise InvalidInput.from_validation("bad_recording", error.errors()) from None
-        except (OSError, ValueError):
-            raise InvalidInput("bad_recording", "It needs a valid recording.toml, video.mp4 and imu.csv.") from None
-        gaze_path = path.with_name("gaze.csv")
-        gaze = stack.enter_context(gaze_path.open("rb")) if gaze_path.exists() else None
-        pixels, orientations, looks = _steps_until(
-            Playback(ClipFiles(video, imu, gaze), options), about.standard_plane_s * 1e6, size
+    try:
+        with opened(path) as file:
+            about = _Description.model_validate(tomllib.loads(file.read().decode("utf-8-sig")))
+        options = about.clip_options()
+    except ValidationError as error:
+        raise named(path, InvalidInput.from_validation("bad_recording", error.errors())) from None
+    except ValueError as error:
+        raise named(path, InvalidInput("bad_recording", f"It is not valid TOML: {error}.")) from None
+    gaze = path.with_name("gaze.csv")
+    with local_files(path.with_name("video.mp4"), path.with_name("imu.csv"), gaze if gaze.exists() else None) as files:
+        steps = _steps_until(Playback(files, options), about.standard_plane_s * 1e6, size)
+    if len(steps) < 2 * STEPS_PER_SECOND:
+        raise named(
+            path, InvalidInput("bad_recording", "Video and IMU must cover the 2 seconds up to standard_plane_s.")
         )
+    pixels, orientations, looks = zip(*steps, strict=True)
     split = about.split or split_of(f"recording-{about.patient}", is_test=None)
     return Recording(about.target, about.patient, split, np.stack(pixels), np.stack(orientations), np.stack(looks))
 
 
-def _steps_until(
-    playback: Playback, end_us: float, size: frames.Size
-) -> tuple[list[Pixels], list[Floats], list[Floats]]:
+def _steps_until(playback: Playback, end_us: float, size: frames.Size) -> list[tuple[Pixels, Floats, Floats]]:
+    """The unbroken run of frames, orientations and gaze that reaches `end_us`."""
     steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
     last_us = -np.inf
     for step in prepared_steps(playback, playback.setup, size):
@@ -123,6 +125,4 @@ def _steps_until(
         if orientation is not None:
             steps.append((step.frame, orientation, np.full(2, np.nan) if gaze is None else gaze))
             last_us = step.time_us
-    if len(steps) < 2 * STEPS_PER_SECOND or last_us < end_us - STEP_US:
-        raise InvalidInput("bad_recording", "Video and IMU must cover the 2 seconds up to standard_plane_s.")
-    return [step[0] for step in steps], [step[1] for step in steps], [step[2] for step in steps]
+    return list(steps) if last_us >= end_us - STEP_US else []
