@@ -118,7 +118,8 @@ def _is_cut_off(file: BinaryIO, start: bytes, demuxer: str) -> bool:
 
 def _orientation(frame: av.VideoFrame) -> Orientation:
     """The display matrix takes (x, y) to (ax + cy, bx + dy). Read as a rotation alone, a mirror is a half turn."""
-    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # `frame.side_data` would keep the frame in a cycle
+    # `frame.side_data` would keep the frame's pixels in a reference cycle.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
         return Orientation()
     a, b, _, c, d = struct.unpack_from("=5i", bytes(matrix))
