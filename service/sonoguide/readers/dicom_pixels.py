@@ -34,7 +34,8 @@ _LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
 _MARKER = re.compile(rb"\xff[^\0\xff]")  # fill bytes may come before it
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _END_OF_IMAGE = b"\xff\xd9"
-_MOST_BITS_IF_UNFILLED = 12  # in 16 bits, a cine that is never brighter than this would be black
+_MOST_BITS_TRUSTED = 12
+_UNFILLED = 1 / 16  # of white; a cine that is never brighter would be all black
 
 
 class _Header(NamedTuple):
@@ -83,7 +84,7 @@ class Decoder:
         self._syntax = syntax_of(tags)
         self._palette = _palette(tags) if tags.PhotometricInterpretation == "PALETTE COLOR" else None
         self._levels = Levels(0, 2**tags.BitsStored)
-        if self._palette is None and (tags.BitsStored > _MOST_BITS_IF_UNFILLED or tags.PixelRepresentation):
+        if self._palette is None and (tags.BitsStored > _MOST_BITS_TRUSTED or tags.PixelRepresentation):
             self._levels = self._levels_in(map(self._values, samples))
 
     def grey(self, content: bytes) -> Pixels:
@@ -98,7 +99,7 @@ class Decoder:
         """Many programs write 16 for BitsStored whatever they fill, and a signed image may have no negative value."""
         tags = self._tags
         used = frames.levels_of(samples)
-        if tags.BitsStored > _MOST_BITS_IF_UNFILLED and used.span <= 2**_MOST_BITS_IF_UNFILLED:
+        if tags.BitsStored > _MOST_BITS_TRUSTED and used.span <= _UNFILLED * 2**tags.BitsStored:
             return used
         if used.black < 0:
             return Levels(-(2 ** (tags.BitsStored - 1)), 2**tags.BitsStored)
