@@ -110,10 +110,14 @@ def mounting(
     imu_convention: options.ImuConvention = None,
 ) -> None:
     """Estimate how the IMU sits on the probe, and print it as W,X,Y,Z."""
+    convention = options.clip_options(imu_convention).imu_convention
+    notes: list[str] = []
     with opened(file) as log:
         try:
-            quaternion, error_deg = estimate_mounting(read_imu(log))
+            quaternion, error_deg = estimate_mounting(read_imu(log, convention, notes))
         except SonoguideError as error:
             raise named(file, error) from None
+    for note in notes:
+        typer.echo(note, err=True)
     typer.echo(f"The movements were within {error_deg:.1f}° of their axes. The mounting is:", err=True)
     typer.echo(",".join(f"{part:.5f}" for part in quaternion))

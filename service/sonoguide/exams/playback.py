@@ -92,9 +92,11 @@ class Playback:
         has_other_poses = footage.orientations is not None and (files.imu or options.mounting)
         self.notes = [] if has_other_poses else list(footage.notes)
 
-        imu = _read("IMU", files.imu, read_imu) if files.imu else footage.orientations
+        imu_reader = partial(read_imu, convention=options.imu_convention, notes=self.notes)
+        imu = _read("IMU", files.imu, imu_reader) if files.imu else footage.orientations
         self._imu = _Feed("IMU", np.empty((0, IMU_COLUMNS)) if imu is None else imu, options.imu_offset_s)
-        gaze = _read("gaze", files.gaze, read_gaze) if files.gaze else np.empty((0, GAZE_COLUMNS))
+        gaze_reader = partial(read_gaze, notes=self.notes)
+        gaze = _read("gaze", files.gaze, gaze_reader) if files.gaze else np.empty((0, GAZE_COLUMNS))
         self._gaze = _Feed("gaze", gaze, options.gaze_offset_s)
         self._frame_rate = options.frame_rate
         self._has_side_files = bool(files.imu or files.gaze)

@@ -1,5 +1,6 @@
 """What `sonoguide analyze` tells its user, and what it leaves behind."""
 
+import dataclasses
 import json
 import resource
 import shutil
@@ -77,6 +78,21 @@ def test_the_setup_flags_do_what_the_forms_fields_do(analyze, tmp_path, scan, se
     _, printed, _ = analyze("turned", "--imu=imu", "--json", "--flipped", "--upside-down", "--region=0.05,0,1,1")
     form = {"flipped": True, "upside_down": True, "region": "0.05,0,1,1"}
     scans.assert_same(json.loads(printed), server.clip(form, clip=content, imu=scan.imu_csv()).json())
+
+
+def test_the_convention_of_an_imu_log_can_be_given(analyze, tmp_path, scan):
+    (tmp_path / "plain").write_bytes(scan.imu_csv())
+    (tmp_path / "inverse").write_bytes(dataclasses.replace(scan, imu=scan.imu * [1, 1, -1, -1, -1]).imu_csv())
+    plain, inverse, misread = (
+        json.loads(analyze("clip.mp4", "--json", f"--imu={name}", f"--imu-convention={convention}")[1])["steps"]
+        for name, convention in (
+            ("plain", "sensor-to-world"),
+            ("inverse", "world-to-sensor"),
+            ("inverse", "sensor-to-world"),
+        )
+    )
+    scans.assert_same(inverse, plain)
+    assert misread != plain
 
 
 def test_a_release_can_be_tried_before_it_is_promoted(analyze, tmp_path):
