@@ -34,7 +34,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     """Looks inside `region`, if one is known. None if there are too few echoes to tell."""
     whole = Crop.whole(pixels, region)
     searched = whole.kept
-    echoes, printed, side = _echo_cells(searched.cut(pixels))
+    echoes, printed, side = echo_cells(searched.cut(pixels))
     if echoes.sum() <= _LEAST_ECHOES * echoes.size:
         return None
     rows, columns = (np.flatnonzero(echoes.any(axis)) for axis in (1, 0))
@@ -55,7 +55,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     return Crop(whole.frame, kept, window)
 
 
-def _echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
+def echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
     """Which cells hold the image's echoes, which hold print, and a cell's side in pixels.
 
     Echoes vary gently both ways. Panels are flat, grey scales vary one way only, and print has hard edges.
