@@ -115,14 +115,19 @@ class Scan:
                     return await attempt()
             except (grpc.aio.AioRpcError, TimeoutError) as cause:
                 error = _translated(cause)
-                await self._disconnect()
-                self._addresses.append(self._addresses.pop(0))
+                await self._try_elsewhere()
             except Unavailable as cause:
                 error = cause
+                if error.code == "overloaded" and len(self._addresses) > 1:
+                    await self._try_elsewhere()
             if not error.retryable or time.monotonic() + pause > deadline:
                 raise error
             await asyncio.sleep(pause * random.uniform(0.5, 1))
             pause = min(2 * pause, 0.5)
+
+    async def _try_elsewhere(self) -> None:
+        await self._disconnect()
+        self._addresses.append(self._addresses.pop(0))
 
     def _stub(self) -> "ScanServiceAsyncStub":
         if self._channel is None:

@@ -60,6 +60,12 @@ class Conflict(SonoguideError):
     """The request does not fit the session's present state."""
 
 
+class Stalled(SonoguideError):
+    """The client stopped sending its request, or reading the reply; a later try may succeed."""
+
+    retryable = True
+
+
 class Overloaded(SonoguideError):
     """The service is full; a later try may succeed."""
 
@@ -67,9 +73,13 @@ class Overloaded(SonoguideError):
 
 
 class Unavailable(SonoguideError):
-    """Redis, Triton or a model cannot be reached; a later try may succeed."""
+    """The service is stopping, or lacks Redis, Triton, a model or room for uploads; a later try may succeed."""
 
     retryable = True
+
+
+def stopping() -> Unavailable:
+    return Unavailable("stopping", "The service is stopping. Send the request again, to another replica.")
 
 
 def explained(error: Exception) -> SonoguideError:

@@ -1,4 +1,4 @@
-"""The largest inputs that the service accepts. `docs/api.md` states the same figures."""
+"""The largest inputs that the service accepts. `docs/recovery.md` states the same figures."""
 
 FRAME_PIXELS = 4096 * 3072
 PACKET_BYTES = 32 * 2**20
@@ -20,3 +20,12 @@ PRACTICE_AT_ONCE = 8
 STREAMS_AT_ONCE = 2_000
 PACKETS_WAITING = 256  # on one stream
 BYTES_WAITING = 32 * 2**20
+LARGE_BODIES_BYTES = 3 * PACKET_BYTES  # of all the large REST packets in progress
+PIXELS_IN_CLIPS = 16_000_000  # a clip waits while one frame of each other clip in progress adds up to this
+
+IDLE_SECONDS = 15  # for a body that does not come, or a reply that is not read
+LEAST_BYTES_PER_SECOND = 4096
+PING_SECONDS = 1
+
+PACKETS_REMEMBERED = 640  # ten seconds at 60 frames a second
+UNACKNOWLEDGED_BYTES = 128 * 2**10  # of deflated replies, about 1 kB each

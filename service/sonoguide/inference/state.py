@@ -53,6 +53,7 @@ class ScanState(StateRecord):
     reset: Reset | None = None  # to tell the client at the next step
     captured: tuple[KeptFrame, ...] = ()  # the best frame of each plane, which outlasts a start over
     replies: tuple[Reply, ...] = ()
+    receipts: bytes = b""  # of recent packets, whether or not their replies are kept
 
     @model_validator(mode="before")
     @classmethod

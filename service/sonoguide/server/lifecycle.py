@@ -6,6 +6,7 @@ import logging
 import signal
 import socket
 import ssl
+import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
@@ -14,6 +15,7 @@ import grpc
 import uvicorn
 from fastapi import FastAPI
 
+from sonoguide import limits
 from sonoguide.errors import InvalidInput
 from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
@@ -26,6 +28,9 @@ from sonoguide.transports.rest.app import create_app
 logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5
+_JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # which leaves time to tell their clients
+_SWITCH_SECONDS = 0.0005
+_UNSENT_BYTES = 2**17
 _PRACTICE_MESSAGE_BYTES = 4096
 
 
@@ -61,6 +66,7 @@ async def running(settings: Settings, worker_metrics: WorkerMetrics | None = Non
             yield Running(service, f"{scheme}://{host}:{http.getsockname()[1]}", f"{host}:{grpc_port}")
         finally:
             http_server.should_exit = service.draining = True
+            stack.callback(asyncio.get_running_loop().call_later(_JOBS_GRACE_SECONDS, service.stop_jobs).cancel)
             await asyncio.gather(serving, grpc_server.stop(_GRACE_SECONDS))
 
 
@@ -71,6 +77,8 @@ async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None)
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
     async with running(settings, worker_metrics) as server:
         gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
+        # A step takes the interpreter's lock dozens of times, and beside a busy thread waits this long each time.
+        sys.setswitchinterval(_SWITCH_SECONDS)
         logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
         if await received.get() == signal.SIGTERM:
             # A load balancer needs time to see that the replica is unready. A second signal ends the wait.
@@ -89,6 +97,10 @@ def listener(settings: Settings, port: int, *, shared: bool = False) -> socket.s
         raise _cannot_listen(settings.host, port) from None
     # asyncio sets this only on sockets that it made itself. Without it, each reply waits 40 ms for an ACK.
     opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    if sys.platform == "linux":
+        # With little left unsent, a slow reader is soon told from a stalled one, whose connection the kernel ends.
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2000 * limits.IDLE_SECONDS)
     return opened
 
 

@@ -38,7 +38,9 @@ class Backlog(Generic[Request]):
         # For each session: its latest frame, and the moment at which its clock would have read zero.
         self._clocks: LRUCache[str, tuple[int, float]] = LRUCache(limits.PACKETS_WAITING)
 
-    async def through(self, arrivals: AsyncIterator[Arrival[Request]]) -> AsyncGenerator[tuple[Request, bool], None]:
+    async def through(
+        self, arrivals: AsyncIterator[Arrival[Request]]
+    ) -> AsyncGenerator[tuple[Arrival[Request], bool], None]:
         """Yields every request in order, and whether its frame is to be dropped."""
         reader = asyncio.create_task(self._read(arrivals))
         reader.add_done_callback(lambda _: self._arrived.set())
@@ -51,7 +53,7 @@ class Backlog(Generic[Request]):
                 arrival = self._waiting.popleft()
                 self._bytes -= arrival.size
                 self._taken.set()
-                yield arrival.request, self._is_late(arrival) and self._has_newer_frame(arrival)
+                yield arrival, self._is_late(arrival) and self._has_newer_frame(arrival)
             await reader
         finally:
             reader.cancel()

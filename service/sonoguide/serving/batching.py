@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
@@ -21,11 +22,15 @@ class _Waiting(NamedTuple):
     pending: PendingStep
     answer: asyncio.Future[StepResult | Exception]
     lingers_until: float
+    is_live: bool
+    charge: Callable[[float], None]
 
     def goes_with(self, other: "_Waiting") -> bool:
         """A batch is of one release. Landmarks take several steps' time, so a step that wants them goes alone."""
-        return self.pipeline is other.pipeline and not (
-            self.pending.include.landmarks or other.pending.include.landmarks
+        return (
+            self.pipeline is other.pipeline
+            and self.is_live == other.is_live
+            and not (self.pending.include.landmarks or other.pending.include.landmarks)
         )
 
 
@@ -42,9 +47,14 @@ class Batcher:
         self._timer: asyncio.TimerHandle | None = None
         self._waiting: deque[_Waiting] = deque()
 
-    async def finish(self, pipeline: Pipeline, pending: PendingStep) -> StepResult:
+    async def finish(
+        self, pipeline: Pipeline, pending: PendingStep, charge: Callable[[float], None], *, is_live: bool
+    ) -> StepResult:
+        """`charge` is told the step's share of a thread's time. Live steps go before those that are ahead of time."""
         answer = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Waiting(pipeline, pending, answer, time.monotonic() + _LINGER_SECONDS))
+        place = sum(waiting.is_live for waiting in self._waiting) if is_live else len(self._waiting)
+        lingers_until = time.monotonic() + _LINGER_SECONDS
+        self._waiting.insert(place, _Waiting(pipeline, pending, answer, lingers_until, is_live, charge))
         self._hand_out()
         outcome = await answer
         if isinstance(outcome, Exception):
@@ -66,18 +76,23 @@ class Batcher:
             self._pool.submit(self._run, batch)
 
     def _run(self, batch: list[_Waiting]) -> None:
+        started = time.perf_counter()
         try:
             outcomes = batch[0].pipeline.finish([waiting.pending for waiting in batch])
         except Exception as error:
             outcomes = [error] * len(batch)
+        seconds = time.perf_counter() - started
         with suppress(RuntimeError):  # the loop has closed
-            batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes)
+            batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes, seconds)
 
-    def _deliver(self, batch: list[_Waiting], outcomes: list[StepResult | Exception]) -> None:
+    def _deliver(self, batch: list[_Waiting], outcomes: list[StepResult | Exception], seconds: float) -> None:
         answered = list(zip(batch, outcomes, strict=True))
         if isinstance(outcomes[0], Unavailable):  # each batch would otherwise wait out its own timeout in turn
             answered += [(waiting, outcomes[0]) for waiting in self._waiting]
             self._waiting.clear()
+        else:
+            for waiting in batch:
+                waiting.charge(seconds / len(batch))
         self._running -= 1
         self._hand_out()
         for waiting, outcome in answered:

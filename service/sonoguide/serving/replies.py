@@ -1,16 +1,76 @@
-"""A session's latest replies, kept so that a packet sent twice is answered twice and stepped once."""
+"""What a session keeps of its answers, so that a packet sent twice is answered twice and stepped once.
 
+Every recent packet leaves a receipt of a few bytes, from which a skipped packet's reply can be made again. Other
+replies are kept whole: the latest few, and those that the client has not acknowledged.
+"""
+
+import struct
 import zlib
+from enum import IntEnum
 
-from sonoguide.inference.state import Reply
+from sonoguide import limits
+from sonoguide.inference.state import Reply, ScanState
 from sonoguide.messages import Packet, Step
 
-_MOST_REPLIES = 16
-_MOST_BYTES = 6000
+_LATEST_BYTES = 6000
 _SAMPLED_BYTES = 4096
+_RECEIPT = struct.Struct("<IB")  # a packet's mark, and its outcome
+_NOT_KEPT = "This packet was stepped before, and its reply is no longer kept. Set `acknowledged` in every packet."
 
 
-def digest(packet: Packet) -> int:
+class _Outcome(IntEnum):
+    SKIPPED = 0
+    DROPPED = 1
+    STEPPED = 2
+
+
+def recalled(state: ScanState, packet: Packet, release: str) -> Step | None:
+    """The reply to a packet that the session has had before."""
+    digest = _digest(packet)
+    for reply in state.replies:
+        if reply.sequence == packet.sequence and reply.packet_digest == digest:
+            return Step.model_validate_json(zlib.decompress(reply.step))
+    outcome = dict(_RECEIPT.iter_unpack(state.receipts)).get(_mark(packet, digest))
+    return None if outcome is None else _from_receipt(packet, _Outcome(outcome), release)
+
+
+def with_reply(state: ScanState, packet: Packet, step: Step) -> ScanState:
+    digest = _digest(packet)
+    outcome = _Outcome.DROPPED if step.dropped else _Outcome.SKIPPED if step.skipped else _Outcome.STEPPED
+    receipts = state.receipts + _RECEIPT.pack(_mark(packet, digest), outcome)
+    replies = state.replies
+    if not step.skipped or step != _from_receipt(packet, outcome, step.release):
+        deflated = zlib.compress(step.model_dump_json(exclude_none=True).encode(), level=1, wbits=11)
+        replies += (Reply(sequence=packet.sequence, packet_digest=digest, step=deflated),)
+    return state.replace(
+        replies=_still_needed(replies, packet.acknowledged),
+        receipts=receipts[-limits.PACKETS_REMEMBERED * _RECEIPT.size :],
+    )
+
+
+def _still_needed(replies: tuple[Reply, ...], acknowledged: int | None) -> tuple[Reply, ...]:
+    """The latest is kept whatever its size."""
+    size = 0
+    for newer, reply in enumerate(reversed(replies)):
+        size += len(reply.step)
+        is_missed = acknowledged is not None and reply.sequence > acknowledged
+        if newer and size > (limits.UNACKNOWLEDGED_BYTES if is_missed else _LATEST_BYTES):
+            return replies[-newer:]
+    return replies
+
+
+def _from_receipt(packet: Packet, outcome: _Outcome, release: str) -> Step:
+    return Step(
+        sequence=packet.sequence,
+        time_us=packet.frame.time_us if packet.frame else None,
+        release=release,
+        skipped=True,
+        dropped=outcome != _Outcome.SKIPPED,
+        notes=[_NOT_KEPT] if outcome == _Outcome.STEPPED else [],
+    )
+
+
+def _digest(packet: Packet) -> int:
     """Tells a repeat from another packet with the same number. A sample of the frame is enough for that."""
     frame = packet.frame
     image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
@@ -18,17 +78,5 @@ def digest(packet: Packet) -> int:
     return zlib.crc32(repr(outline).encode() + image[:: len(image) // _SAMPLED_BYTES + 1])
 
 
-def recalled(replies: tuple[Reply, ...], packet: Packet) -> Step | None:
-    for reply in replies:
-        if reply.sequence == packet.sequence and reply.packet_digest == digest(packet):
-            return Step.model_validate_json(zlib.decompress(reply.step))
-    return None
-
-
-def with_reply(replies: tuple[Reply, ...], packet: Packet, step: Step) -> tuple[Reply, ...]:
-    """The latest is kept whatever its size."""
-    deflated = zlib.compress(step.model_dump_json(exclude_none=True).encode(), level=1, wbits=11)
-    kept = (*replies, Reply(sequence=packet.sequence, packet_digest=digest(packet), step=deflated))[-_MOST_REPLIES:]
-    while len(kept) > 1 and sum(len(reply.step) for reply in kept) > _MOST_BYTES:
-        kept = kept[1:]
-    return kept
+def _mark(packet: Packet, digest: int) -> int:
+    return zlib.crc32(packet.sequence.to_bytes(8), digest)

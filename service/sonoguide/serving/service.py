@@ -1,14 +1,14 @@
-"""What the transports call: sessions kept in a store, clips, and the limit on work in progress."""
+"""What the transports call: sessions kept in a store, long jobs, and the limits on work in progress."""
 
 import asyncio
 import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, contextmanager
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from cachetools import TTLCache
 from joblib import cpu_count
@@ -20,17 +20,20 @@ from sonoguide.errors import Conflict, NotFound, Overloaded
 from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.playback import ClipFiles
 from sonoguide.inference.observations import Observation
-from sonoguide.inference.pipeline import Pipeline
+from sonoguide.inference.pipeline import Pipeline, StepResult
 from sonoguide.inference.preparation import PendingStep
 from sonoguide.inference.state import ScanState
 from sonoguide.messages import ClipEvent, ClipOptions, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
+from sonoguide.serving.admission import Admission, Seat
 from sonoguide.serving.batching import Batcher
+from sonoguide.serving.jobs import Event, Job, Jobs
 from sonoguide.stores import SessionStore
 from sonoguide.telemetry.metrics import Metrics
 
 Work = Literal["requests", "steps", "clips", "practice"]
+Result = TypeVar("Result")
 
 _SESSION_ID = re.compile("[0-9a-f]{32}")
 _REMEMBERED_SECONDS = 2
@@ -56,7 +59,11 @@ class Service:
         self.metrics = Metrics()
         self.draining = False
         self.store = store
+        self.admission = Admission(threads, self.metrics)
         self._batcher = Batcher(threads)
+        self._landmarks_batcher = Batcher(threads)  # so that a plain step never waits for a thread behind these
+        self._jobs = Jobs(max(threads // 2, 1), self.admission.rest_after, self.metrics)  # the rest is for live scans
+        self._aside = asyncio.Lock()
         self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
         self._most = {
             "requests": 2 * max_steps,
@@ -67,7 +74,6 @@ class Service:
         self._in_flight: Counter[str] = Counter()
         for kind in self._most:
             self.metrics.in_flight.labels(kind).set_function(partial(self._in_flight.__getitem__, kind))
-        self._clips_turn = asyncio.Semaphore(max(threads // 2, 1))  # the rest is for live scans
         self.switch_to(manifest, engine)
 
     @property
@@ -81,6 +87,7 @@ class Service:
         self.metrics.release.info({"release": manifest.release})
 
     async def open_session(self, request: NewSession, tenant: str = "") -> str:
+        self.admission.check_room()
         session_id = secrets.token_hex(16)
         state = self.pipeline.new_scan(request.target, request.setup)
         await self.store.create(_key(session_id, tenant), state.to_bytes())
@@ -89,14 +96,15 @@ class Service:
 
     async def close_session(self, session_id: str, tenant: str = "") -> None:
         self._saved_here.pop(key := _key(session_id, tenant), None)
+        self.admission.leave(key)
         if not await self.store.delete(key):
             raise _no_such_session()
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
         started = time.perf_counter()
         key = _key(session_id, tenant)
-        advance = partial(self._advance, key, packet, dropped, started)
-        with self.admitted("steps"):
+        with self.admitted("steps"), self.admission.seated(key, landmarks=packet.include.landmarks) as seat:
+            advance = partial(self._advance, key, seat, packet, dropped, started)
             # If the packet follows the last one here, the save alone can show that no other replica came between.
             known = self._saved_here.pop(key, None)
             if known and _follows(packet, known.state) and (step := await advance(known)):
@@ -107,16 +115,35 @@ class Service:
             # The winner may have been an earlier try of this very packet.
             return self._repeated((await self._load(key)).state, packet, Conflict("concurrent_step", message))
 
+    async def practise(self, key: str, step: Callable[[Pipeline], Result]) -> Result:
+        """Runs a step of a virtual scan, which needs room as a real one does."""
+        with self.admission.seated(key) as seat:
+            started = time.monotonic()
+            result = await asyncio.to_thread(step, self.pipeline)
+            seat.charge(time.monotonic() - started, time.monotonic())
+            return result
+
+    def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
+        """A long job's events. A transport asks to be `admitted` first, before it takes in the files."""
+        return self._jobs.run(job, self.pipeline)
+
     async def analyze(self, files: ClipFiles, options: ClipOptions) -> AsyncGenerator[ClipEvent, None]:
-        """A transport asks to be `admitted` first, before it takes in the files."""
-        events = analyze_clip(self.pipeline, files, options)
-        event = None
-        while event is None or event.summary is None:
-            async with self._clips_turn:
-                event = await asyncio.to_thread(events.__next__)
-            if event is not None:
+        async with aclosing(self.run(lambda pipeline: analyze_clip(pipeline, files, options))) as events:
+            async for event in events:
                 yield event
         self.metrics.clips.inc()
+
+    def stop_jobs(self) -> None:
+        self._jobs.stop()
+
+    async def aside(self, convert: Callable[[], Result]) -> Result:
+        """Converts a bulky request off the event loop: one at a time, and more slowly as live scans need the CPU."""
+        async with self._aside:
+            started = time.monotonic()
+            try:
+                return await asyncio.to_thread(convert)
+            finally:
+                await asyncio.sleep(self.admission.rest_after(time.monotonic() - started))
 
     async def is_ready(self) -> bool:
         if self.draining or not self.release_tried:
@@ -133,7 +160,9 @@ class Service:
         finally:
             self._in_flight[kind] -= 1
 
-    async def _advance(self, key: str, packet: Packet, dropped: bool, started: float, session: _Session) -> Step | None:
+    async def _advance(
+        self, key: str, seat: Seat, packet: Packet, dropped: bool, started: float, session: _Session
+    ) -> Step | None:
         """None if the stored session was no longer `session` when the step was to be saved."""
         state = session.state
         pipeline = self.pipeline
@@ -145,8 +174,8 @@ class Service:
                 sampler=state.sampler.replace(clock=None, before_leap=None)
             )
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
-        step, state, _ = await self._batcher.finish(pipeline, begun) if isinstance(begun, PendingStep) else begun
-        state = state.replace(replies=replies.with_reply(state.replies, packet, step))
+        step, state, _ = await self._finish(pipeline, begun, seat) if isinstance(begun, PendingStep) else begun
+        state = replies.with_reply(state, packet, step)
         saving = time.perf_counter()
         revision = await self.store.replace(key, session.revision, state.to_bytes())
         self.metrics.time_stage("save", saving)
@@ -156,11 +185,23 @@ class Service:
         self.metrics.count_step(key, step, started)
         return step
 
+    async def _finish(self, pipeline: Pipeline, pending: PendingStep, seat: Seat) -> StepResult:
+        started = time.perf_counter()
+        landmarks = pending.include.landmarks
+        is_live = seat.claim_step()
+        charge = partial(self.admission.charge, seat, landmarks=landmarks)
+        batcher = self._landmarks_batcher if landmarks else self._batcher
+        result = await batcher.finish(pipeline, pending, charge, is_live=is_live)
+        if is_live and not landmarks:
+            self.admission.note_latency(time.perf_counter() - started)
+        return result
+
     async def _load(self, key: str) -> _Session:
         started = time.perf_counter()
         stored = await self.store.load(key)
         self.metrics.time_stage("load", started)
         if stored is None:
+            self.admission.leave(key)
             raise _no_such_session()
         try:
             return _Session(stored.revision, ScanState.model_validate_json(stored.state))
@@ -168,7 +209,7 @@ class Service:
             raise _no_such_session() from None
 
     def _repeated(self, state: ScanState, packet: Packet, otherwise: Conflict) -> Step:
-        if (step := replies.recalled(state.replies, packet)) is None:
+        if (step := replies.recalled(state, packet, self.manifest.release)) is None:
             raise otherwise
         self.metrics.count_repeat()
         return step

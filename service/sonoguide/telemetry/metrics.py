@@ -29,6 +29,8 @@ class Metrics:
         self.clips = Counter("sonoguide_clips", "Clips analysed.", registry=registry)
         self.errors = Counter("sonoguide_errors", "Failed requests.", ["transport", "code"], registry=registry)
         self.in_flight = Gauge("sonoguide_in_flight", "Work in progress.", ["kind"], registry=registry)
+        self.load = Gauge("sonoguide_load", "The live scans' share of the measured capacity.", registry=registry)
+        self.turned_out = Counter("sonoguide_scans_turned_out", "Scans refused in mid-scan.", registry=registry)
         stage_seconds = Histogram(
             "sonoguide_stage_seconds",
             "Time spent in each stage; `step` is the whole of a live step.",

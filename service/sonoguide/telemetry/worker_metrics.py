@@ -1,12 +1,15 @@
 """What the worker processes of one server share: their metrics, so that any of them can answer a scrape."""
 
 import asyncio
+import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from prometheus_client import CollectorRegistry, Metric, write_to_textfile
 from prometheus_client.parser import text_string_to_metric_families
+
+logger = logging.getLogger(__name__)
 
 _PUBLISH_SECONDS = 1
 
@@ -19,8 +22,16 @@ class WorkerMetrics:
     worker: int
 
     async def keep_publishing(self, registry: CollectorRegistry) -> None:
+        is_failing = False
         while True:
-            write_to_textfile(str(self.folder / f"{self.worker}.prom"), registry)
+            try:
+                self.folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of temporary files may have removed it
+                write_to_textfile(str(self.folder / f"{self.worker}.prom"), registry)
+                is_failing = False
+            except OSError as error:
+                if not is_failing:
+                    logger.warning("This worker's metrics are stale until they can be written: %s.", error.strerror)
+                is_failing = True
             await asyncio.sleep(_PUBLISH_SECONDS)
 
     def collect(self) -> Iterable[Metric]:

@@ -1,32 +1,51 @@
 """The gRPC server and its scan service."""
 
+import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
+from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from sonoguide import errors, limits
+from sonoguide.messages import Packet
 from sonoguide.serving.backlog import Arrival, Backlog
 from sonoguide.serving.service import Service
 from sonoguide.telemetry import logs
 from sonoguide.transports.auth import Keys
-from sonoguide.transports.grpc import converters
+from sonoguide.transports.grpc import converters, wire
 from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.transports.grpc.health import SCAN_SERVICE, Health
+from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
 from sonoguide.v1 import sonoguide_pb2 as pb
-from sonoguide.v1 import sonoguide_pb2_grpc as pb_grpc
 
 logger = logging.getLogger(__name__)
 
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _HEALTH_SERVICE = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
+_HOLD_SECONDS = 0.5  # for a client to see an error and stop sending
+
+
+class _Request(NamedTuple):
+    message: pb.ScanRequest
+    has_too_many_samples: bool
+
+
+class _Hold(NamedTuple):
+    """Packets on their way behind one that is to be sent again fail with it. They would otherwise overtake it."""
+
+    sequence: int
+    code: str
+    message: str
+    until: float
 
 
 def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Server:
@@ -36,11 +55,12 @@ def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Ser
             ("grpc.max_receive_message_length", limits.PACKET_BYTES),
             ("grpc.so_reuseport", int(shared)),  # by default, a second server shares a port in silence
             ("grpc.keepalive_time_ms", 30_000),  # ends the streams of scanners that vanished
-            ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+            ("grpc.keepalive_permit_without_calls", 1),  # or a client's pings between its scans would evict it
+            ("grpc.http2.min_ping_interval_without_data_ms", 500 * limits.PING_SECONDS),  # half, for jitter
         ],
         maximum_concurrent_rpcs=limits.STREAMS_AT_ONCE,
     )
-    pb_grpc.add_ScanServiceServicer_to_server(_Scans(service, keys), server)
+    server.add_generic_rpc_handlers([_Scans(service, keys).handler()])
     health_pb2_grpc.add_HealthServicer_to_server(Health(service), server)
     reflection.enable_server_reflection([SCAN_SERVICE, _HEALTH_SERVICE, reflection.SERVICE_NAME], server)
     return server
@@ -66,10 +86,23 @@ class _KeyCheck(grpc.aio.ServerInterceptor):
         await _abort(context, _reported(error, self._service))
 
 
-class _Scans(pb_grpc.ScanServiceServicer):
+class _Scans:
     def __init__(self, service: Service, keys: Keys) -> None:
         self._service = service
         self._keys = keys
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        """Unlike the generated one, it leaves a stream's requests as bytes, to be counted before they are parsed."""
+        handlers = {}
+        for method in pb.DESCRIPTOR.services_by_name["ScanService"].methods:
+            answer = getattr(self, method.name)
+            serialize = getattr(pb, method.output_type.name).SerializeToString
+            if method.client_streaming:
+                handlers[method.name] = grpc.stream_stream_rpc_method_handler(answer, None, serialize)
+            else:
+                parse = getattr(pb, method.input_type.name).FromString
+                handlers[method.name] = grpc.unary_unary_rpc_method_handler(answer, parse, serialize)
+        return grpc.method_handlers_generic_handler(SCAN_SERVICE, handlers)
 
     async def OpenSession(self, request: pb.OpenSessionRequest, context: Context) -> pb.OpenSessionResponse:
         async with self._call("open_session", context) as tenant:
@@ -81,23 +114,42 @@ class _Scans(pb_grpc.ScanServiceServicer):
             await self._service.close_session(request.session_id, tenant)
             return pb.CloseSessionResponse()
 
-    async def Scan(self, requests: AsyncIterator[pb.ScanRequest], context: Context) -> None:  # type: ignore[override]
-        backlog = Backlog[pb.ScanRequest]().through(_arrivals(requests))
+    async def Scan(self, requests: AsyncIterator[bytes], context: Context) -> None:
+        backlog = Backlog[_Request]().through(_arrivals(requests, self._service))
+        holds: LRUCache[str, _Hold] = LRUCache(limits.PACKETS_WAITING)
         async with self._call("scan", context) as tenant, aclosing(backlog):
-            async for request, dropped in backlog:
-                await context.write(await self._answer(request, tenant, dropped=dropped))
+            async for arrival, dropped in backlog:
+                response = await self._answer(arrival, tenant, holds, dropped=dropped)
+                try:
+                    async with asyncio.timeout(limits.IDLE_SECONDS):
+                        await context.write(response)
+                except TimeoutError:
+                    raise errors.Stalled("reply_stalled", "The stream's replies were not being read.") from None
 
-    async def _answer(self, request: pb.ScanRequest, tenant: str, *, dropped: bool) -> pb.ScanResponse:
+    async def _answer(
+        self, arrival: Arrival[_Request], tenant: str, holds: LRUCache[str, _Hold], *, dropped: bool
+    ) -> pb.ScanResponse:
+        sequence = arrival.request.message.packet.sequence
+        hold = holds.pop(arrival.session_id, None)
+        if hold and sequence > hold.sequence and arrival.at < hold.until:
+            holds[arrival.session_id] = hold
+            return _failure(sequence, _reported(errors.Unavailable(hold.code, hold.message), self._service))
         try:
-            packet = converters.packet_from_proto(request.packet)
-            step = await self._service.step(request.session_id, packet, tenant, dropped=dropped)
+            packet = await self._packet(arrival.request)
+            step = await self._service.step(arrival.session_id, packet, tenant, dropped=dropped)
             return pb.ScanResponse(step=converters.step_to_proto(step))
         except Exception as cause:
             error = _reported(cause, self._service)
-            sequence = request.packet.sequence
-            return pb.ScanResponse(
-                error=pb.Error(sequence=sequence, code=error.code, message=error.message, retryable=error.retryable)
-            )
+            if error.retryable:
+                holds[arrival.session_id] = _Hold(sequence, error.code, error.message, time.monotonic() + _HOLD_SECONDS)
+            return _failure(sequence, error)
+
+    async def _packet(self, request: _Request) -> Packet:
+        if request.has_too_many_samples:
+            raise too_many_samples()
+        packet = request.message.packet
+        convert = partial(converters.packet_from_proto, packet)
+        return await self._service.aside(convert) if len(packet.imu) + len(packet.gaze) > MANY_SAMPLES else convert()
 
     @asynccontextmanager
     async def _call(self, route: str, context: Context) -> AsyncIterator[str]:
@@ -114,10 +166,19 @@ class _Scans(pb_grpc.ScanServiceServicer):
                 await _abort(context, _reported(cause, self._service))
 
 
-async def _arrivals(requests: AsyncIterator[pb.ScanRequest]) -> AsyncIterator[Arrival[pb.ScanRequest]]:
-    async for request in requests:
-        frame_us = request.packet.frame.time_us if request.packet.HasField("frame") else None
-        yield Arrival(request, request.session_id, frame_us, request.ByteSize())
+async def _arrivals(requests: AsyncIterator[bytes], service: Service) -> AsyncIterator[Arrival[_Request]]:
+    async for data in requests:
+        parse = partial(wire.parsed_request, data)
+        request = _Request(*(await service.aside(parse) if wire.is_bulky(data) else parse()))
+        packet = request.message.packet
+        frame_us = packet.frame.time_us if packet.HasField("frame") else None
+        yield Arrival(request, request.message.session_id, frame_us, len(data))
+
+
+def _failure(sequence: int, error: errors.SonoguideError) -> pb.ScanResponse:
+    return pb.ScanResponse(
+        error=pb.Error(sequence=sequence, code=error.code, message=error.message, retryable=error.retryable)
+    )
 
 
 def _tenant(keys: Keys, metadata: Any) -> str:

@@ -12,6 +12,7 @@ STATUSES: dict[type[errors.SonoguideError], StatusCode] = {
     errors.TooLarge: StatusCode.OUT_OF_RANGE,
     errors.NotFound: StatusCode.NOT_FOUND,
     errors.Conflict: StatusCode.ABORTED,
+    errors.Stalled: StatusCode.DEADLINE_EXCEEDED,
     errors.Overloaded: StatusCode.RESOURCE_EXHAUSTED,
     errors.Unavailable: StatusCode.UNAVAILABLE,
 }

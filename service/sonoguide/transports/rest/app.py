@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Collection
 from importlib.metadata import version
-from typing import Literal
+from typing import Any, Literal
 
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
@@ -22,7 +22,7 @@ from sonoguide.transports.auth import Keys
 from sonoguide.transports.rest.clips import clip_routes
 from sonoguide.transports.rest.errors import FAILURES, handle_errors
 from sonoguide.transports.rest.exams import exam_routes
-from sonoguide.transports.rest.gate import Gate
+from sonoguide.transports.rest.gate import Gate, needs_key
 from sonoguide.transports.rest.practice import practice_routes
 from sonoguide.transports.rest.request_log import RequestLog
 from sonoguide.transports.rest.sessions import session_routes
@@ -34,10 +34,22 @@ class Health(Message):
     status: Literal["ok"] = "ok"
 
 
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The gate checks keys before any route is chosen, so FastAPI does not know of them."""
+        schema = super().openapi()
+        scheme = {"type": "http", "scheme": "bearer", "description": "An API key, if the service has any."}
+        schema["components"]["securitySchemes"] = {"key": scheme}
+        for path in filter(needs_key, schema["paths"]):
+            for operation in schema["paths"][path].values():
+                operation["security"] = [{"key": []}]
+        return schema
+
+
 def create_app(
     service: Service, keys: Keys, allowed_origins: Collection[str], worker_metrics: WorkerMetrics | None
 ) -> FastAPI:
-    app = FastAPI(
+    app = _App(
         title="Sonoguide",
         summary="Guidance for fetal ultrasound. Research software, not a medical device.",
         version=version("sonoguide"),

@@ -1,23 +1,25 @@
 """The route for clips: the whole result at once, or line by line as it grows."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
-from typing import Annotated, BinaryIO
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from fastapi.responses import StreamingResponse
-from pydantic import ConfigDict, field_validator
-from starlette.requests import ClientDisconnect
+from fastapi.routing import APIRoute
+from pydantic import ConfigDict, model_validator
+from starlette.datastructures import UploadFile as Part
+from starlette.exceptions import HTTPException
 
+from sonoguide.errors import InvalidInput
 from sonoguide.exams.playback import ClipFiles
 from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Clip, ClipEvent, ClipOptions
 from sonoguide.serving.service import Service
-from sonoguide.transports.rest.errors import FAILURES, problem_of
+from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.rest.gate import CLIPS
+from sonoguide.transports.rest.jobs import LINES, job_response
 
-LINES = "application/x-ndjson"
+_FILES = ("clip", "imu", "gaze")
 
 
 class ClipForm(ClipOptions):
@@ -28,44 +30,66 @@ class ClipForm(ClipOptions):
     imu: UploadFile | None = None
     gaze: UploadFile | None = None
 
-    @field_validator("imu", "gaze", "pixel_size_mm", "frame_rate", "mounting", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _blank_is_absent(cls, value: object) -> object:
-        return value or None if isinstance(value, str) else value
+    def _blank_is_absent(cls, fields: Any) -> Any:
+        return {name: value for name, value in fields.items() if not _is_blank(value)}
 
 
 def clip_routes(service: Service) -> APIRouter:
-    router = APIRouter()
+    # Each part may wait in memory, up to its first megabyte.
+    router = APIRouter(route_class=_OneClipRoute, form_limits={"max_files": 8, "max_fields": 64, "max_part_size": 4096})
     streamed = {"description": f"With `Accept: {LINES}`, one `ClipEvent` a line.", "content": {LINES: {}}}
 
     @router.post(CLIPS, response_model=Clip, responses=FAILURES | {200: streamed})
     async def analyze_clip(
         request: Request, form: Annotated[ClipForm, Form(media_type="multipart/form-data")]
     ) -> Response:
-        events = service.analyze(ClipFiles(form.clip.file, _chosen(form.imu), _chosen(form.gaze)), form)
-        if LINES in request.headers.get("accept", ""):
-            # A file that cannot be opened still gets its 4xx.
-            return StreamingResponse(_lines(await anext(events), events, service), media_type=LINES)
-        transcript = Transcript()
-        async with aclosing(events):
-            async for event in events:
-                if await request.is_disconnected():
-                    raise ClientDisconnect
-                transcript.add(event)
-        return Response(await asyncio.to_thread(transcript.json), media_type="application/json")
+        parts = await request.form()
+        if any(sum(not _is_blank(part) for part in parts.getlist(name)) > 1 for name in _FILES):
+            raise _several_clips()
+        events = service.analyze(ClipFiles(form.clip.file, _file(form.imu), _file(form.gaze)), form)
+        return await job_response(
+            request, events, service.metrics, whole=_whole, failed=lambda problem: ClipEvent(error=problem)
+        )
 
     return router
 
 
-async def _lines(first: ClipEvent, rest: AsyncGenerator[ClipEvent, None], service: Service) -> AsyncIterator[str]:
-    yield first.model_dump_json() + "\n"
-    try:
-        async for event in rest:
-            yield event.model_dump_json() + "\n"
-    except Exception as error:
-        yield ClipEvent(error=problem_of(error, service.metrics)).model_dump_json() + "\n"
+class _OneClipRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def explaining(request: Request) -> Response:
+            try:
+                return await handle(request)
+            except HTTPException as error:
+                if error.detail.startswith("Too many files"):
+                    raise _several_clips() from None
+                raise
+
+        return explaining
 
 
-def _chosen(upload: UploadFile | None) -> BinaryIO | None:
+async def _whole(events: AsyncIterator[ClipEvent]) -> bytes:
+    transcript = Transcript()
+    async for event in events:
+        transcript.add(event)
+    return await asyncio.to_thread(transcript.json)
+
+
+def _several_clips() -> InvalidInput:
+    return InvalidInput(
+        "bad_request", "A request takes one clip, one imu and one gaze file. Send several clips to POST /v1/exams."
+    )
+
+
+def _is_blank(value: object) -> bool:
     """A browser sends a nameless, empty part for a file input that was left blank."""
-    return upload.file if upload is not None and (upload.filename or upload.size) else None
+    if isinstance(value, str):
+        return not value.strip()
+    return isinstance(value, Part) and not (value.filename or value.size)
+
+
+def _file(upload: UploadFile | None) -> BinaryIO | None:
+    return upload.file if upload else None

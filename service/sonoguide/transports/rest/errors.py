@@ -1,5 +1,7 @@
 """Every failure leaves as `{"error": {"code", "message"}}`, with the status from one table."""
 
+import asyncio
+import logging
 from http import HTTPStatus
 from typing import Any
 
@@ -9,10 +11,13 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Message as AsgiMessage
 
 from sonoguide import errors
 from sonoguide.messages import Message, Problem
 from sonoguide.telemetry.metrics import Metrics
+
+logger = logging.getLogger(__name__)
 
 STATUSES: dict[type[errors.SonoguideError], int] = {
     errors.InvalidInput: 422,
@@ -20,11 +25,17 @@ STATUSES: dict[type[errors.SonoguideError], int] = {
     errors.Forbidden: 403,
     errors.TooLarge: 413,
     errors.NotFound: 404,
+    errors.Stalled: 408,
     errors.Conflict: 409,
     errors.Overloaded: 429,
     errors.Unavailable: 503,
 }
-_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
+_HEADERS = {
+    401: {"www-authenticate": "Bearer"},
+    408: {"connection": "close"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
 
 
 class Failure(Message):
@@ -57,6 +68,9 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     async def refused_by_framework(request: Request, error: HTTPException) -> JSONResponse:
         if isinstance(error.__cause__, errors.SonoguideError):  # raised while FastAPI was reading the body
             return reply(request.scope, error.__cause__)
+        if isinstance(error.__cause__, OSError):
+            logger.error("An upload cannot be written to the temporary folder: %s.", error.__cause__.strerror)
+            return reply(request.scope, errors.Unavailable("storage_full", "The service has no room for the upload."))
         if error.status_code == HTTPStatus.BAD_REQUEST:
             return reply(request.scope, errors.InvalidInput("bad_request", "The body is malformed."))
         status = HTTPStatus(error.status_code)
@@ -67,10 +81,21 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     def catching(inner: ASGIApp) -> ASGIApp:
         # A handler for Exception would not do: Starlette raises it again, and the server logs its text.
         async def call(scope: Scope, receive: Receive, send: Send) -> None:
+            has_begun = False
+
+            async def watched(message: AsgiMessage) -> None:
+                nonlocal has_begun
+                has_begun = True
+                await send(message)
+
             try:
-                await inner(scope, receive, send)
+                await inner(scope, receive, watched)
             except ClientDisconnect:
                 scope["error_code"] = "client_left"
+            except asyncio.CancelledError:  # the server's patience at shutdown has run out
+                if has_begun:
+                    raise
+                await reply(scope, errors.stopping())(scope, receive, send)
             except Exception as error:
                 await reply(scope, error)(scope, receive, send)
 

@@ -1,20 +1,26 @@
 """Everything that is checked before a body is read: its origin, its key, its size and whether there is room."""
 
 from collections.abc import Collection
-from contextlib import nullcontext
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from sonoguide import limits
-from sonoguide.errors import Forbidden, TooLarge
+from sonoguide.errors import Forbidden, Overloaded, TooLarge
 from sonoguide.serving.service import Service
 from sonoguide.transports.auth import Keys, is_loopback
+from sonoguide.transports.rest.flow import steady_receive, steady_send
 
 CLIPS = "/v1/clips"
-_CLIP_REQUEST_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
+UPLOADS = {CLIPS}  # the paths that take files, for a long job
+_UPLOAD_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
+_USUAL_BODY_BYTES = 2 * 2**20  # a packet this small is never refused for the sake of large ones
 _KEY_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, but it can offer subprotocols
+
+
+def needs_key(path: str) -> bool:
+    return path.startswith(("/v1", "/metrics"))
 
 
 class Gate:
@@ -23,36 +29,45 @@ class Gate:
         self._service = service
         self._keys = keys
         self._allowed_origins = allowed_origins
+        self._large_bodies_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         path = scope["path"]
         if path not in ("/healthz", "/readyz"):
             self._check_origin(headers)
-        if path.startswith(("/v1", "/metrics")):
+        if needs_key(path):
             scope["tenant"] = self._keys.tenant(headers.get("authorization") or _offered_key(scope))
-        most = _CLIP_REQUEST_BYTES if path == CLIPS else limits.PACKET_BYTES
-        received = 0
+        if scope.get("method") != "POST":
+            await self._app(scope, receive, steady_send(send))
+            return
+        _check_size(int(headers.get("content-length", 0)), path)
+        # Bodies on their way in would otherwise be a queue with no bound.
+        with self._service.admitted("clips" if path in UPLOADS else "requests"):
+            await self._with_body(scope, receive, steady_send(send))
 
-        def check(length: int) -> None:
-            if length > most:
-                raise TooLarge("body_too_large", f"This request may have at most {most >> 20} MiB.")
+    async def _with_body(self, scope: Scope, receive: Receive, send: Send) -> None:
+        is_upload = scope["path"] in UPLOADS
+        receive = steady_receive(receive, self._service.admission.rest_after if is_upload else None)
+        received = 0
+        held = 0
 
         async def counted() -> Message:
-            nonlocal received
+            nonlocal received, held
             message = await receive()
             received += len(message.get("body", b""))
-            check(received)
+            _check_size(received, scope["path"])
+            if not is_upload and received > _USUAL_BODY_BYTES:
+                self._large_bodies_bytes += received - held
+                held = received
+                if self._large_bodies_bytes > limits.LARGE_BODIES_BYTES:
+                    raise Overloaded("overloaded", "The service is at its limit for large packets.")
             return message
 
-        check(int(headers.get("content-length", 0)))
-        # Bodies on their way in would otherwise be a queue with no bound.
-        with (
-            self._service.admitted("clips" if path == CLIPS else "requests")
-            if scope.get("method") == "POST"
-            else nullcontext()
-        ):
+        try:
             await self._app(scope, counted, send)
+        finally:
+            self._large_bodies_bytes -= held
 
     def _check_origin(self, headers: Headers) -> None:
         """A key is proof enough. Without keys, any page that the user has open could otherwise drive the service."""
@@ -67,6 +82,12 @@ class Gate:
             is_ours = False
         if not is_ours or origin not in (None, f"http://{host}", f"https://{host}", *self._allowed_origins):
             raise Forbidden("foreign_origin", "Without API keys, only loopback and the allowed origins may call.")
+
+
+def _check_size(length: int, path: str) -> None:
+    most = _UPLOAD_BYTES if path in UPLOADS else limits.PACKET_BYTES
+    if length > most:
+        raise TooLarge("body_too_large", f"This request may have at most {most >> 20} MiB.")
 
 
 def _offered_key(scope: Scope) -> str | None:

@@ -1,7 +1,8 @@
 """The WebSocket behind the page's practice mode."""
 
-import asyncio
+import secrets
 from contextlib import suppress
+from functools import partial
 
 from fastapi import APIRouter, WebSocket, WebSocketDisconnect
 from pydantic import ValidationError
@@ -22,9 +23,10 @@ def practice_routes(service: Service) -> APIRouter:
         with service.admitted("practice"), suppress(WebSocketDisconnect):
             await socket.accept("sonoguide" if "sonoguide" in socket.scope["subprotocols"] else None)
             practice = Practice(target, seed and abs(seed))
+            key = secrets.token_hex(8)
             while (message := await socket.receive())["type"] == "websocket.receive":
                 try:
-                    reply = await asyncio.to_thread(practice.step, service.pipeline, _turn(message.get("text") or ""))
+                    reply = await service.practise(key, partial(practice.step, turn=_turn(message.get("text") or "")))
                 except Exception as error:
                     reply = PracticeReply(error=problem_of(error, service.metrics))
                 await socket.send_text(reply.model_dump_json())

@@ -1,20 +1,29 @@
 """The routes of a live scan."""
 
 import json
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine
+from functools import partial
 from typing import Any, NoReturn
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
+from pydantic import ValidationError
 
+from sonoguide import limits
 from sonoguide.errors import InvalidInput
 from sonoguide.messages import NewSession, Packet, Session, Step
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
+from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
+
+# Commas part JSON's values, and base64 has none, so they can be counted before anything is parsed.
+_IMU_COMMAS = 5
+_GAZE_COMMAS = 3
+_MOST_COMMAS = (_IMU_COMMAS + _GAZE_COMMAS) * limits.SENSOR_SAMPLES_PER_PACKET + 100
 
 
 def session_routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_StrictJsonRoute)
+    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_strict_json_route(service))
 
     @router.post("")
     async def open_session(request: Request, body: NewSession = NewSession()) -> Session:  # noqa: B008
@@ -31,19 +40,45 @@ def session_routes(service: Service) -> APIRouter:
     return router
 
 
-class _StrictJsonRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+def _strict_json_route(service: Service) -> type[APIRoute]:
+    class StrictJsonRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handle = super().get_route_handler()
 
-        async def strictly(request: Request) -> Response:
-            return await handle(_StrictJsonRequest(request.scope, request.receive))
+            async def strictly(request: Request) -> Response:
+                return await handle(_StrictJsonRequest(request, service))
 
-        return strictly
+            return strictly
+
+    return StrictJsonRoute
 
 
 class _StrictJsonRequest(Request):
+    def __init__(self, request: Request, service: Service) -> None:
+        super().__init__(request.scope, request.receive)
+        self._service = service
+        self._commas = 0
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        async for chunk in super().stream():
+            self._commas += chunk.count(b",")
+            if self._commas > _MOST_COMMAS:
+                raise too_many_samples()
+            yield chunk
+
     async def json(self) -> Any:
-        return json.loads(await self.body(), parse_constant=_refuse_constant)
+        body = await self.body()
+        if self._commas > _IMU_COMMAS * MANY_SAMPLES and "session_id" in self.path_params:
+            return await self._service.aside(partial(_packet, body))  # FastAPI takes a packet as it is
+        return json.loads(body, parse_constant=_refuse_constant)
+
+
+def _packet(body: bytes) -> Packet:
+    try:
+        # With a hook in Python, the parser lets other threads run.
+        return Packet.model_validate(json.loads(body, parse_constant=_refuse_constant, object_hook=lambda each: each))
+    except ValidationError as error:
+        raise InvalidInput.from_validation("bad_request", error.errors()) from None
 
 
 def _refuse_constant(_: str) -> NoReturn:

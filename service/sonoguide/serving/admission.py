@@ -1,0 +1,218 @@
+"""Decides which live scans this process takes on, from what their steps are measured to cost.
+
+A scan takes a seat with its first packet, not when it is opened. Its demand is the share of one thread that it needs
+at the pace of a live scanner, so a recording that is sent faster counts as one scan. Costs are in wall time, which also
+shows a slow Triton or a busy machine. Only the event loop changes anything here.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import pairwise
+from statistics import fmean, median
+
+from sonoguide.errors import Overloaded
+from sonoguide.telemetry.metrics import Metrics
+from sonoguide.timing import STEPS_PER_SECOND
+
+_STEP_SECONDS = 1 / STEPS_PER_SECOND
+_BUSY_SHARE = 0.6  # of the threads' time; p99 reaches 100 ms at about 0.75
+_OVERFULL = 1.4  # times the capacity: where every scan suffers
+_LEAST_SCANS = 8  # however slow the machine is
+_LATE_SECONDS = 0.06
+_MOST_LATE = 0.05  # the share of recent steps
+
+_FIRST_GUESS_SECONDS = 0.01
+_LANDMARKS_GUESS = 6  # times a plain step
+_OUTGROWN = 2.5  # times what a scan was booked for
+_BURST_STEPS = 3  # a network bunches packets
+
+_SETTLED_STEPS = 4
+_SETTLED_SECONDS = 1
+_NEW_SEAT_HELD_SECONDS = 0.3
+_SEAT_HELD_SECONDS = 2
+_REMEMBERED_SECONDS = 30
+_REVIEW_SECONDS = 0.05
+_OVERFULL_SECONDS = 3  # so that a passing stall turns nobody out
+_LEAST_SHARE_FOR_OTHERS = 0.05
+_LONGEST_REST_SECONDS = 2
+
+
+class Seat:
+    def __init__(self, now: float) -> None:
+        self.taken_at: float | None = None
+        self.seen_at = now
+        self.packets = 0  # in progress
+        self.had_company = False  # a packet of another scan was in progress with one of its own
+        self.is_settled = False
+        self.weight = 1.0  # what it was booked for, in plain steps
+        self.demand = 0.0
+        self.costs: deque[float] = deque(maxlen=2 * STEPS_PER_SECOND)
+        self._times: deque[float] = deque(maxlen=2 * STEPS_PER_SECOND)
+        self._first_at = now
+        self._due_at = now
+
+    def is_held(self, now: float) -> bool:
+        patience = _SEAT_HELD_SECONDS if self.is_settled else _NEW_SEAT_HELD_SECONDS
+        return self.taken_at is not None and (self.packets > 0 or now - self.seen_at < patience)
+
+    def claim_step(self) -> bool:
+        """Whether a step now is within a live scanner's pace, which is all that the seat is for."""
+        if self._due_at - self.seen_at > _BURST_STEPS * _STEP_SECONDS:
+            return False
+        self._due_at = max(self._due_at, self.seen_at) + _STEP_SECONDS
+        return True
+
+    def charge(self, seconds: float, now: float) -> None:
+        self.costs.append(seconds)
+        self._times.append(now)
+        if len(self.costs) < _SETTLED_STEPS:
+            self.demand = max(self.demand, _demand(min(self.costs)))
+            return
+        self.demand = _demand(fmean(self.costs), median(b - a for a, b in pairwise(self._times)))
+        self.is_settled = now - self._first_at > _SETTLED_SECONDS
+
+    def has_outgrown(self, plain_seconds: float) -> bool:
+        latest = list(self.costs)[-2:]
+        return len(latest) == 2 and min(latest) > _OUTGROWN * self.weight * plain_seconds
+
+
+class Admission:
+    def __init__(self, threads: int, metrics: Metrics, clock: Callable[[], float] = time.monotonic) -> None:
+        self._threads = threads
+        self._metrics = metrics
+        self._clock = clock
+        self._seats: dict[str, Seat] = {}
+        self._stepping: set[Seat] = set()
+        self._plain_costs = deque([_FIRST_GUESS_SECONDS] * _SETTLED_STEPS, maxlen=64)
+        self._landmarks_costs: deque[float] = deque(maxlen=16)
+        self._late = 0.0
+        self._reviewed_at = clock() - _REVIEW_SECONDS
+        self._overfull_since: float | None = None
+        self._plain_seconds = _FIRST_GUESS_SECONDS
+        self._least_capacity = 0.0
+        self._capacity = _BUSY_SHARE * threads
+        self._demand = 0.0
+        self._rivals = 0
+        metrics.load.set_function(self.load)
+
+    def load(self) -> float:
+        """The live scans' share of the capacity. Any thread may ask."""
+        return self._demand / self._capacity if self._clock() - self._reviewed_at < _SEAT_HELD_SECONDS else 0
+
+    def rest_after(self, worked_seconds: float) -> float:
+        """How long work that is no live scan should now pause. Any thread may ask."""
+        share = max(max(1 - self.load(), 0) ** 2, _LEAST_SHARE_FOR_OTHERS)
+        return min(worked_seconds * (1 / share - 1), _LONGEST_REST_SECONDS)
+
+    def check_room(self) -> None:
+        """Refuses if one more plain scan would not fit."""
+        self._review(self._clock())
+        self._check_room(_demand(self._plain_seconds), is_returning=False)
+
+    @contextmanager
+    def seated(self, key: str, *, landmarks: bool = False) -> Iterator[Seat]:
+        """Around each packet. It refuses a scan that has no seat, if there is no room for one."""
+        now = self._clock()
+        self._review(now)
+        seat = self._seats.get(key) or Seat(now)
+        if not seat.is_held(now):
+            self._book(seat, now, landmarks=landmarks)
+            self._seats[key] = seat
+        seat.seen_at = now
+        seat.packets += 1
+        self._stepping.add(seat)
+        if len(self._stepping) > 1:
+            for each in self._stepping:
+                self._note_company(each)
+        try:
+            yield seat
+        finally:
+            seat.seen_at = self._clock()
+            seat.packets -= 1
+            if not seat.packets:
+                self._stepping.discard(seat)
+
+    def charge(self, seat: Seat, seconds: float, *, landmarks: bool = False) -> None:
+        """Records the time for which a step held a thread."""
+        seat.charge(seconds, self._clock())
+        (self._landmarks_costs if landmarks else self._plain_costs).append(seconds)
+
+    def note_latency(self, seconds: float) -> None:
+        """Of a plain, live step. It shows what costs do not, such as an event loop that is full."""
+        self._late += ((seconds > _LATE_SECONDS) - self._late) / 100
+
+    def leave(self, key: str) -> None:
+        self._seats.pop(key, None)
+
+    def _book(self, seat: Seat, now: float, *, landmarks: bool) -> None:
+        seconds = self._plain_seconds
+        if landmarks:
+            seconds = max(self._landmarks_costs, default=_LANDMARKS_GUESS * seconds)
+        if len(seat.costs) > 1:
+            seconds = max(seconds, median(seat.costs))
+        is_returning = seat.is_settled and seat.taken_at is not None
+        demand = seat.demand if is_returning else _demand(seconds)
+        self._check_room(demand, is_returning=is_returning)
+        seat.demand = demand
+        if not is_returning:
+            seat.taken_at = now
+            seat.weight = seconds / self._plain_seconds
+        self._demand += demand * _counts(seat)
+        self._rivals += seat.had_company
+
+    def _note_company(self, seat: Seat) -> None:
+        if not seat.had_company:
+            self._demand += seat.demand * (not seat.is_settled)
+            self._rivals += 1
+            seat.had_company = True
+
+    def _check_room(self, demand: float, *, is_returning: bool) -> None:
+        if is_returning:
+            room = _OVERFULL * self._capacity
+        else:
+            room = self._least_capacity if self._late > _MOST_LATE else self._capacity
+        if self._rivals > 1 and self._demand + demand > room:
+            raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
+
+    def _review(self, now: float) -> None:
+        if now - self._reviewed_at < _REVIEW_SECONDS:
+            return
+        self._reviewed_at = now
+        self._seats = {
+            key: seat for key, seat in self._seats.items() if seat.packets or now - seat.seen_at < _REMEMBERED_SECONDS
+        }
+        costs = sorted(self._plain_costs)
+        self._plain_seconds = costs[len(costs) // 2]
+        self._least_capacity = _LEAST_SCANS * _demand(costs[len(costs) // 4])
+        self._capacity = max(_BUSY_SHARE * self._threads, self._least_capacity)
+        counted = [seat for seat in self._seats.values() if seat.is_held(now) and _counts(seat)]
+        self._demand = sum(seat.demand for seat in counted)
+        self._rivals = sum(seat.had_company for seat in counted)
+        if self._rivals > 2 and self._demand > _OVERFULL * self._capacity:
+            self._turn_one_out(counted, now)
+        else:
+            self._overfull_since = None
+
+    def _turn_one_out(self, seats: list[Seat], now: float) -> None:
+        """Better one than all: a scan that has become costlier than it was booked for or, in the end, the newest."""
+        self._overfull_since = self._overfull_since or now
+        candidates = [seat for seat in seats if seat.has_outgrown(self._plain_seconds)]
+        if not candidates and now - self._overfull_since > _OVERFULL_SECONDS:
+            candidates = seats
+        if candidates:
+            newest = max(candidates, key=lambda seat: seat.taken_at or 0)
+            newest.taken_at = None
+            self._demand -= newest.demand
+            self._metrics.turned_out.inc()
+
+
+def _counts(seat: Seat) -> bool:
+    """A client that makes one short session after another is no crowd."""
+    return seat.is_settled or seat.had_company
+
+
+def _demand(step_seconds: float, interval_seconds: float = _STEP_SECONDS) -> float:
+    """A scan's steps run one at a time, so it needs one thread at most."""
+    return min(step_seconds / max(interval_seconds, _STEP_SECONDS), 1)

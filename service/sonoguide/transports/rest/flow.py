@@ -1,0 +1,63 @@
+"""Keeps a request's body and its reply moving, so that a client that has stalled gives up its place."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Message, Receive, Send
+
+from sonoguide import limits
+from sonoguide.errors import Stalled
+
+_PIECE_BYTES = 2**16
+
+
+def steady_receive(receive: Receive, rest_after: Callable[[float], float] | None = None) -> Receive:
+    """Waiting spends the client's patience, and bytes earn it back, so a trickle ends as silence does."""
+    patience: float = limits.IDLE_SECONDS
+    is_whole = False
+    handed_over_at: float | None = None
+
+    async def received() -> Message:
+        nonlocal patience, is_whole, handed_over_at
+        if is_whole:  # all that can still come is the client's leaving
+            return await receive()
+        if rest_after and handed_over_at and (rest := rest_after(time.monotonic() - handed_over_at)):
+            await asyncio.sleep(rest)
+        asked_at = time.monotonic()
+        try:
+            async with asyncio.timeout(patience):
+                message = await receive()
+        except TimeoutError:
+            raise Stalled("body_stalled", "The request's body stopped arriving, or came too slowly.") from None
+        handed_over_at = time.monotonic()
+        earned = len(message.get("body", b"")) / limits.LEAST_BYTES_PER_SECOND
+        patience = min(patience - (handed_over_at - asked_at) + earned, limits.IDLE_SECONDS)
+        is_whole = not message.get("more_body")
+        return message
+
+    return received
+
+
+def steady_send(send: Send) -> Send:
+    """A long body goes in pieces, since the server would buffer it whole and never wait for the client."""
+
+    async def in_time(message: Message) -> None:
+        try:
+            async with asyncio.timeout(limits.IDLE_SECONDS):
+                await send(message)
+        except TimeoutError:
+            raise ClientDisconnect from None
+
+    async def sent(message: Message) -> None:
+        body = message.get("body", b"")
+        if len(body) <= _PIECE_BYTES:
+            await in_time(message)
+            return
+        for start in range(0, len(body), _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            has_more = end < len(body) or message.get("more_body", False)
+            await in_time({**message, "body": body[start:end], "more_body": has_more})
+
+    return sent
