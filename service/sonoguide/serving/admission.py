@@ -36,7 +36,7 @@ _REMEMBERED_SECONDS = 30
 _REVIEW_SECONDS = 0.05
 _OVERFULL_SECONDS = 3  # so that a passing stall turns nobody out
 _LEAST_SHARE_FOR_OTHERS = 0.05
-_LONGEST_REST_SECONDS = 2
+_LONGEST_REST_SECONDS = 5
 
 
 class Seat:

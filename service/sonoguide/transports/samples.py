@@ -3,7 +3,7 @@
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
 
-MANY_SAMPLES = 500  # converting more would hold up the event loop
+MANY_SAMPLES = 1000  # converting more would hold up the event loop
 
 
 def too_many_samples() -> InvalidInput:

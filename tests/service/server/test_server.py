@@ -3,7 +3,8 @@ import os
 import shutil
 
 import pytest
-from tests.support import servers
+from tests.support import neighbours, scans, servers
+from tests.support.neighbours import LINES, received, sent
 
 
 def test_sigterm_turns_unready_drains_and_exits(tmp_path, scan):
@@ -16,6 +17,31 @@ def test_sigterm_turns_unready_drains_and_exits(tmp_path, scan):
         server.process.terminate()
         assert server.process.wait(30) == 0
     assert {json.loads(line)["level"] for line in server.log.read_text("utf-8").splitlines()} == {"info"}
+
+
+SLOW_CLIPS = """
+from sonoguide.serving.admission import Admission
+Admission.rest_after = lambda self, worked_seconds: 0.5
+"""
+
+
+def test_sigterm_tells_each_clips_client_to_try_elsewhere(tmp_path, scan):
+    files = {"clip": scans.video([picture[::8, ::8].copy() for picture in scan.frames] * 5, 6)}
+    with (
+        servers.service(tmp_path, wrapper=neighbours.after(SLOW_CLIPS)) as server,
+        sent(server, "/v1/clips", files=files) as whole,
+        sent(server, "/v1/clips", files=files, withheld=9) as uploading,
+        server.http.stream("POST", "/v1/clips", files=files, headers=LINES) as streamed,
+    ):
+        server.process.terminate()
+        *steps, last = map(json.loads, streamed.iter_lines())
+        assert steps[0]["step"]
+        assert last["error"]["code"] == "stopping"
+        for connection in (whole, uploading):
+            head, _, body = received(connection).partition(b"\r\n\r\n")
+            assert head.startswith(b"HTTP/1.1 503")
+            assert json.loads(body)["error"] == last["error"]
+        assert server.process.wait(30) == 0
 
 
 def test_a_failed_request_can_be_found_in_the_log_by_its_id(server):

@@ -1,5 +1,7 @@
 """Several processes on one pair of ports."""
 
+from contextlib import suppress
+
 import httpx
 import psutil
 import pytest
@@ -27,11 +29,20 @@ def stepped(workers):
     return {sample.labels["worker"]: sample.value for sample in samples if sample.labels["outcome"] == "stepped"}
 
 
+def is_blocked(path):
+    path.unlink()
+    with suppress(FileExistsError):  # the worker came between
+        path.mkdir()
+    return path.is_dir()
+
+
 def children(workers):
     return psutil.Process(workers.process.pid).children()
 
 
-async def test_workers_share_a_scan_and_any_of_them_reports_for_all(workers, server, scan, tmp_path):
+async def test_workers_share_a_scan_and_any_of_them_reports_for_all_even_after_a_failed_write(
+    workers, server, scan, tmp_path
+):
     packets = list(scan.packets())
     expected = server.steps(packets)
     assert_same(workers.steps(packets), expected)  # each on a new connection, so on either worker
@@ -41,6 +52,14 @@ async def test_workers_share_a_scan_and_any_of_them_reports_for_all(workers, ser
     counts = [stepped(workers) for _ in range(8)]
     assert counts == [counts[0]] * 8
     assert min(counts[0]["0"], counts[0]["1"]) > 0
+
+    (folder,) = (tmp_path / "tmp").glob("sonoguide*")
+    for name in "01":  # no file can take a folder's place, so each write now fails
+        workers.wait_until(lambda name=name: is_blocked(folder / f"{name}.prom"))
+    workers.wait_until(lambda: workers.log.read_text("utf-8").count("metrics are stale") == 2)
+    folder.rename(tmp_path / "removed")
+    workers.steps(packets[:1])
+    workers.wait_until(lambda: sum(stepped(workers).values()) == 32)
 
     workers.process.terminate()
     assert workers.process.wait(30) == 0

@@ -9,6 +9,8 @@ from PIL import Image
 from tests.support import scans
 
 from sonoguide import limits
+from sonoguide.imaging import frames
+from sonoguide.messages import ClipOptions
 
 SECRET = "Jane-Doe-1990"
 
@@ -138,3 +140,18 @@ def test_metrics_count_steps_and_errors(server, scan):
     assert grown["sonoguide_packets_total", "stepped"] == grown["sonoguide_stage_seconds_count", "encoder"] == 3
     assert grown["sonoguide_packets_total", "skipped"] == 1
     assert grown["sonoguide_errors_total", "session_not_found", "rest"] == 1
+
+
+@pytest.mark.parametrize(("part", "times"), [("clip", 2), ("clip", 30), ("imu", 2), ("gaze", 2)])
+def test_a_repeated_file_is_refused_with_a_pointer_to_exams(server, scan, part, times):
+    files = {"clip": frames.encode_png(scan.frames[0]), "imu": scan.imu_csv(), "gaze": scan.gaze_csv()}
+    response = server.http.post("/v1/clips", files=[*files.items(), *[(part, files[part])] * (times - 1)])
+    assert failure(response) == (422, "bad_request")
+    assert "POST /v1/exams" in response.text
+
+
+@pytest.mark.parametrize("blank", ["", " "])
+def test_a_blank_form_field_is_absent(server, scan, blank):
+    still = frames.encode_png(scan.frames[0])
+    fields = dict.fromkeys([*ClipOptions.model_fields, "imu", "gaze"], blank)
+    assert server.clip(fields, clip=still).raise_for_status().json() == server.clip(clip=still).json()

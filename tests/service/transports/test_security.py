@@ -64,6 +64,15 @@ def test_only_health_and_the_page_need_no_key(keyed):
         assert stranger.post("/v1/sessions").json()["error"]["code"] == "unauthenticated"
 
 
+def test_openapi_says_which_operations_need_a_key(keyed):
+    schema = keyed.http.get("/openapi.json").json()
+    assert schema["components"]["securitySchemes"]["key"]["scheme"] == "bearer"
+    for path, operations in schema["paths"].items():
+        for method, operation in operations.items():
+            is_refused = keyed.http.request(method, path, headers={"authorization": ""}).status_code == 401
+            assert operation.get("security") == ([{"key": []}] if is_refused else None), path
+
+
 def test_a_key_is_checked_before_the_body_is_sent(keyed):
     with socket.create_connection((keyed.http.base_url.host, keyed.http.base_url.port), timeout=30) as connection:
         connection.sendall(b"POST /v1/clips HTTP/1.1\r\nHost: localhost\r\nContent-Length: 999999\r\n\r\n")

@@ -93,7 +93,7 @@ class _Scans:
 
     def handler(self) -> grpc.GenericRpcHandler:
         """Unlike the generated one, it leaves a stream's requests as bytes, to be counted before they are parsed."""
-        handlers = {}
+        handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in pb.DESCRIPTOR.services_by_name["ScanService"].methods:
             answer = getattr(self, method.name)
             serialize = getattr(pb, method.output_type.name).SerializeToString

@@ -41,29 +41,34 @@ class Gate:
         if scope.get("method") != "POST":
             await self._app(scope, receive, steady_send(send))
             return
-        _check_size(int(headers.get("content-length", 0)), path)
+        _check_size(length := int(headers.get("content-length", 0)), path)
         # Bodies on their way in would otherwise be a queue with no bound.
         with self._service.admitted("clips" if path in UPLOADS else "requests"):
-            await self._with_body(scope, receive, steady_send(send))
+            await self._with_body(scope, receive, steady_send(send), length)
 
-    async def _with_body(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _with_body(self, scope: Scope, receive: Receive, send: Send, stated_length: int) -> None:
         is_upload = scope["path"] in UPLOADS
         receive = steady_receive(receive, self._service.admission.rest_after if is_upload else None)
         received = 0
         held = 0
 
+        def hold(length: int) -> None:
+            nonlocal held
+            if not is_upload and length > max(held, _USUAL_BODY_BYTES):
+                if self._large_bodies_bytes + length - held > limits.LARGE_BODIES_BYTES:
+                    raise Overloaded("overloaded", "The service is at its limit for large packets.")
+                self._large_bodies_bytes += length - held
+                held = length
+
         async def counted() -> Message:
-            nonlocal received, held
+            nonlocal received
             message = await receive()
             received += len(message.get("body", b""))
             _check_size(received, scope["path"])
-            if not is_upload and received > _USUAL_BODY_BYTES:
-                self._large_bodies_bytes += received - held
-                held = received
-                if self._large_bodies_bytes > limits.LARGE_BODIES_BYTES:
-                    raise Overloaded("overloaded", "The service is at its limit for large packets.")
+            hold(received)
             return message
 
+        hold(stated_length)
         try:
             await self._app(scope, counted, send)
         finally:

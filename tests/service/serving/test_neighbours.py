@@ -1,0 +1,161 @@
+"""Requests that are huge, stall or find no room cost the service little, and only for a while."""
+
+import json
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from itertools import repeat
+from pathlib import Path
+
+import grpc
+import numpy as np
+import psutil
+import pytest
+from tests.support import neighbours, scans, servers
+from tests.support.neighbours import LINES, received, sent
+
+from sonoguide import limits
+from sonoguide.imaging import frames
+from sonoguide.v1 import sonoguide_pb2 as pb
+from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
+
+JSON = {"content-type": "application/json"}
+TURN = {"time_us": 0, "orientation": {"w": 1, "x": 0, "y": 0, "z": 0}}
+LOOK = {"time_us": 0, "x": 0.5, "y": 0.5}
+
+
+@pytest.fixture(scope="module")
+def impatient(tmp_path_factory):
+    wrapper = neighbours.after("limits.IDLE_SECONDS = 2")
+    with servers.service(tmp_path_factory.mktemp("impatient"), "--threads", 2, wrapper=wrapper) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def still(scan):
+    return frames.encode_png(scan.frames[-1])
+
+
+def peak_mb(server):
+    """Since it was last asked."""
+    process = Path(f"/proc/{server.process.pid}")
+    peak = int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
+    (process / "clear_refs").write_text("5")
+    return peak * 1024 / 1e6
+
+
+def clips_in_flight(server):
+    return server.metrics()["sonoguide_in_flight", "clips"]
+
+
+def test_millions_of_samples_are_refused_before_they_are_parsed(impatient):
+    session_id = impatient.open()
+    start = pb.ScanRequest(session_id=session_id, packet=pb.Packet(sequence=7)).SerializeToString()
+    samples = pb.Packet(imu=[pb.ImuSample()]).SerializeToString() * 8_000_000
+    flood = start + pb.Frame(encoded=samples).SerializeToString()  # field 2 of a request, too
+    body = b'{"sequence": 7, "imu": [' + b"{}," * 8_000_000 + b"{}]}"
+    peak_mb(impatient)
+    before = peak_mb(impatient)
+    with grpc.insecure_channel(impatient.grpc) as channel:
+        scan = channel.stream_stream("/sonoguide.v1.ScanService/Scan", None, pb.ScanResponse.FromString)
+        refused, answered = scan(iter([flood, start]))
+    response = impatient.http.post(f"/v1/sessions/{session_id}/steps", content=body, headers=JSON)
+    assert peak_mb(impatient) < before + 100
+    assert (refused.error.sequence, refused.error.code, answered.step.sequence) == (7, "bad_request", 7)
+    assert response.json()["error"] == {"code": "bad_request", "message": refused.error.message}
+    assert "10,000 samples" in refused.error.message
+
+
+def test_the_most_samples_are_taken_and_one_more_is_not(impatient, scan):
+    most = limits.SENSOR_SAMPLES_PER_PACKET
+    full = next(scan.packets()) | {"imu": [TURN] * most, "gaze": [LOOK] * most}
+    (step,) = impatient.steps([full])
+    assert step["gaze"]["status"] == "warming_up"
+    for bad in ({"gaze": [LOOK] * (most + 1)}, {"imu": [TURN] * 900 + [{"time_us": 0}]}):
+        assert impatient.post(impatient.open(), full | bad).status_code == 422
+    request = neighbours.request(impatient.open(), full)
+    overfull = pb.ScanRequest(session_id=request.session_id, packet=pb.Packet(gaze=[pb.GazeSample()] * (most + 1)))
+    refused, answered = neighbours.streamed(impatient, [overfull, request])
+    assert (refused.error.code, answered.step.plane.label) == ("bad_request", step["plane"]["label"])
+
+
+def test_uploads_that_stall_give_up_their_places(impatient, still):
+    with ExitStack() as stack:
+        stalled = [
+            stack.enter_context(sent(impatient, "/v1/clips", withheld=9, files={"clip": still}))
+            for _ in range(limits.CLIPS_AT_ONCE)
+        ]
+        for reply in map(received, stalled):
+            assert reply.startswith(b"HTTP/1.1 408")
+            assert b"body_stalled" in reply
+        assert impatient.clip(clip=still).status_code == 200
+
+
+def test_a_body_that_trickles_is_ended_and_one_that_is_only_slow_is_not(impatient):
+    def slowly(size):
+        for _ in range(6):
+            yield b" " * size
+            time.sleep(0.5)
+        yield b"{}"
+
+    assert impatient.http.post("/v1/sessions", content=slowly(8000), headers=JSON).status_code == 200
+    with sent(impatient, "/v1/sessions", withheld=999, content=b" " * 1000, headers=JSON) as connection:
+        before = impatient.metrics()["sonoguide_errors_total", "body_stalled", "rest"]
+
+        def is_ended():
+            connection.send(b" ")
+            return impatient.metrics()["sonoguide_errors_total", "body_stalled", "rest"] > before
+
+        impatient.wait_until(is_ended, 30)
+
+
+@pytest.mark.parametrize("headers", [LINES, {}])
+def test_a_reply_that_nobody_reads_gives_up_its_place(impatient, scan, headers):
+    clip = scans.video([picture[::4, ::4].copy() for picture in scan.frames] * 14, 6)
+    left_before = impatient.log.read_text("utf-8").count("client_left")
+    with sent(impatient, "/v1/clips", files={"clip": clip}, headers=headers):
+        impatient.wait_until(lambda: impatient.log.read_text("utf-8").count("client_left") > left_before)
+        assert clips_in_flight(impatient) == 0
+
+
+def test_a_stream_that_nobody_reads_is_ended(impatient, scan):
+    packet = list(scan.packets(include={"samples": limits.DRAWS_PER_STEP}))[-1]
+    with grpc.insecure_channel(impatient.grpc, [("grpc.http2.bdp_probe", 0)]) as channel:
+        replies = ScanServiceStub(channel).Scan(repeat(neighbours.request(impatient.open(), packet), 400))
+        impatient.wait_until(lambda: impatient.metrics()["sonoguide_errors_total", "reply_stalled", "grpc"])
+        with pytest.raises(grpc.RpcError) as failure:
+            list(replies)
+    assert failure.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+
+
+def test_large_packets_share_a_budget_that_leaves_small_ones_alone(server):
+    large = {"content": b" " * (limits.PACKET_BYTES - 2) + b"{}", "headers": JSON}
+    with ExitStack() as stack:
+        for _ in range(limits.LARGE_BODIES_BYTES // limits.PACKET_BYTES):
+            stack.enter_context(sent(server, "/v1/sessions", withheld=1, **large))
+        assert server.http.post("/v1/sessions", **large).status_code == 429
+        assert server.open()
+    server.wait_until(lambda: server.http.post("/v1/sessions", **large).status_code == 200)
+
+
+def test_eight_clips_of_the_largest_frames_fit_in_a_replicas_memory(impatient):
+    clip = scans.video([np.zeros((3072, 4096), np.uint8)] * 11, 30, "mpeg4", "yuv420p")
+    peak_mb(impatient)
+    with ThreadPoolExecutor(limits.CLIPS_AT_ONCE) as pool:
+        statuses = set(pool.map(lambda _: impatient.clip(clip=clip).status_code, range(limits.CLIPS_AT_ONCE)))
+    assert statuses == {200}
+    assert peak_mb(impatient) < 1000
+
+
+def test_a_full_temporary_folder_is_the_services_fault_and_is_logged(impatient):
+    process = psutil.Process(impatient.process.pid)
+    usual = process.rlimit(psutil.RLIMIT_FSIZE)
+    process.rlimit(psutil.RLIMIT_FSIZE, (2**21, usual[1]))
+    try:
+        response = impatient.clip(clip=bytes(2**22))
+    finally:
+        process.rlimit(psutil.RLIMIT_FSIZE, usual)
+    assert (response.status_code, response.json()["error"]["code"]) == (503, "storage_full")
+    lines = map(json.loads, impatient.log.read_text("utf-8").splitlines())
+    (line,) = (line for line in lines if "temporary folder" in line["message"])
+    assert (line["level"], line["request_id"]) == ("error", response.headers["x-request-id"])
