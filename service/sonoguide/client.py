@@ -14,7 +14,7 @@ import grpc
 
 from sonoguide.anatomy import DEFAULT_TARGET, Target
 from sonoguide.errors import SonoguideError, Unavailable
-from sonoguide.messages import NewSession, Packet, Setup, Step
+from sonoguide.messages import Exam, NewSession, Packet, Setup, Step
 from sonoguide.transports.grpc import converters
 from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.v1 import sonoguide_pb2 as pb
@@ -67,8 +67,18 @@ class Scan:
             numbered = packet.model_copy(update={"acknowledged": self._acknowledged})
             step = await self._with_retries(lambda: self._exchange(converters.packet_to_proto(numbered)))
             self._acknowledged = max(step.sequence, self._acknowledged or 0)
-            self._request = self._request.model_copy(update={"target": packet.target or self._request.target})
+            opened_with = self._request
+            self._request = NewSession(
+                target=packet.target or opened_with.target, setup=packet.setup or opened_with.setup
+            )
             return step
+
+    async def exam(self, age_days: int | None = None) -> Exam:
+        """The checklist and measurements so far. Each frame is named by its packet's sequence."""
+        request = pb.GetExamRequest(session_id=self.session_id, age_days=age_days)
+        async with self._one_at_a_time:
+            response = await self._with_retries(lambda: self._stub().GetExam(request, metadata=self._metadata))
+        return converters.exam_from_proto(response.exam)
 
     async def open(self) -> None:
         await self._with_retries(self._open_session)

@@ -442,7 +442,16 @@ class Exam(Message):
     notes: list[str] = []
 
 
+class LeftOut(Message):
+    clip: int
+    reason: str
+
+
 class IllustratedExam(Exam):
+    """An exam of files."""
+
+    left_out: list[LeftOut] = []
+    """The files that could not be read. The notes say the same."""
     pictures: dict[str, ExamPicture] = {}
     """With `previews`, by the plane's label."""
 

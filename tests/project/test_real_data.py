@@ -97,7 +97,7 @@ def test_a_devices_clip_reads_and_gets_no_advice(real_data, server, name, count,
         file.seek(0)
         clip = server.clip(clip=file).json()
     assert (len(times_us), times_us[-1] / 1e6) == (count, pytest.approx(seconds, abs=0.01))
-    assert (footage.mm_per_pixel or [None])[0] == pytest.approx(mm_per_pixel, abs=0.001)
+    assert footage.geometry.pixel_size_mm == pytest.approx(mm_per_pixel, abs=0.001)
     assert {step["probe"]["status"] for step in clip["steps"]} <= {"unfamiliar_imagery", "frozen"}
     assert clip["best"] is None or clip["best"]["head_circumference_mm"] is None
 

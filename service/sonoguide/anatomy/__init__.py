@@ -8,6 +8,7 @@ from sonoguide.anatomy.head import HEAD
 from sonoguide.anatomy.records import Anatomy
 
 ANATOMIES = {anatomy.name: anatomy for anatomy in (HEAD, ABDOMEN, FEMUR)}
+MEASUREMENT_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() for each in anatomy.measurements}
 DEFAULT_TARGET = HEAD.name
 UNKNOWN = "unknown"  # the label of a frame that shows no plane
 

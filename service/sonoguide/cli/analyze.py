@@ -47,7 +47,7 @@ def analyze(
     flipped: options.Flipped = False,
     upside_down: options.UpsideDown = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print every step, as `POST /v1/clips` does.")] = False,
-    output: Annotated[Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the results here.")] = None,
+    output: options.Output = None,
     formats: Annotated[
         list[Format] | None, typer.Option("--format", help="What to write; by default, all but the video. Repeatable.")
     ] = None,
@@ -59,10 +59,7 @@ def analyze(
     clips = clips_among(paths)
     if len(clips) > 1 and (imu or gaze):
         raise InvalidInput("bad_request", "An IMU or gaze file belongs to one clip. Analyse that clip alone.")
-    if formats and not output:
-        raise InvalidInput("bad_request", "--format needs --output.")
-    if output and any(output.glob("clip-[0-9]*")):
-        raise named(output, InvalidInput("bad_output", "The folder holds earlier results. Choose another."))
+    options.check_output(output, formats, ["clip-[0-9]*"])
     written = (formats or [Format.JSON, Format.CSV, Format.HTML]) if output else []
     chosen = options.clip_options(
         target=target,

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from sonoguide.cli import analyze, igtl, models, scanner, serve
+from sonoguide.cli import analyze, exam, igtl, models, scanner, serve
 from sonoguide.errors import InvalidInput
 
 app = typer.Typer(
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting, igtl.igtl):
+for command in (serve.serve, exam.exam, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting, igtl.igtl):
     app.command()(command)
 app.add_typer(models.app, name="models")
 

@@ -2,15 +2,13 @@
 
 from itertools import groupby
 
-from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES, Target
 from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Landmarks, Step
-from sonoguide.reports.wording import advice
+from sonoguide.reports.wording import advice, length_text
 from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
-
-_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() for each in anatomy.measurements}
 
 
 def step_line(step: Step) -> str:
@@ -56,9 +54,9 @@ def summary(transcript: Transcript, target: Target) -> str:
 def _findings(landmarks: Landmarks) -> list[str]:
     lines = [f"Not seen in it: {', '.join(landmarks.missing)}."] if landmarks.missing else []
     for each in landmarks.measurements:
-        lines.append(f"{_TITLES[each.name]}: {each.mm:.1f} mm (90% interval {each.low_mm:.1f}–{each.high_mm:.1f}).")
+        lines.append(f"{length_text(each)}.")
     for reason, withheld in groupby(landmarks.withheld, lambda each: each.reason):
-        lines.append(f"Not measured: {', '.join(_TITLES[each.name].lower() for each in withheld)}. {reason}")
+        lines.append(f"Not measured: {', '.join(MEASUREMENT_TITLES[each.name].lower() for each in withheld)}. {reason}")
     return lines
 
 

@@ -1,8 +1,9 @@
 """The flags that several commands share."""
 
+from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 from pydantic import ValidationError
@@ -11,9 +12,12 @@ from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.inference.trial import check_contract
-from sonoguide.messages import ClipOptions
+from sonoguide.messages import ClipOptions, Message
 from sonoguide.releases.repository import read_graphs, read_release, shipped_repository
+from sonoguide.stores.files import named
 from sonoguide.telemetry.metrics import Metrics
+
+Options = TypeVar("Options", bound=Message)
 
 
 class Convention(StrEnum):
@@ -28,6 +32,7 @@ Repository = Annotated[
 Release = Annotated[
     str | None, typer.Option(metavar="NAME", help="One that `sonoguide models` lists, in place of the current one.")
 ]
+Output = Annotated[Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the results here.")]
 TargetOption = Annotated[Target, typer.Option(help="The plane to guide the probe to.")]
 Imu = Annotated[Path | None, typer.Option(metavar="FILE", help="The probe's IMU log.")]
 Gaze = Annotated[Path | None, typer.Option(metavar="FILE", help="An eye tracker's log.")]
@@ -47,11 +52,24 @@ Flipped = Annotated[
 UpsideDown = Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's lower edge.")]
 
 
-def clip_options(imu_convention: Convention | None = None, **given: Any) -> ClipOptions:
+def validated(kind: type[Options], **given: Any) -> Options:
+    """The flags as a message, or a refusal that says which is wrong."""
     try:
-        return ClipOptions.model_validate(given | {"imu_convention": imu_convention and imu_convention.name})
+        return kind.model_validate(given)
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
+
+
+def clip_options(imu_convention: Convention | None = None, **given: Any) -> ClipOptions:
+    return validated(ClipOptions, imu_convention=imu_convention and imu_convention.name, **given)
+
+
+def check_output(output: Path | None, formats: object, results: Sequence[str]) -> None:
+    """Refuses a folder in which files match the patterns of `results`: they would be lost, or mixed with the new."""
+    if formats and not output:
+        raise InvalidInput("bad_request", "--format needs --output.")
+    if output and any(any(output.glob(pattern)) for pattern in results):
+        raise named(output, InvalidInput("bad_output", "The folder holds earlier results. Choose another."))
 
 
 def local_pipeline(repository: Path | None, release: str | None) -> Pipeline:

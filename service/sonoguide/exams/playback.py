@@ -122,6 +122,17 @@ class Playback:
             self._imu.check_overlap(time_us)
             self._gaze.check_overlap(time_us)
 
+    def fall_back_on(self, pixel_size_mm: float, *, despite_doubt: bool) -> None:
+        """Gives a scale to a file that states none, or one in doubt. Call it before the first frame."""
+        if not self._pixel_size_mm and (despite_doubt or not self._doubt) and self._footage.geometry.overridable:
+            self._pixel_size_mm = pixel_size_mm
+            self._doubt = None
+
+    @property
+    def scale_notes(self) -> list[str]:
+        """Why the file's scale cannot be trusted, if it cannot."""
+        return [self._doubt] if self._doubt else []
+
     def watch(self, pipeline: Pipeline, assessment: Assessment, time_us: int) -> None:
         """Looks for a change of zoom. Call it with each step's assessment, in order."""
         is_at_stake = self._pixel_size_mm and not self._doubt and self._footage.length != 1

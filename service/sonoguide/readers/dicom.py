@@ -36,6 +36,11 @@ def recognises(start: bytes) -> bool:
     )
 
 
+def is_deflated(start: bytes) -> bool:
+    """pydicom would inflate all of such a file, however large, to read one tag."""
+    return pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in start
+
+
 def check_holds_image(file: BinaryIO) -> None:
     """Raises `NotAClip` for a report, an index, a vendor's raw data and the like."""
     _read_tags(file)
@@ -71,7 +76,7 @@ def _read_tags(file: BinaryIO) -> Dataset:
     start = file.read(1024)
     file.seek(0)
     with refusing_damage():
-        if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in start:  # pydicom would inflate all of it
+        if is_deflated(start):
             _check_class(pydicom.filereader.read_dataset(_past_preamble(file), False, True, stop_when=_past_meta))
             raise InvalidInput("bad_clip", "The DICOM file's transfer syntax, deflate, is not supported.")
         tags = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=_TAGS)

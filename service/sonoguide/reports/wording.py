@@ -1,6 +1,7 @@
 """Advice in words."""
 
-from sonoguide.messages import Probe, ProbeStatus
+from sonoguide.anatomy import MEASUREMENT_TITLES
+from sonoguide.messages import Measurement, Probe, ProbeStatus
 
 _WITHHELD: dict[ProbeStatus, str] = {
     "frozen": "none: the image is frozen",
@@ -27,3 +28,13 @@ def plane_title(label: str) -> str:
 
 def weeks_and_days(days: float) -> str:
     return "{} w {} d".format(*divmod(round(days), 7))
+
+
+def percentile_text(percentile: float) -> str:
+    """The charts' tails are too uncertain for a figure."""
+    return "under 1" if percentile < 1 else "over 99" if percentile > 99 else f"{percentile:.0f}"
+
+
+def length_text(length: Measurement) -> str:
+    interval = f"90% interval {length.low_mm:.1f}–{length.high_mm:.1f}"
+    return f"{MEASUREMENT_TITLES[length.name]}: {length.mm:.1f} mm ({interval})"

@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5
 _JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # which leaves time to tell their clients
+_OPEN_FILES = 2 * limits.STREAMS_AT_ONCE + limits.CLIPS_AT_ONCE * limits.EXAM_FILES
 _SWITCH_SECONDS = 0.0005
 _UNSENT_BYTES = 2**17
 _PRACTICE_MESSAGE_BYTES = 4096
@@ -43,6 +44,7 @@ class Running(NamedTuple):
 @asynccontextmanager
 async def running(settings: Settings, worker_metrics: WorkerMetrics | None = None) -> AsyncIterator[Running]:
     """Serves both ports until the block ends, then lets the requests in progress finish. Port 0 picks a free one."""
+    _allow_many_open_files()
     keys = Keys(settings.api_keys)
     shared = worker_metrics is not None
     if not keys and not is_loopback(settings.host):
@@ -148,3 +150,14 @@ class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # one owner stops both servers
+
+
+def _allow_many_open_files() -> None:
+    """Each stream is a socket and each file of an exam a temporary file, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -19,11 +19,12 @@ from sonoguide.engines import Engine
 from sonoguide.errors import Conflict, NotFound, Overloaded
 from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.playback import ClipFiles
+from sonoguide.exams.summary import summarise
 from sonoguide.inference.observations import Observation
 from sonoguide.inference.pipeline import Pipeline, StepResult
 from sonoguide.inference.preparation import PendingStep
 from sonoguide.inference.state import ScanState
-from sonoguide.messages import ClipEvent, ClipOptions, NewSession, Packet, Step
+from sonoguide.messages import ClipEvent, ClipOptions, Exam, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
 from sonoguide.serving.admission import Admission, Seat
@@ -99,6 +100,11 @@ class Service:
         self.admission.leave(key)
         if not await self.store.delete(key):
             raise _no_such_session()
+
+    async def exam(self, session_id: str, age_days: int | None, tenant: str = "") -> Exam:
+        """Of the frames that the scan has kept so far."""
+        state = (await self._load(_key(session_id, tenant))).state
+        return await self.aside(partial(summarise, state.captured, self.manifest, age_days))
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
         started = time.perf_counter()

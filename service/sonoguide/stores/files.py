@@ -22,12 +22,20 @@ def named(path: Path, error: SonoguideError, code: str | None = None) -> Sonogui
     return type(error)(code or error.code, f"{quoted(path)}: {error.message}")
 
 
-def opened(path: Path) -> BinaryIO:
-    """For a command line: a failure names the file."""
+def readable(path: Path) -> BinaryIO:
+    """The open file, or a refusal that does not name it."""
     try:
         return path.open("rb")
     except OSError as error:
-        raise named(path, InvalidInput("unreadable_file", f"It cannot be read: {error.strerror}.")) from None
+        raise InvalidInput("unreadable_file", f"It cannot be read: {error.strerror}.") from None
+
+
+def opened(path: Path) -> BinaryIO:
+    """For a command line: a failure names the file."""
+    try:
+        return readable(path)
+    except InvalidInput as error:
+        raise named(path, error) from None
 
 
 @contextmanager
@@ -61,4 +69,4 @@ def remove_drafts_when_terminated() -> None:
 
 def write_text(path: Path, text: str) -> None:
     with whole_or_absent(path) as draft:
-        draft.write_text(text, encoding="utf-8")
+        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -27,6 +27,7 @@ class Metrics:
         advice = Counter("sonoguide_probe_status", "Live steps by probe status.", ["status"], registry=registry)
         self.resets = Counter("sonoguide_resets", "Scans that started over.", ["reason"], registry=registry)
         self.clips = Counter("sonoguide_clips", "Clips analysed.", registry=registry)
+        self.exams = Counter("sonoguide_exams", "Exams of files assessed.", registry=registry)
         self.errors = Counter("sonoguide_errors", "Failed requests.", ["transport", "code"], registry=registry)
         self.in_flight = Gauge("sonoguide_in_flight", "Work in progress.", ["kind"], registry=registry)
         self.load = Gauge("sonoguide_load", "The live scans' share of the measured capacity.", registry=registry)

@@ -6,7 +6,6 @@ import resource
 import shutil
 import signal
 import subprocess
-import sys
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 from tests.support import scans, servers
 from tests.support.medical_files import dicom, structured_report
 
-from sonoguide.cli import display, main
+from sonoguide.cli import display
 from sonoguide.exams.transcript import Transcript
 from sonoguide.imaging import frames
 from sonoguide.messages import BestFrame, ClipEvent, ClipSummary, Landmarks, Measurement, Plane, Step, Withheld
@@ -22,20 +21,10 @@ from sonoguide.releases.repository import read_manifest, shelve
 
 
 @pytest.fixture
-def analyze(tmp_path, monkeypatch, capsys, scan):
-    """Runs the command in this process, and gives how it ended and what it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(signal, "signal", lambda *_: None)
+def analyze(command, tmp_path, scan):
     (tmp_path / "still.png").write_bytes(frames.encode_png(scan.frames[-1]))
     (tmp_path / "clip.mp4").write_bytes(scans.video(scan.frames[-9:], 6))
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["sonoguide", "analyze", *arguments])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, *capsys.readouterr()
-
-    return run
+    return partial(command, "analyze")
 
 
 def test_a_study_folder_says_what_was_left_out(analyze, tmp_path, scan):

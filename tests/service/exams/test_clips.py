@@ -66,7 +66,7 @@ def test_offsets_and_mounting_align_the_side_files(server, reference):
     scan = scans.approach()
     mounting = Rotation.from_rotvec([0.5, 2, -1])
     scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
-    scan.imu = np.vstack([[-2_000_000, 1, 0, 0, 0], scan.imu])
+    scan.imu = np.vstack([*([time, 1, 0, 0, 0] for time in range(-2_000_000, 0, 20_000)), scan.imu])
     options = {"imu_offset_s": -2, "mounting": ",".join(map(str, quaternions.to_quaternion(mounting)))}
     assert_same(server.clip(options, clip=scan.mp4(), imu=scan.imu_csv()).json(), reference)
     assert "overlap" in refusal(server.clip({"imu_offset_s": 99}, clip=scan.mp4(), imu=scan.imu_csv()))

@@ -13,7 +13,7 @@ from sonoguide_trainer.models.planes.training import train_classifier
 
 
 def score_novelty(features: Features) -> list[Score]:
-    """Each plane that is no target's is left out of a classifier in turn. The encoder has seen it, which flatters this."""
+    """Each plane that is no target's is left out of a classifier in turn. The encoder has seen it."""
     scores = []
     if features.corpus.recipe.classifier.gaze_strand:
         return []

@@ -8,14 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from sonoguide.anatomy import ANATOMIES
+from sonoguide.anatomy import MEASUREMENT_TITLES
 from sonoguide.exams import growth
 from sonoguide.messages import Exam, ExamMeasurement, IllustratedExam
-from sonoguide.reports.wording import plane_title, weeks_and_days
+from sonoguide.reports.wording import percentile_text, plane_title, weeks_and_days
 
 _CHART_SIZE = (300, 210)
 _CENTILES = (3, 50, 97)
-_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() for each in anatomy.measurements}
 
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
@@ -26,8 +25,9 @@ _templates = Environment(
 )
 _templates.filters |= {
     "plane_title": plane_title,
+    "percentile_text": percentile_text,
     "weeks_and_days": weeks_and_days,
-    "length_title": _TITLES.__getitem__,
+    "length_title": MEASUREMENT_TITLES.__getitem__,
     "base64": lambda data: base64.b64encode(data).decode(),
 }
 
@@ -53,7 +53,7 @@ def exam_html(exam: IllustratedExam) -> str:
 
 def comparison_html(exams: Mapping[str, Exam]) -> str:
     """Each exam's name links to its own report."""
-    return _templates.get_template("comparison.html").render(exams=exams, lengths=list(_TITLES))
+    return _templates.get_template("comparison.html").render(exams=exams, lengths=list(MEASUREMENT_TITLES))
 
 
 def _chart(length: ExamMeasurement, age_weeks: float) -> _Chart:

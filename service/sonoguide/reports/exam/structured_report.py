@@ -1,6 +1,6 @@
 """An exam as a DICOM structured report: TID 5000, OB-GYN Ultrasound Procedure Report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from sonoguide.anatomy import ANATOMIES
+from sonoguide.errors import InvalidInput
+from sonoguide.exams.files import Opener
 from sonoguide.messages import Exam, ExamMeasurement
+from sonoguide.readers.studies import identifiers
 
 _NAME = "Sonoguide"
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS
@@ -19,8 +22,10 @@ _SECTIONS = {"ellipse": (codes.DCM.FetalBiometry, "5005"), "shaft": (codes.DCM.F
 _UNITS = {"mm": "mm", "d": "days", "g": "g", "{percentile}": "percentile"}
 
 
-def write_structured_report(exam: Exam, evidence: Sequence[Dataset], path: Path) -> None:
-    """`evidence` holds the identifiers of the study's images, which the report takes over. It is marked unverified."""
+def write_structured_report(exam: Exam, files: Sequence[Opener], path: Path) -> None:
+    """The report takes over the patient and the study of the exam's DICOM `files`. It is marked unverified."""
+    if not (evidence := list(_evidence(files))):
+        raise InvalidInput("bad_request", "A structured report belongs to a DICOM study, and no file is of one.")
     content: list[sr.ContentItem] = [*_observer(exam.release)]
     if summary := _summary(exam):
         content.append(_container(codes.DCM.Summary, [_container(codes.DCM.FetusSummary, summary, "5003")], "5002"))
@@ -48,6 +53,14 @@ def write_structured_report(exam: Exam, evidence: Sequence[Dataset], path: Path)
         specific_character_set="ISO_IR 192",
     )
     report.save_as(path)
+
+
+def _evidence(files: Sequence[Opener]) -> Iterator[Dataset]:
+    for opener in files:
+        with opener() as file:
+            tags = identifiers(file)
+        if tags and tags.StudyInstanceUID and tags.SeriesInstanceUID and tags.SOPInstanceUID and tags.SOPClassUID:
+            yield tags
 
 
 def _observer(release: str) -> sr.ObserverContext:

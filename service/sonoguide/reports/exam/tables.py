@@ -37,7 +37,7 @@ def exam_csv(exam: IllustratedExam) -> str:
     return to_csv(_COLUMNS, rows)
 
 
-def comparison_rows(exams: Mapping[str, Exam]) -> list[dict[str, object]]:
+def comparison_csv(exams: Mapping[str, Exam]) -> str:
     """A row for each exam, under the name that its results have."""
     rows = []
     for name, exam in exams.items():
@@ -48,17 +48,17 @@ def comparison_rows(exams: Mapping[str, Exam]) -> list[dict[str, object]]:
         lengths |= {each.name: each.mm for each in exam.measurements}
         row |= {f"{each}_mm": lengths[each] for each in sorted(lengths)}
         rows.append(row | {"age_days": exam.age_days, "weight_g": exam.weight_g})
-    return rows
+    return to_csv(rows[0], rows)
 
 
 def to_csv(columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -> str:
     table = csv.DictWriter(text := io.StringIO(), list(columns))
     table.writeheader()
-    table.writerows({column: as_text(value) for column, value in row.items()} for row in rows)
+    table.writerows({column: _as_text(value) for column, value in row.items()} for row in rows)
     return text.getvalue()
 
 
-def as_text(value: object) -> object:
+def _as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 

@@ -114,6 +114,11 @@ class _Scans:
             await self._service.close_session(request.session_id, tenant)
             return pb.CloseSessionResponse()
 
+    async def GetExam(self, request: pb.GetExamRequest, context: Context) -> pb.GetExamResponse:
+        async with self._call("get_exam", context) as tenant:
+            exam = await self._service.exam(request.session_id, converters.age_from_proto(request), tenant)
+            return pb.GetExamResponse(exam=converters.exam_to_proto(exam))
+
     async def Scan(self, requests: AsyncIterator[bytes], context: Context) -> None:
         backlog = Backlog[_Request]().through(_arrivals(requests, self._service))
         holds: LRUCache[str, _Hold] = LRUCache(limits.PACKETS_WAITING)

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import Message, NewSession, Packet, Step
+from sonoguide.messages import Exam, ExamOptions, Message, NewSession, Packet, Step
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
@@ -53,6 +53,18 @@ def step_from_proto(step: pb.Step) -> Step:
     if "gaze" in fields and not step.gaze.centres:
         del fields["gaze"]["centres"]
     return Step.model_validate(fields)
+
+
+def age_from_proto(request: pb.GetExamRequest) -> int | None:
+    return _validated(ExamOptions, {"age_days": _fields(request).get("age_days")}).age_days
+
+
+def exam_to_proto(exam: Exam) -> pb.Exam:
+    return pb.Exam(**exam.model_dump(exclude_none=True))
+
+
+def exam_from_proto(exam: pb.Exam) -> Exam:
+    return Exam.model_validate(_fields(exam))
 
 
 def _validated(kind: type[AnyMessage], fields: dict[str, Any]) -> AnyMessage:

@@ -1,14 +1,11 @@
 """The route for clips: the whole result at once, or line by line as it grows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from fastapi.routing import APIRoute
 from pydantic import ConfigDict, model_validator
-from starlette.datastructures import UploadFile as Part
-from starlette.exceptions import HTTPException
 
 from sonoguide.errors import InvalidInput
 from sonoguide.exams.playback import ClipFiles
@@ -18,7 +15,9 @@ from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.rest.gate import CLIPS
 from sonoguide.transports.rest.jobs import LINES, job_response
+from sonoguide.transports.rest.uploads import is_blank, upload_router
 
+_MOST_PARTS = 8  # some may be blank
 _FILES = ("clip", "imu", "gaze")
 
 
@@ -33,12 +32,11 @@ class ClipForm(ClipOptions):
     @model_validator(mode="before")
     @classmethod
     def _blank_is_absent(cls, fields: Any) -> Any:
-        return {name: value for name, value in fields.items() if not _is_blank(value)}
+        return {name: value for name, value in fields.items() if not is_blank(value)}
 
 
 def clip_routes(service: Service) -> APIRouter:
-    # Each part may wait in memory, up to its first megabyte.
-    router = APIRouter(route_class=_OneClipRoute, form_limits={"max_files": 8, "max_fields": 64, "max_part_size": 4096})
+    router = upload_router(_MOST_PARTS, _several_clips)
     streamed = {"description": f"With `Accept: {LINES}`, one `ClipEvent` a line.", "content": {LINES: {}}}
 
     @router.post(CLIPS, response_model=Clip, responses=FAILURES | {200: streamed})
@@ -46,7 +44,7 @@ def clip_routes(service: Service) -> APIRouter:
         request: Request, form: Annotated[ClipForm, Form(media_type="multipart/form-data")]
     ) -> Response:
         parts = await request.form()
-        if any(sum(not _is_blank(part) for part in parts.getlist(name)) > 1 for name in _FILES):
+        if any(sum(not is_blank(part) for part in parts.getlist(name)) > 1 for name in _FILES):
             raise _several_clips()
         events = service.analyze(ClipFiles(form.clip.file, _file(form.imu), _file(form.gaze)), form)
         return await job_response(
@@ -54,21 +52,6 @@ def clip_routes(service: Service) -> APIRouter:
         )
 
     return router
-
-
-class _OneClipRoute(APIRoute):
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def explaining(request: Request) -> Response:
-            try:
-                return await handle(request)
-            except HTTPException as error:
-                if error.detail.startswith("Too many files"):
-                    raise _several_clips() from None
-                raise
-
-        return explaining
 
 
 async def _whole(events: AsyncIterator[ClipEvent]) -> bytes:
@@ -82,13 +65,6 @@ def _several_clips() -> InvalidInput:
     return InvalidInput(
         "bad_request", "A request takes one clip, one imu and one gaze file. Send several clips to POST /v1/exams."
     )
-
-
-def _is_blank(value: object) -> bool:
-    """A browser sends a nameless, empty part for a file input that was left blank."""
-    if isinstance(value, str):
-        return not value.strip()
-    return isinstance(value, Part) and not (value.filename or value.size)
 
 
 def _file(upload: UploadFile | None) -> BinaryIO | None:

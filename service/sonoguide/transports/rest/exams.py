@@ -1,48 +1,83 @@
-"""The route for exams."""
+"""The route for exams: as JSON, as a document, or line by line with its progress."""
 
-import asyncio
+from collections.abc import AsyncIterator, Iterator
 from contextlib import nullcontext
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from fastapi.responses import StreamingResponse
-from pydantic import ConfigDict
+from pydantic import ConfigDict, Field, model_validator
 
-from sonoguide.exams.files import ExamFile, examine
-from sonoguide.messages import Exam, ExamOptions, PixelSize
+from sonoguide import limits
+from sonoguide.errors import TooLarge
+from sonoguide.exams.files import exam_files, examine
+from sonoguide.inference.pipeline import Pipeline
+from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
 from sonoguide.reports.exam.page import exam_html
 from sonoguide.reports.exam.tables import exam_csv
 from sonoguide.serving.service import Service
-from sonoguide.transports.rest.clips import LINES
 from sonoguide.transports.rest.errors import FAILURES
+from sonoguide.transports.rest.gate import EXAMS
+from sonoguide.transports.rest.jobs import JSON, LINES, job_response
+from sonoguide.transports.rest.uploads import is_blank, upload_router
+
+_HTML = "text/html"
+_WRITERS = {JSON: IllustratedExam.model_dump_json, _HTML: exam_html, "text/csv": exam_csv}
 
 
 class ExamForm(ExamOptions):
-    model_config = ConfigDict(extra="ignore")
+    model_config = ConfigDict(extra="ignore")  # a form may carry its submit button
 
-    clip: list[UploadFile]
-    pixel_size_mm: list[PixelSize] = []
+    clip: Annotated[list[UploadFile], Field(min_length=1)]
+    """Stills, clips and DICOM files, in any mix."""
+    pixel_size_mm: list[PixelSize | None] = Field(default=[])
+    """For files that state no scale: once for all, or once for each, where it may be blank."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _blank_is_absent(cls, fields: Any) -> Any:
+        return {name: value for name, value in fields.items() if not is_blank(value)} | {
+            "clip": [part for part in fields.get("clip", []) if not is_blank(part)],
+            "pixel_size_mm": [None if is_blank(size) else size for size in fields.get("pixel_size_mm", [])],
+        }
 
 
 def exam_routes(service: Service) -> APIRouter:
-    router = APIRouter()
+    router = upload_router(limits.EXAM_FILES, _too_many_files)
+    description = f"By `Accept`: the exam, its report or its table; or with `{LINES}`, one `ExamEvent` a line."
+    answers = {"description": description, "content": {kind: {} for kind in (*_WRITERS, LINES)}}
 
-    @router.post("/v1/exams", response_model=Exam, responses=FAILURES)
+    @router.post(EXAMS, response_model=IllustratedExam, responses=FAILURES | {200: answers})
     async def assess_exam(
         request: Request, form: Annotated[ExamForm, Form(media_type="multipart/form-data")]
     ) -> Response:
-        sizes = (
-            form.pixel_size_mm * len(form.clip)
-            if len(form.pixel_size_mm) == 1
-            else form.pixel_size_mm or [None] * len(form.clip)
+        accepted = request.headers.get("accept", "")
+        kind = next((kind for kind in (LINES, *_WRITERS) if kind in accepted), JSON)
+        files = exam_files([partial(nullcontext, upload.file) for upload in form.clip], form.pixel_size_mm)
+        options = ExamOptions(age_days=form.age_days, previews=form.previews or kind not in (JSON, LINES))
+
+        def job(pipeline: Pipeline) -> Iterator[ExamEvent | None]:
+            for event in examine(pipeline, files, options):
+                yield _with_documents(event) if event and kind == LINES and form.previews else event
+            service.metrics.exams.inc()
+
+        async def whole(events: AsyncIterator[ExamEvent]) -> bytes:
+            (exam,) = [event.exam async for event in events if event.exam]
+            return (await service.aside(partial(_WRITERS[kind], exam))).encode()
+
+        events = service.run(job)
+        return await job_response(
+            request, events, service.metrics, whole=whole, failed=lambda problem: ExamEvent(error=problem), kind=kind
         )
-        files = [ExamFile(partial(nullcontext, upload.file), size) for upload, size in zip(form.clip, sizes)]
-        events = await asyncio.to_thread(lambda: list(filter(None, examine(service.pipeline, files, form))))
-        exam = events[-1].exam
-        if LINES in request.headers.get("accept", ""):
-            events[-1] = events[-1].model_copy(update={"html": exam_html(exam), "csv": exam_csv(exam)})
-            return StreamingResponse((event.model_dump_json() + "\n" for event in events), media_type=LINES)
-        return Response(exam.model_dump_json(), media_type="application/json")
 
     return router
+
+
+def _with_documents(event: ExamEvent) -> ExamEvent:
+    if event.exam is None:
+        return event
+    return event.model_copy(update={"html": exam_html(event.exam), "csv": exam_csv(event.exam)})
+
+
+def _too_many_files() -> TooLarge:
+    return TooLarge("too_many_files", f"An exam may have at most {limits.EXAM_FILES} files.")

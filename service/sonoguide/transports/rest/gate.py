@@ -13,7 +13,8 @@ from sonoguide.transports.auth import Keys, is_loopback
 from sonoguide.transports.rest.flow import steady_receive, steady_send
 
 CLIPS = "/v1/clips"
-UPLOADS = {CLIPS}  # the paths that take files, for a long job
+EXAMS = "/v1/exams"
+UPLOADS = {CLIPS, EXAMS}  # the paths that take files, for a long job
 _UPLOAD_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
 _USUAL_BODY_BYTES = 2 * 2**20  # a packet this small is never refused for the sake of large ones
 _KEY_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, but it can offer subprotocols

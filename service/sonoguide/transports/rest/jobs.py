@@ -14,6 +14,7 @@ from sonoguide.messages import Message, Problem
 from sonoguide.telemetry.metrics import Metrics
 from sonoguide.transports.rest.errors import problem_of
 
+JSON = "application/json"
 LINES = "application/x-ndjson"
 
 Event = TypeVar("Event", bound=Message)
@@ -27,8 +28,9 @@ async def job_response(
     *,
     whole: Callable[[AsyncIterator[Event]], Awaitable[bytes]],
     failed: Callable[[Problem], Event],
+    kind: str = JSON,
 ) -> Response:
-    """`whole` makes the JSON of all the events, and `failed` the last line of a job that fails on the way."""
+    """`whole` makes one body of all the events, and `failed` the last line of a job that fails on the way."""
 
     async def first() -> Event:
         return await anext(events)
@@ -48,7 +50,7 @@ async def job_response(
     if LINES in request.headers.get("accept", ""):
         # A file that cannot be opened still gets its 4xx.
         return _Lines(lines(await _unless_client_leaves(request, first())), events)
-    return Response(await _unless_client_leaves(request, all_at_once()), media_type="application/json")
+    return Response(await _unless_client_leaves(request, all_at_once()), media_type=kind)
 
 
 class _Lines(StreamingResponse):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import NewSession, Packet, Session, Step
+from sonoguide.messages import AgeDays, Exam, NewSession, Packet, Session, Step
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
@@ -32,6 +32,10 @@ def session_routes(service: Service) -> APIRouter:
     @router.post("/{session_id}/steps")
     async def step(request: Request, session_id: str, packet: Packet) -> Step:
         return await service.step(session_id, packet, request.scope["tenant"])
+
+    @router.get("/{session_id}/exam")
+    async def get_exam(request: Request, session_id: str, age_days: AgeDays | None = None) -> Exam:
+        return await service.exam(session_id, age_days, request.scope["tenant"])
 
     @router.delete("/{session_id}", status_code=204)
     async def close_session(request: Request, session_id: str) -> None:

@@ -1,0 +1,47 @@
+"""What the routes that take files share."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
+from starlette.datastructures import UploadFile
+from starlette.exceptions import HTTPException
+from starlette.formparsers import MultiPartParser
+
+from sonoguide.errors import SonoguideError
+
+MultiPartParser.spool_max_size = 2**16  # each of an exam's many files would otherwise wait in a megabyte of memory
+
+_OTHER_FIELDS = 64
+_FIELD_BYTES = 4096
+
+
+def upload_router(most_files: int, too_many: Callable[[], SonoguideError]) -> APIRouter:
+    """For routes whose form has at most that many files."""
+
+    class UploadRoute(APIRoute):
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handle = super().get_route_handler()
+
+            async def explaining(request: Request) -> Response:
+                try:
+                    return await handle(request)
+                except HTTPException as error:
+                    if error.detail.startswith("Too many files"):
+                        raise too_many() from None
+                    raise
+
+            return explaining
+
+    return APIRouter(
+        route_class=UploadRoute,
+        form_limits={"max_files": most_files, "max_fields": most_files + _OTHER_FIELDS, "max_part_size": _FIELD_BYTES},
+    )
+
+
+def is_blank(value: object) -> bool:
+    """A browser sends a nameless, empty part for a file input that was left blank."""
+    if isinstance(value, str):
+        return not value.strip()
+    return isinstance(value, UploadFile) and not (value.filename or value.size)
