@@ -1,0 +1,167 @@
+// The model of the page's inputs and their result. It knows nothing of the document.
+//
+// Two rules keep it honest. Any change to the inputs ends the run and withdraws the result, so a result is always that
+// of the inputs on show. And what served one clip is set aside when another takes its place.
+
+const LOGS = { imu: "IMU log", gaze: "gaze log" };
+// The others describe the scanner, and stay.
+const SETTINGS_OF_A_CLIP = {
+  pixel_size_mm: "pixel size",
+  frame_rate: "frame rate",
+  imu_offset_s: "IMU offset",
+  gaze_offset_s: "gaze offset",
+  weeks: "age",
+  days: "age",
+};
+
+class Analysis {
+  files = []; // each has a file, a path and a role
+  settings = { target: Object.keys(ANATOMIES)[0] }; // as typed
+  isExam = false;
+  setAside = null; // the logs and settings of the clips before these
+
+  // At most one of these three is set.
+  run = null;
+  events = null;
+  error = null;
+
+  #served = new Set(); // the logs, and the names of the settings, that belong to the present clips
+  #onChange;
+
+  constructor(onChange) {
+    this.#onChange = onChange;
+  }
+
+  get clips() {
+    return this.files.filter(({ role }) => role === "clip");
+  }
+
+  // New clips take the place of the old, and start a run. A log alone waits, since its clip may be yet to come.
+  take(files) {
+    const roles = new Set(files.map(({ role }) => role));
+    if (roles.has("clip")) this.#leaveClips(files);
+    this.files = [...this.files.filter(({ role }) => !roles.has(role)), ...files];
+    if (!roles.has("clip")) return this.#filesChanged(files);
+    this.isExam = this.clips.length > 1;
+    this.start();
+  }
+
+  addToExam(files) {
+    const identity = ({ file }) => [file.name, file.size, file.lastModified].join();
+    const present = new Set(this.files.map(identity));
+    this.files = [...this.files, ...files.filter((entry) => !present.has(identity(entry)))];
+    this.startAs({ isExam: true });
+  }
+
+  remove(entry) {
+    if (entry.role === "clip" && this.clips.length === 1) this.#leaveClips([]);
+    this.files = this.files.filter((other) => other !== entry);
+    this.#filesChanged([entry]);
+  }
+
+  clear() {
+    this.#leaveClips([]);
+    this.files = [];
+    this.#changed();
+  }
+
+  setRole(entry, role) {
+    entry.role = role;
+    this.#changed();
+  }
+
+  set(name, value) {
+    if (value === (this.settings[name] ?? "")) return;
+    this.settings[name] = value;
+    this.#served.delete(name);
+    delete this.setAside?.settings[name];
+    this.#changed();
+  }
+
+  useAgain() {
+    const { logs, settings } = this.setAside;
+    this.files = [...this.files, ...logs.filter((log) => !this.files.some(({ role }) => role === log.role))];
+    Object.assign(this.settings, settings);
+    this.setAside = null;
+    if (this.clips.length) this.start();
+    else this.#changed();
+  }
+
+  cancel() {
+    this.#changed();
+  }
+
+  fail(error) {
+    this.#changed({ error });
+  }
+
+  startAs({ isExam }) {
+    this.isExam = isExam;
+    this.start();
+  }
+
+  async start() {
+    const run = { controller: new AbortController(), phase: "Sending", share: null, inputs: this.#ownInputs() };
+    this.#changed({ run });
+    try {
+      const path = this.isExam ? "v1/exams" : "v1/clips";
+      const events = await upload(path, this.#body(), run.controller.signal, (phase, share) => {
+        Object.assign(run, { phase, share });
+        this.#onChange();
+      });
+      if (this.run !== run) return;
+      for (const input of run.inputs) this.#served.add(input);
+      this.#changed({ events });
+    } catch (error) {
+      if (this.run === run) this.fail(error);
+    }
+  }
+
+  #body() {
+    const body = new FormData();
+    for (const field of Object.entries(fieldsOf(this.settings, this.isExam))) body.set(...field);
+    body.set("previews", true);
+    if (!this.clips.length) throw new Error("Choose a clip or a still first.");
+    for (const { file, role } of this.files) {
+      if (role === "unused" || (this.isExam && role in LOGS)) continue;
+      if (role in LOGS && body.has(role)) throw new Error(`There is more than one ${LOGS[role]}. Keep the clip's own.`);
+      body.append(role, file, role); // its own name may be a patient's
+    }
+    return body;
+  }
+
+  #ownInputs() {
+    const typed = Object.keys(SETTINGS_OF_A_CLIP).filter((name) => this.settings[name]);
+    return [...this.files.filter(({ role }) => role in LOGS), ...typed];
+  }
+
+  // A run that was refused has used nothing, but logs that came with a clip are its own whatever happens.
+  #leaveClips(arriving) {
+    const served = new Set([...this.#served, ...(this.run?.inputs ?? [])]);
+    const leaving = this.#ownInputs().filter((input) => served.has(input));
+    const names = leaving.filter((input) => typeof input === "string");
+    const isReplaced = (log) => arriving.some(({ role }) => role === log.role);
+    if (leaving.length || this.events) {
+      this.setAside = {
+        logs: leaving.filter((input) => input.role && !isReplaced(input)),
+        settings: Object.fromEntries(names.map((name) => [name, this.settings[name]])),
+      };
+    }
+    for (const name of names) delete this.settings[name];
+    this.files = this.files.filter((entry) => entry.role in LOGS && !served.has(entry));
+    this.#served = new Set(arriving);
+    this.isExam = false;
+  }
+
+  // A file that is left out is no input.
+  #filesChanged(files) {
+    if (files.every(({ role }) => role === "unused")) this.#onChange();
+    else this.#changed();
+  }
+
+  #changed({ run = null, events = null, error = null } = {}) {
+    this.run?.controller.abort();
+    Object.assign(this, { run, events, error });
+    this.#onChange();
+  }
+}

@@ -1,0 +1,32 @@
+// Starts the page, switches between its two modes, and takes the key.
+
+const isPractising = () => location.hash === "#practise";
+
+function showMode() {
+  const mode = isPractising() ? "practise" : "analyse";
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === `#${mode}`;
+    byId(`${link.hash.slice(1)}-mode`).hidden = link.hash !== `#${mode}`;
+  }
+  if (isPractising()) startPractice();
+  else stopPractice();
+}
+
+// With a key, whatever was waiting for one goes on.
+function resume() {
+  if (isPractising()) startPractice();
+  else if (analysis.clips.length) analysis.start();
+  else checkAccess().then(() => analysis.error && analysis.cancel(), (error) => analysis.fail(error));
+}
+
+for (const list of [form.elements.target, byId("practice-target")]) {
+  list.append(...Object.keys(ANATOMIES).map((name) => new Option(capitalised(name), name)));
+}
+byId("key-form").onsubmit = (event) => {
+  event.preventDefault();
+  resume();
+};
+addEventListener("hashchange", showMode);
+render();
+showMode();
+if (!isPractising()) checkAccess().catch(() => {}); // asks for a key at once, if one is needed

@@ -1,0 +1,88 @@
+// Turns keys, buttons, dragging and the wheel into turns of the virtual probe.
+
+const STEERING_KEYS = {
+  arrowup: ["tilt", 1], arrowdown: ["tilt", -1], arrowleft: ["rock", -1], arrowright: ["rock", 1],
+  q: ["twist", -1], e: ["twist", 1],
+};
+const DEGREES_PER_PRESS = 1.5;
+const DEGREES_PER_PIXEL = 0.08;
+const FASTEST_DEGREES = 5;
+const REPEAT_AFTER_MS = 200;
+
+class Steering {
+  #turn = { tilt: 0, rock: 0, twist: 0 };
+  #held = new Map();
+
+  constructor(mode, surface, pad) {
+    this.#followKeys(mode);
+    this.#followButtons(pad);
+    this.#followPointer(surface);
+    addEventListener("blur", () => this.#held.clear());
+  }
+
+  // The turn since it was last taken.
+  take() {
+    for (const { axis, sign, since } of this.#held.values()) {
+      if (performance.now() - since > REPEAT_AFTER_MS) this.#steer(axis, sign * DEGREES_PER_PRESS);
+    }
+    const turn = this.#turn;
+    this.#turn = { tilt: 0, rock: 0, twist: 0 };
+    return turn;
+  }
+
+  #steer(axis, degrees) {
+    this.#turn[axis] = Math.max(-FASTEST_DEGREES, Math.min(FASTEST_DEGREES, this.#turn[axis] + degrees));
+  }
+
+  #press(name, [axis, sign]) {
+    if (this.#held.has(name)) return;
+    this.#held.set(name, { axis, sign, since: performance.now() });
+    this.#steer(axis, sign * DEGREES_PER_PRESS);
+  }
+
+  // Wherever the focus is, unless that has its own use for the keys.
+  #followKeys(mode) {
+    addEventListener("keydown", (event) => {
+      const move = STEERING_KEYS[event.key?.toLowerCase()];
+      const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
+      if (!move || mode.hidden || isShortcut || event.target.matches("select, input")) return;
+      event.preventDefault();
+      this.#press(event.code, move);
+    });
+    addEventListener("keyup", (event) => this.#held.delete(event.code));
+  }
+
+  #followButtons(pad) {
+    for (const key of pad.children) {
+      const { axis } = key.dataset;
+      const sign = Number(key.dataset.sign);
+      key.onpointerdown = (event) => {
+        if (event.button === 0) this.#press(event.pointerId, [axis, sign]);
+      };
+      key.onclick = (event) => {
+        if (event.detail === 0) this.#steer(axis, sign * DEGREES_PER_PRESS); // from the keyboard
+      };
+    }
+    for (const type of ["pointerup", "pointercancel"]) {
+      addEventListener(type, (event) => this.#held.delete(event.pointerId));
+    }
+  }
+
+  #followPointer(surface) {
+    let last = null;
+    surface.onpointerdown = (event) => {
+      surface.setPointerCapture(event.pointerId);
+      last = event;
+    };
+    surface.onpointermove = (event) => {
+      if (event.pointerId !== last?.pointerId || !surface.hasPointerCapture(event.pointerId)) return;
+      this.#steer("tilt", (last.clientY - event.clientY) * DEGREES_PER_PIXEL);
+      this.#steer(event.shiftKey ? "twist" : "rock", (event.clientX - last.clientX) * DEGREES_PER_PIXEL);
+      last = event;
+    };
+    surface.onwheel = (event) => {
+      event.preventDefault();
+      this.#steer("twist", Math.sign(event.deltaY));
+    };
+  }
+}
