@@ -1,5 +1,6 @@
 """Chromium and Firefox behind one small interface. Neither can look up a name, so neither can call another host."""
 
+import json
 import os
 import time
 from contextlib import contextmanager, suppress
@@ -112,6 +113,12 @@ class Page:
         assert not faults
         assert overflow <= 0
 
+    def evaluate(self, expression):
+        """Unlike `run` in Firefox, it sees the constants of the page's scripts."""
+        target = {"context": self.driver.current_window_handle}
+        reply = self.driver.script.evaluate(f"JSON.stringify({expression})", target, await_promise=False)
+        return json.loads(reply["result"]["value"])
+
     def find(self, selector):
         return until(lambda: self.run("return document.querySelector(arguments[0])", selector))
 
@@ -135,8 +142,8 @@ class Page:
         return self.find(f"[name={name}]").get_property("value")
 
     def fill(self, name, text):
-        keys = webdriver.Keys
-        self.find(f"[name={name}]").send_keys(keys.CONTROL, "a", keys.NULL, keys.BACKSPACE, text)
+        field = self.find(f"[name={name}]")
+        field.send_keys(webdriver.Keys.BACKSPACE * len(self.value(name)) + text)
 
     def press(self, *keys):
         """Wherever the focus is."""
@@ -160,24 +167,32 @@ class Page:
         field.send_keys("\n".join(map(str, paths)))
 
     def drop(self, *paths):
+        script = "new DragEvent('drop', { dataTransfer, bubbles: true, cancelable: true })"
+        self._with_transfer(paths, f"document.body.dispatchEvent({script})")
+
+    def _with_transfer(self, paths, script, *arguments):
         """A driver cannot drag from the desktop, so the files come by way of an input of the test's own."""
         field = self.run(
             "return document.body.appendChild(Object.assign(document.createElement('input'), arguments[0]))",
             {"type": "file", "multiple": True},
         )
         field.send_keys("\n".join(map(str, paths)))
-        self.run(
-            """const dataTransfer = new DataTransfer();
+        prelude = """const dataTransfer = new DataTransfer();
             for (const file of arguments[0].files) dataTransfer.items.add(file);
-            arguments[0].remove();
-            document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));""",
-            field,
-        )
+            arguments[0].remove();"""
+        self.run(prelude + script, field, *arguments)
 
     def give_folder(self, folder):
-        """Dropped in Chromium, whose own protocol can do that, and chosen in Firefox."""
+        """Dropped in Chromium. Firefox's driver takes no folder, so the picker gets its files and their paths."""
         if self.driver.name == "firefox":
-            self.choose(folder, picker="folder")
+            paths = [path for path in folder.rglob("*") if path.is_file()]
+            script = """const picker = document.querySelector("[webkitdirectory]");
+                picker.files = dataTransfer.files;
+                arguments[1].forEach((value, index) => {
+                    Object.defineProperty(picker.files[index], "webkitRelativePath", { value });
+                });
+                picker.dispatchEvent(new Event("change"));"""
+            self._with_transfer(paths, script, [path.relative_to(folder.parent).as_posix() for path in paths])
             return
         data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
         for kind in ("dragEnter", "dragOver", "drop"):

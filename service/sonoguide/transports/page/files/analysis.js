@@ -1,24 +1,17 @@
 // The model of the page's inputs and their result. It knows nothing of the document.
 //
 // Two rules keep it honest. Any change to the inputs ends the run and withdraws the result, so a result is always that
-// of the inputs on show. And what served one clip is set aside when another takes its place.
+// of the inputs on show. And the logs and settings that served one clip never pass unasked to the next.
 
 const LOGS = { imu: "IMU log", gaze: "gaze log" };
 // The others describe the scanner, and stay.
-const SETTINGS_OF_A_CLIP = {
-  pixel_size_mm: "pixel size",
-  frame_rate: "frame rate",
-  imu_offset_s: "IMU offset",
-  gaze_offset_s: "gaze offset",
-  weeks: "age",
-  days: "age",
-};
+const SETTINGS_OF_A_CLIP = ["pixel_size_mm", "frame_rate", "imu_offset_s", "gaze_offset_s", "weeks", "days"];
 
 class Analysis {
   files = []; // each has a file, a path and a role
   settings = { target: Object.keys(ANATOMIES)[0] }; // as typed
   isExam = false;
-  setAside = null; // the logs and settings of the clips before these
+  setAside = {}; // the settings of the clips before these
 
   // At most one of these three is set.
   run = null;
@@ -74,15 +67,15 @@ class Analysis {
     if (value === (this.settings[name] ?? "")) return;
     this.settings[name] = value;
     this.#served.delete(name);
-    delete this.setAside?.settings[name];
+    delete this.setAside[name];
     this.#changed();
   }
 
-  useAgain() {
-    const { logs, settings } = this.setAside;
-    this.files = [...this.files, ...logs.filter((log) => !this.files.some(({ role }) => role === log.role))];
-    Object.assign(this.settings, settings);
-    this.setAside = null;
+  useAgain(names) {
+    for (const name of names) {
+      this.settings[name] = this.setAside[name];
+      delete this.setAside[name];
+    }
     if (this.clips.length) this.start();
     else this.#changed();
   }
@@ -131,23 +124,16 @@ class Analysis {
   }
 
   #ownInputs() {
-    const typed = Object.keys(SETTINGS_OF_A_CLIP).filter((name) => this.settings[name]);
+    const typed = SETTINGS_OF_A_CLIP.filter((name) => this.settings[name]);
     return [...this.files.filter(({ role }) => role in LOGS), ...typed];
   }
 
   // A run that was refused has used nothing, but logs that came with a clip are its own whatever happens.
   #leaveClips(arriving) {
     const served = new Set([...this.#served, ...(this.run?.inputs ?? [])]);
-    const leaving = this.#ownInputs().filter((input) => served.has(input));
-    const names = leaving.filter((input) => typeof input === "string");
-    const isReplaced = (log) => arriving.some(({ role }) => role === log.role);
-    if (leaving.length || this.events) {
-      this.setAside = {
-        logs: leaving.filter((input) => input.role && !isReplaced(input)),
-        settings: Object.fromEntries(names.map((name) => [name, this.settings[name]])),
-      };
-    }
-    for (const name of names) delete this.settings[name];
+    const leaving = Object.entries(this.settings).filter(([name]) => served.has(name));
+    if (leaving.length) this.setAside = Object.fromEntries(leaving);
+    for (const [name] of leaving) delete this.settings[name];
     this.files = this.files.filter((entry) => entry.role in LOGS && !served.has(entry));
     this.#served = new Set(arriving);
     this.isExam = false;

@@ -15,6 +15,7 @@ function render() {
   renderSettings();
   renderProgress();
   renderNotices();
+  renderSetAside();
   renderOutcome();
 }
 
@@ -85,7 +86,7 @@ function renderProgress() {
 }
 
 function renderNotices() {
-  const { files, clips, isExam, setAside, run, events, error } = analysis;
+  const { files, clips, isExam, run, events, error } = analysis;
   const unused = files.filter(({ role }) => role === "unused");
   const hasLogs = files.some(({ role }) => role in LOGS);
   const notices = [];
@@ -100,13 +101,23 @@ function renderNotices() {
     else if (hasLogs) notices.push("Now drop the log's clip.");
   }
   showMessage(byId("notice"), notices.join(" "));
+}
 
-  const aside = [
-    ...Object.keys(setAside?.settings ?? {}).map((name) => SETTINGS_OF_A_CLIP[name]),
-    ...(setAside?.logs ?? []).map(({ role }) => LOGS[role]),
-  ];
-  byId("set-aside").hidden = aside.length === 0;
-  setText(byId("set-aside-text"), `Not carried over from the last scan: its ${listed(aside)}.`);
+function renderSetAside() {
+  const { pixel_size_mm, frame_rate, imu_offset_s, gaze_offset_s, weeks, days } = analysis.setAside;
+  const offers = [
+    [{ pixel_size_mm }, `pixel size, ${pixel_size_mm} mm`],
+    [{ frame_rate }, `frame rate, ${frame_rate} Hz`],
+    [{ imu_offset_s }, `IMU offset, ${imu_offset_s} s`],
+    [{ gaze_offset_s }, `gaze offset, ${gaze_offset_s} s`],
+    [{ weeks, days }, `age, ${weeks} w ${days ?? 0} d`],
+  ].filter(([values]) => Object.values(values)[0]);
+  byId("set-aside").hidden = offers.length === 0;
+  const labels = offers.map(([, label]) => `Use its ${label}`);
+  if (byId("offers").textContent === labels.join("")) return; // or a click would be lost while a run progresses
+  byId("offers").replaceChildren(
+    ...offers.map(([values], index) => button("button", () => analysis.useAgain(Object.keys(values)), labels[index])),
+  );
 }
 
 function renderOutcome() {
@@ -121,6 +132,7 @@ function renderOutcome() {
   if (!events) return;
   if (isExam) result.append(...events.filter(({ exam }) => exam).map(examView));
   else new Viewer(result, events);
+  if (fields.includes(document.activeElement)) return; // someone is about to change a setting
   (result.querySelector(".play") ?? result).focus({ preventScroll: true });
   result.querySelector(".player, .still, .exam-actions").scrollIntoView({ block: "nearest" });
 }
@@ -135,6 +147,7 @@ function pointOut({ setting }) {
 
 // Files are read in turn, so that a slow folder cannot overtake what was dropped after it.
 function receive(found, take) {
+  if (fields.includes(document.activeElement)) document.activeElement.blur();
   reading = Promise.allSettled([found, reading]).then(async () => {
     let files;
     try {
@@ -162,12 +175,12 @@ for (const field of fields) {
 }
 form.onsubmit = (event) => {
   event.preventDefault();
+  byId("start").focus({ preventScroll: true });
   analysis.start();
 };
 byId("switch").onclick = () => analysis.startAs({ isExam: !analysis.isExam });
 byId("clear").onclick = () => removing(() => analysis.clear());
 byId("cancel").onclick = () => analysis.cancel();
-byId("use-again").onclick = () => analysis.useAgain();
 
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {

@@ -11,7 +11,7 @@ function showPractice({ step, preview, true_distance_deg: degrees }) {
   practiceStage.show({ step, preview });
   showMessage(byId("practice-error"), null);
   byId("truth").textContent = `${degrees.toFixed(1)}°`;
-  byId("nearness").value = 1 - degrees / FARTHEST_DEGREES;
+  filled(byId("nearness"), 1 - degrees / FARTHEST_DEGREES);
   byId("practice-findings").replaceChildren(...findings(step));
 }
 
@@ -19,7 +19,7 @@ function showNoSignal(reason, error) {
   practiceStage.clear(reason);
   showMessage(byId("practice-error"), error);
   byId("truth").textContent = "–";
-  byId("nearness").value = 0;
+  filled(byId("nearness"), 0);
   byId("practice-findings").replaceChildren();
 }
 

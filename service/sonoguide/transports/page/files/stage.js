@@ -60,6 +60,11 @@ function coloured(made, colour) {
   return made;
 }
 
+function filled(bar, share) {
+  bar.style.setProperty("--share", `${100 * Math.max(share, 0)}%`);
+  return bar;
+}
+
 // A screen reader announces a live region again whenever it is written to.
 function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
@@ -125,8 +130,10 @@ class Picture {
     // From here on, positions are in the original frame's pixels.
     pen.scale(CANVAS_WIDTH / (right - left), height / (bottom - top));
     pen.translate(-left, -top);
-    pen.lineWidth = (3 * (right - left)) / CANVAS_WIDTH;
     for (const centre of centres ?? []) drawGaussian(pen, centre, preview.frame);
+    pen.lineWidth = (1.75 * (right - left)) / Math.max(this.canvas.clientWidth, 320); // alike on any screen
+    pen.shadowColor = "#000"; // or a line would vanish on bone
+    pen.shadowBlur = 4;
     for (const outline of landmarks?.outlines ?? []) drawOutline(pen, outline);
     drawCalipers(pen, landmarks?.measurements ?? []);
   }

@@ -85,8 +85,8 @@ class Viewer {
   skill(title, player) {
     const { skill } = this.summary;
     if (!skill) return [];
-    const meter = Object.assign(element("meter"), { value: skill.score, ariaLabel: title });
-    const made = section(title, element("p.gauge", element("b.figure", skill.score.toFixed(2)), meter));
+    const bar = filled(element("span.bar"), skill.score);
+    const made = section(title, element("p.gauge", element("b.figure", skill.score.toFixed(2)), bar));
     const moments = (player ? skill.best_windows.slice(0, 3) : []).map(({ start_us, score }) => {
       return button("button.chip", () => player.goTo(start_us), `${seconds(start_us)}: ${score.toFixed(2)}`);
     });
