@@ -139,16 +139,19 @@ def test_a_wrong_setting_is_explained_at_its_field(home, files):
         home.fill(name, "")
 
 
-def test_a_result_too_long_for_a_browser_is_refused_with_a_way_out(home, files):
+def test_a_result_too_long_for_a_string_is_taken_as_a_blob(home, files):
     home.run(
         """const { send } = XMLHttpRequest.prototype;
+        window.kinds = [];
         XMLHttpRequest.prototype.send = function (body) {
+            kinds.push(this.responseType);
             this.onreadystatechange = () => this.dispatchEvent(new ProgressEvent("progress", { loaded: 2 ** 29 }));
             send.call(this, body);
         };"""
     )
     home.drop(files / "head.png")
-    home.wait_for(ERROR, "sonoguide analyze")
+    home.wait_for(".still .caption", "Brain")
+    assert home.run("return kinds") == ["text", "blob"]
 
 
 def test_only_what_was_chosen_is_sent_and_no_file_name(home, files):

@@ -1,7 +1,6 @@
 // Talks to the service: its key, its refusals, and uploads whose results come line by line.
 
-const MOST_RESULT_BYTES = 500e6; // a browser's longest string
-const TOO_LONG = "This clip is too long for the page to hold. Cut it shorter, or use the command “sonoguide analyze”.";
+const MOST_TEXT_BYTES = 500e6; // a browser's longest string, which half an hour of a clip's pictures can fill
 
 const byId = (id) => document.getElementById(id);
 const apiKey = () => byId("key").value.trim();
@@ -40,56 +39,73 @@ async function checkAccess(signal) {
 // Resolves to the events. Calls `onProgress` with "Sending" or "Analysing", and the share done if it is known.
 async function upload(path, body, signal, onProgress) {
   await checkAccess(signal); // so that a wrong key wastes no upload
-  signal.throwIfAborted();
-  const request = new XMLHttpRequest(); // fetch cannot say how much it has sent
-  const events = [];
+  const sending = { path, body, signal, onProgress };
+  let events = [];
   let taken = 0;
+  let expectedBytes = 0;
 
-  function takeLines() {
-    const text = request.responseText;
+  function takeLines(text) {
     const end = text.lastIndexOf("\n") + 1;
     for (const line of text.slice(taken, end).split("\n")) if (line) events.push(JSON.parse(line));
     taken = end;
   }
 
-  return new Promise((resolve, reject) => {
-    const failing = (handle) => (event) => {
-      try {
-        handle(event);
-      } catch (error) {
-        reject(error);
-        request.abort();
-      }
-    };
-    request.upload.onprogress = ({ loaded, total }) => onProgress("Sending", loaded / total);
-    request.upload.onload = () => onProgress("Analysing", null);
-    request.onprogress = failing(({ loaded }) => {
-      // Each look copies the whole text, so they grow rarer as it grows.
-      if (request.status !== 200 || loaded < 1.02 * taken) return;
-      takeLines();
-      const share = events.at(-1)?.progress ?? null;
-      if (loaded / (share > 0.05 ? share : 1) > MOST_RESULT_BYTES) throw new Error(TOO_LONG);
-      onProgress("Analysing", share);
-    });
-    request.onload = failing(() => {
-      if (request.status !== 200) throw refusal(request.status, request.responseText);
-      takeLines();
-      const last = events.at(-1);
-      if (last?.error) throw new Error(last.error.message);
-      if (!last?.summary && !last?.exam) throw new Error("The connection broke before the analysis ended.");
-      resolve(events);
-    });
-    request.onerror = () => {
-      reject(new Error("The connection broke. The service may have stopped, or a file has changed or is too large."));
-    };
-    signal.onabort = () => {
-      reject(signal.reason);
-      request.abort();
-    };
-    request.open("POST", path);
-    for (const header of Object.entries({ accept: "application/x-ndjson", ...keyHeaders() })) {
-      request.setRequestHeader(...header);
-    }
+  const text = await post(sending, "text", (request, bytes) => {
+    if (bytes < 1.02 * taken) return; // each look copies the whole text, so they grow rarer as it grows
+    takeLines(request.responseText);
+    const share = events.at(-1)?.progress ?? null;
+    expectedBytes = bytes / (share > 0.02 ? share : 1);
+    if (expectedBytes > MOST_TEXT_BYTES) request.abort();
+    else onProgress("Analysing", share);
+  });
+  if (text !== null) takeLines(text);
+  else {
+    // A blob may be any size, but cannot be read as it comes.
+    const estimate = (_, bytes) => onProgress("Analysing", bytes < expectedBytes ? bytes / expectedBytes : null);
+    events = await eventsIn(await post(sending, "blob", estimate));
+  }
+  const last = events.at(-1);
+  if (last?.error) throw new Error(last.error.message);
+  if (!last?.summary && !last?.exam) throw new Error("The connection broke before the analysis ended.");
+  return events;
+}
+
+// Resolves to the response, or to null if `onReceiving` aborts it. Unlike fetch, it can say how much it has sent.
+async function post({ path, body, signal, onProgress }, responseType, onReceiving) {
+  signal.throwIfAborted();
+  const request = Object.assign(new XMLHttpRequest(), { responseType });
+  request.upload.onprogress = ({ loaded, total }) => {
+    if (loaded < total) onProgress("Sending", loaded / total);
+    else onProgress("Analysing", null);
+  };
+  request.onprogress = ({ loaded }) => {
+    if (request.status === 200) onReceiving(request, loaded);
+  };
+  signal.onabort = () => request.abort();
+  request.open("POST", path);
+  for (const header of Object.entries({ accept: "application/x-ndjson", ...keyHeaders() })) {
+    request.setRequestHeader(...header);
+  }
+  const ending = await new Promise((resolve) => {
+    for (const type of ["load", "abort", "error"]) request.addEventListener(type, () => resolve(type));
     request.send(body);
   });
+  signal.throwIfAborted();
+  if (ending === "abort") return null;
+  if (ending === "error") {
+    throw new Error("The connection broke. The service may have stopped, or a file has changed or is too large.");
+  }
+  if (request.status !== 200) throw refusal(request.status, await new Response(request.response).text());
+  return request.response;
+}
+
+async function eventsIn(blob) {
+  const reader = blob.stream().pipeThrough(new TextDecoderStream()).getReader();
+  const events = [];
+  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+    const lines = (rest + chunk.value).split("\n");
+    rest = lines.pop();
+    for (const line of lines) events.push(JSON.parse(line));
+  }
+  return events;
 }
