@@ -46,10 +46,27 @@ class Running:
         """With its children, as a machine that fails would."""
         if self.process.poll() is not None:
             return
-        for member in (psutil.Process(self.process.pid), *psutil.Process(self.process.pid).children(recursive=True)):
+        for member in self._family():
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self.process.wait()
+
+    @contextmanager
+    def paused(self):
+        """Its sockets stay open, and nothing answers on them."""
+        family = self._family()
+        try:
+            for member in family:
+                member.suspend()
+            yield
+        finally:
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.resume()
+
+    def _family(self):
+        parent = psutil.Process(self.process.pid)
+        return [parent, *parent.children(recursive=True)]
 
 
 @dataclass
@@ -130,16 +147,32 @@ def tool(name):
 @dataclass
 class Backend(Running):
     url: str
+    port: int
 
 
 @contextmanager
-def redis(folder, port, *options):
-    command = [tool("redis-server"), *options, "--bind", "127.0.0.1", "--port", port, "--dir", folder]
+def redis(folder, port, *options, tls=None):
+    """With `tls`, it speaks nothing else, and admits only clients that the same authority signed."""
+    listening = ["--port", port]
+    if tls:
+        listening = ["--port", 0, "--tls-port", port, "--tls-replication", "yes", "--tls-cluster", "yes"]
+        listening += ["--tls-ca-cert-file", tls.authority, "--tls-cert-file", tls.certificate]
+        listening += ["--tls-key-file", tls.key]
+    command = [tool("redis-server"), *options, "--bind", "127.0.0.1", *listening, "--dir", folder]
     with process(
         [*command, *([] if "--sentinel" in options else ["--save", ""])], folder / f"redis-{port}.log"
     ) as running:
         running.wait_until(lambda: re.search("Ready to accept|Sentinel ID", running.log.read_text("utf-8")))
-        yield Backend(running.process, running.log, f"redis://127.0.0.1:{port}")
+        yield Backend(running.process, running.log, f"redis://127.0.0.1:{port}", port)
+
+
+def _backends(folder):
+    """The installed Python backend, beside this checkout's stand-in for the ONNX Runtime one."""
+    backends = folder / f"backends-{time.monotonic_ns()}"
+    (backends / "onnxruntime").mkdir(parents=True)
+    (backends / "python").symlink_to(ROOT / ".tools/triton/backends/python")
+    shutil.copy(ROOT / "scripts/triton_onnx_backend.py", backends / "onnxruntime/model.py")
+    return backends
 
 
 @contextmanager
@@ -153,9 +186,10 @@ def triton(folder, repository, *options, port=None):
         binary,
         *[f"--model-repository={repository}"] * bool(repository),
         *listening,
+        f"--backend-directory={_backends(folder)}",
         "--exit-timeout-secs=2",
         *options,
     ]
     with process(command, folder / "triton.log") as running:
         running.wait_until(lambda: "Started GRPCInferenceService" in running.log.read_text("utf-8"))
-        yield Backend(running.process, running.log, f"127.0.0.1:{port}")
+        yield Backend(running.process, running.log, f"127.0.0.1:{port}", port)

@@ -1,37 +1,46 @@
 """Sessions in Redis, so that any replica can serve any step."""
 
 import asyncio
+import logging
 import secrets
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
-from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster, Sentinel
-from redis.asyncio.cluster import ClusterNode
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 from redis.exceptions import RedisClusterException, RedisError
 
 from sonoguide import limits
-from sonoguide.errors import InvalidInput, Unavailable
+from sonoguide.errors import InvalidInput, Overloaded, SonoguideError, Unavailable
 from sonoguide.stores import Stored
+from sonoguide.stores.redis_links import TIMEOUT_SECONDS, Word, link_to
+from sonoguide.stores.redis_urls import FORMS, read_url
 
-_TIMEOUT_SECONDS = 2.0
-_URLS = "redis://HOST:PORT, redis+sentinel://HOST:PORT,HOST:PORT/MASTER or redis+cluster://HOST:PORT,HOST:PORT"
+logger = logging.getLogger(__name__)
+
 # A session that does not exist counts as revision −1, so that one script creates and replaces.
+# A full Redis lets a script finish if its first write needs no memory. So it refuses new sessions, but no live scan.
 _COMPARE_AND_SET = """
-if (redis.call('HGET', KEYS[1], 'revision') or '-1') ~= ARGV[1] then return 0 end
+local revision = redis.call('HGET', KEYS[1], 'revision')
+if revision == ARGV[4] then return 1 end  -- a second try, after the reply to the first was lost
+if (revision or '-1') ~= ARGV[1] then return 0 end
+if revision then redis.call('PEXPIRE', KEYS[1], ARGV[3]) end
 redis.call('HSET', KEYS[1], 'revision', ARGV[4], 'state', ARGV[2])
 return redis.call('PEXPIRE', KEYS[1], ARGV[3])
+"""
+_WRITE_AS_A_LIVE_SCAN = """
+redis.call('PEXPIRE', KEYS[1], 1000)
+redis.call('HSET', KEYS[1], 'revision', 0)
+return redis.call('DEL', KEYS[1])
 """
 
 
 class RedisStore:
     def __init__(self, url: str, idle_seconds: float = limits.SESSION_IDLE_SECONDS) -> None:
         try:
-            self._redis = _client(url)
-        except ValueError:
-            raise InvalidInput("bad_setting", f"The Redis URL must look like {_URLS}.") from None
+            self._redis = link_to(read_url(url))
+        except (ValueError, TypeError, RedisError, RedisClusterException):
+            message = f"The Redis URL must look like {FORMS}. Its options must be redis-py's, and its TLS files exist."
+            raise InvalidInput("bad_setting", message) from None
         self._idle_ms = round(idle_seconds * 1000)
+        self._problem: str | None = None
 
     async def create(self, session_id: str, state: bytes) -> None:
         await self.replace(session_id, -1, state)
@@ -49,48 +58,28 @@ class RedisStore:
         return bool(await self._call("DEL", _key(session_id)))
 
     async def is_ready(self) -> bool:
+        """Whether a scan could be saved. A Redis that answers reads may be a replica, or short of replicas."""
+        problem = None
         try:
-            await self.load("ready")  # unlike a ping, it needs a master and, in a cluster, its slot
-            return True
-        except Unavailable:
-            return False
+            await self._call("EVAL", _WRITE_AS_A_LIVE_SCAN, 1, _key("ready"))
+        except SonoguideError as error:
+            problem = error.message
+        if problem and problem != self._problem:
+            logger.warning("Not ready. %s", problem)
+        self._problem = problem
+        return problem is None
 
     async def close(self) -> None:
         await self._redis.aclose()
 
-    async def _call(self, *command: str | bytes | int) -> Any:
+    async def _call(self, *command: Word) -> Any:
         try:
-            async with asyncio.timeout(_TIMEOUT_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 return await self._redis.execute_command(*command)
         except (RedisError, RedisClusterException, OSError) as error:
+            if "'maxmemory'" in str(error):  # only from Redis 7 on does a script's error have a class of its own
+                raise Overloaded("too_many_sessions", "Redis is full. Delete the sessions that have ended.") from None
             raise Unavailable("store_unavailable", f"Redis failed ({type(error).__name__}).") from None
-
-
-def _client(url: str) -> Redis | RedisCluster:
-    """Each tries once more at once, which replaces a dead connection. Waiting is for the scanner's client to do."""
-    parts = urlsplit(url)
-    scheme, _, topology = parts.scheme.partition("+")
-    options: dict[str, Any] = {
-        "socket_timeout": _TIMEOUT_SECONDS / 2,
-        "socket_connect_timeout": _TIMEOUT_SECONDS / 4,
-        "retry": Retry(NoBackoff(), 1),
-    }
-    if not topology:
-        return Redis.from_pool(BlockingConnectionPool.from_url(url, **options))
-    nodes = [node.rpartition(":") for node in parts.netloc.rpartition("@")[2].split(",")]
-    addresses = [(host.strip("[]"), int(port)) for host, _, port in nodes]
-    master = parts.path.strip("/")
-    options |= {
-        "username": unquote(parts.username) if parts.username else None,
-        "password": unquote(parts.password) if parts.password else None,
-        "ssl": scheme == "rediss",
-        "max_connections": 4 * limits.STEPS_AT_ONCE,
-    }
-    if topology == "cluster":
-        return RedisCluster(startup_nodes=[ClusterNode(*address) for address in addresses], **options)
-    if topology != "sentinel" or not master:
-        raise ValueError
-    return Sentinel(addresses, sentinel_kwargs=options, **options).master_for(master)
 
 
 def _key(session_id: str) -> str:
