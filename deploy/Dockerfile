@@ -1,7 +1,10 @@
 FROM python:3.11-slim AS build
 COPY . /source
+WORKDIR /source
 # hadolint ignore=DL3013
-RUN python -m venv /opt/sonoguide && /opt/sonoguide/bin/pip install --no-cache-dir /source
+RUN pip install --no-cache-dir --constraint requirements/dev.txt hatchling && hatchling build --target wheel \
+    && python -m venv /opt/sonoguide \
+    && /opt/sonoguide/bin/pip install --no-cache-dir --constraint requirements/service.txt dist/*.whl
 
 FROM python:3.11-slim
 COPY --from=build /opt/sonoguide /opt/sonoguide
