@@ -16,9 +16,11 @@ services:
       SONOGUIDE_API_KEYS_FILE: /run/secrets/api_key
     secrets: [api_key]
     volumes: ["${SONOGUIDE_MODEL_REPOSITORY:-./model_repository}:/models:ro"]
-    tmpfs: [/tmp]  # uploads never reach a disk
+    tmpfs: ["/tmp:size=3g"]  # uploads never reach a disk
     ports: ["${SONOGUIDE_PUBLISH_ON:-127.0.0.1}:8080:8080", "${SONOGUIDE_PUBLISH_ON:-127.0.0.1}:50051:50051"]
-    networks: [inside, outside]
+    networks:
+      inside: { aliases: [sonoguide-replicas] }  # the name that Prometheus looks up
+      outside: {}
     depends_on: [redis, triton]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz', timeout=4)"]
@@ -34,6 +36,11 @@ services:
       - --model-repository=/models
       - --model-control-mode=poll
       - --repository-poll-secs=2
+      - --exit-on-error=false  # the service asks for each model that it needs, so no other may stop Triton
+      # One thread for each instance, also with the configs of Sonoguide 0.3. Set 0 to go by each model's config.
+      - --backend-config=onnxruntime,enable-global-threadpool=${SONOGUIDE_TRITON_ONE_THREAD:-1}
+      - --backend-config=onnxruntime,intra_op_thread_count=1
+      - --backend-config=onnxruntime,inter_op_thread_count=1
       - --allow-http=false
       - --allow-metrics=false
     environment:
@@ -44,7 +51,7 @@ services:
     <<: *hardened
     image: redis:7.2-alpine
     user: redis
-    # Sessions last minutes, so nothing is saved. When it is full, it refuses new ones and evicts no live scan.
+    # Sessions last minutes, so nothing is saved. When it is full, it refuses new ones, and live scans go on.
     command: [redis-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, noeviction]
 
   prometheus:

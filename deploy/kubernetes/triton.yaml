@@ -15,9 +15,9 @@ spec:
     metadata: { labels: { app: triton } }
     spec:
       initContainers:
-        - name: first-release
+        - name: seed
           image: sonoguide
-          command: [sh, -c, "mkdir -p /volume/repository && cp -rn /opt/sonoguide/model_repository/. /volume/repository"]
+          args: [models, seed, /volume/repository]
           volumeMounts: [{ name: models, mountPath: /volume }]
       containers:
         - name: triton
@@ -27,6 +27,8 @@ spec:
             - --model-repository=/models
             - --model-control-mode=poll
             - --repository-poll-secs=2
+            - --exit-on-error=false  # the service asks for each model that it needs, so no other may stop Triton
+            - --strict-readiness=false
             - --allow-metrics=false
           env: [{ name: ORT_DISABLE_TELEMETRY, value: "1" }]
           startupProbe: { httpGet: { path: /v2/health/live, port: 8000 }, periodSeconds: 2, failureThreshold: 90 }

@@ -193,3 +193,8 @@ def triton(folder, repository, *options, port=None):
     with process(command, folder / "triton.log") as running:
         running.wait_until(lambda: "Started GRPCInferenceService" in running.log.read_text("utf-8"))
         yield Backend(running.process, running.log, f"127.0.0.1:{port}", port)
+
+
+def triton_threads(running):
+    """How many threads each model instance got, as the stand-in backend logged it."""
+    return re.findall(r"Threads of [\w-]+: ([\w ]+)", running.log.read_text("utf-8"))

@@ -1,5 +1,7 @@
 """`sonoguide models`. A server that reads the same repository follows within seconds."""
 
+import re
+from datetime import UTC
 from pathlib import Path
 from typing import Annotated
 
@@ -7,8 +9,16 @@ import typer
 
 from sonoguide.cli.options import Repository
 from sonoguide.inference.trial import try_release
-from sonoguide.releases import repository
+from sonoguide.releases import repository, seeding
+from sonoguide.releases.manifest import Manifest
 from sonoguide.releases.repository import shipped_repository
+
+_HEADLINES = {  # the scores on real images that each column shows the lowest of
+    "accuracy": r"All \w+ planes, accuracy$",
+    "added planes": ".*, accuracy on held-out patients",
+    "HC error, mm": "Head circumference, mean error in mm$",
+    "skill, ρ": "Skill against Dice on clean stills",
+}
 
 app = typer.Typer(help="List, promote and roll back a repository's releases.")
 
@@ -22,12 +32,15 @@ def models(context: typer.Context, model_repository: Repository = None) -> None:
 
 @app.command("list")
 def list_releases(context: typer.Context, model_repository: Repository = None) -> None:
-    """The current release comes first, marked with a star."""
-    typer.echo(f"  {'release':<14}{'made from':<14}planes")
-    for index, manifest in enumerate(repository.list_releases(model_repository or context.obj)):
-        typer.echo(
-            f"{' ' if index else '*'} {manifest.release:<14}{manifest.parent or '–':<14}{', '.join(manifest.labels)}"
-        )
+    """The current release comes first, marked with a star. A dash is a score that was not measured on that release."""
+    rows = [["release", "made from", "published, UTC", *_HEADLINES, "planes"]]
+    for manifest in repository.list_releases(model_repository or context.obj):
+        published = f"{manifest.published.astimezone(UTC):%Y-%m-%d %H:%M}" if manifest.published else "–"
+        scores = (_lowest_score(manifest, pattern) for pattern in _HEADLINES.values())
+        rows.append([manifest.release, manifest.parent or "–", published, *scores, ", ".join(manifest.labels)])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for index, row in enumerate(rows):
+        typer.echo(f"{'*' if index == 1 else ' '} {'  '.join(map(str.ljust, row, widths)).rstrip()}")
 
 
 @app.command()
@@ -45,6 +58,26 @@ def rollback(context: typer.Context, model_repository: Repository = None) -> Non
     """Go back to the release that the current one was made from."""
     folder = model_repository or context.obj
     _promote(folder, repository.parent_release(folder))
+
+
+@app.command()
+def prune(context: typer.Context, model_repository: Repository = None) -> None:
+    """Have Triton load only the current release. Run it once every server is on that one. No file is lost."""
+    folder = model_repository or context.obj
+    manifest = repository.read_manifest(folder)
+    repository.keep_loaded(folder, [manifest])
+    typer.echo(f"Triton keeps release {manifest.release} loaded.")
+
+
+@app.command()
+def seed(folder: Annotated[Path, typer.Argument(help="It need not exist.", file_okay=False)]) -> None:
+    """Start a repository with the shipped release, or mend a partial copy of it. Other releases and tuning stay."""
+    typer.echo(f"Release {seeding.seed(shipped_repository(), folder).release} is current.")
+
+
+def _lowest_score(manifest: Manifest, pattern: str) -> str:
+    values = [score.value for score in manifest.scores if score.data == "real" and re.match(pattern, score.name)]
+    return f"{min(values):.3f}" if values else "–"
 
 
 def _promote(folder: Path, release: str) -> None:

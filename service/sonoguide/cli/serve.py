@@ -30,6 +30,13 @@ def serve(
     grpc_port: Annotated[int, _flag("GRPC_PORT", "Scan streams.", min=0, max=65535)] = Settings.grpc_port,
     redis_url: Annotated[str | None, _flag("REDIS_URL", "Keep sessions in Redis.", metavar="URL")] = None,
     triton_url: Annotated[str | None, _flag("TRITON_URL", "Run the models on Triton.", metavar="HOST:PORT")] = None,
+    triton_tls_ca: Annotated[
+        Path | None, _file("TRITON_TLS_CA", "Reach Triton over TLS, trusting this authority.")
+    ] = None,
+    triton_tls_certificate: Annotated[
+        Path | None, _file("TRITON_TLS_CERTIFICATE", "For a Triton that asks for the service's own.")
+    ] = None,
+    triton_tls_key: Annotated[Path | None, _file("TRITON_TLS_KEY", "That certificate's key.")] = None,
     model_repository: Repository = None,
     device: Annotated[Device, _flag("DEVICE", "Where the models run without Triton.")] = Settings.device,
     workers: Annotated[
@@ -71,6 +78,9 @@ def serve(
         grpc_port=grpc_port,
         redis_url=redis_url,
         triton_url=triton_url,
+        triton_tls_ca=triton_tls_ca,
+        triton_tls_certificate=triton_tls_certificate,
+        triton_tls_key=triton_tls_key,
         model_repository=model_repository or shipped_repository(),
         device=device,
         workers=workers,

@@ -1,6 +1,8 @@
 """A Triton server that has loaded the same repository."""
 
+import ssl
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -9,7 +11,7 @@ from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelMetadataReques
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from sonoguide.engines import Tensors
-from sonoguide.errors import Unavailable
+from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 from sonoguide.releases.manifest import Manifest
 
@@ -18,26 +20,83 @@ _TYPES = {"uint8": "UINT8", "float32": "FP32"}
 _CHANNEL = [
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_reconnect_backoff_ms", 1000),  # the default of two minutes would outlast a restart
+    ("grpc.min_reconnect_backoff_ms", 3000),  # in fact how long connecting may take, and 20 s by default
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would take over the old one's connection
     ("grpc.enable_http_proxy", 0),  # frames must not follow a proxy variable out of the hospital
 ]
+_PASSING = {
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.NOT_FOUND,  # a model that it has yet to load
+}
+
+
+def tls_credentials(
+    authority: Path | None, certificate: Path | None, key: Path | None
+) -> grpc.ChannelCredentials | None:
+    """None for a link without TLS."""
+    if not (authority or certificate or key):
+        return None
+    if not authority or bool(certificate) != bool(key):
+        raise InvalidInput("bad_setting", "TLS to Triton needs its authority, and a certificate needs its key.")
+    try:  # gRPC would take any file, and fail each call
+        context = ssl.create_default_context(cafile=authority)
+        if certificate:
+            context.load_cert_chain(certificate, key, password="")
+    except OSError:
+        raise InvalidInput("bad_setting", "Triton's TLS files are not PEM, or the key does not fit.") from None
+    return grpc.ssl_channel_credentials(*(path and path.read_bytes() for path in (authority, key, certificate)))
 
 
 class Triton:
-    def __init__(self, url: str) -> None:
-        self._channel = grpc.insecure_channel(url, _CHANNEL)
+    """One connection, which the engines of all releases share."""
+
+    def __init__(
+        self, url: str, tls: grpc.ChannelCredentials | None = None, timeout_seconds: float = _TIMEOUT_SECONDS
+    ) -> None:
+        if "://" in url:
+            raise InvalidInput("bad_setting", "The Triton URL must be the HOST:PORT of its gRPC port, with no scheme.")
+        self._url = url
+        self._tls = tls
+        self._timeout_seconds = timeout_seconds
+        self._connect()
 
     def engine(self, manifest: Manifest) -> "TritonEngine":
-        return TritonEngine(GRPCInferenceServiceStub(self._channel), manifest)
+        return TritonEngine(self, manifest)
+
+    def call(self, method: str, request: Any, model: ModelName) -> Any:
+        """Raises `Unavailable` only where another try may succeed."""
+        stub = self._stub
+        try:
+            return getattr(stub, method)(request, timeout=self._timeout_seconds)
+        except grpc.RpcError as error:
+            status = error.code()
+            handshake = "handshake failed" in (error.details() or "").lower()
+        # gRPC would keep a silent connection for hours. The old one closes with the last call that is still on it.
+        if status == grpc.StatusCode.DEADLINE_EXCEEDED and stub is self._stub:
+            self._connect()
+        cause = "the TLS handshake failed" if handshake else status.name
+        if status in _PASSING:
+            raise Unavailable("engine_unavailable", f"Triton did not answer for the {model} ({cause}).")
+        raise SonoguideError("engine_failed", f"Triton refused or failed the {model} ({cause}). Its log says why.")
 
     def close(self) -> None:
         self._channel.close()
+
+    def _connect(self) -> None:
+        url = self._url
+        channel = grpc.secure_channel(url, self._tls, _CHANNEL) if self._tls else grpc.insecure_channel(url, _CHANNEL)
+        self._channel = channel
+        self._stub = GRPCInferenceServiceStub(channel)
 
 
 class TritonEngine:
     """Speaks Triton's protocol through its stub: the client's wrappers search the reply once for each output."""
 
-    def __init__(self, stub: GRPCInferenceServiceStub, manifest: Manifest) -> None:
-        self._stub = stub
+    def __init__(self, triton: Triton, manifest: Manifest) -> None:
+        self._call = triton.call
         self._pins = {name: (manifest.folder(name), str(model.version)) for name, model in manifest.models.items()}
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
@@ -47,26 +106,22 @@ class TritonEngine:
             inputs=[{"name": name, "datatype": _TYPES[x.dtype.name], "shape": x.shape} for name, x in inputs.items()],
             raw_input_contents=[x.tobytes() for x in inputs.values()],
         )
-        try:
-            reply = self._stub.ModelInfer(request, timeout=_TIMEOUT_SECONDS)
-        except grpc.RpcError as error:
-            raise Unavailable("engine_unavailable", f"Triton did not run the {model} ({error.code()}).") from None
+        reply = self._call("ModelInfer", request, model)
         outputs = zip(reply.outputs, reply.raw_output_contents, strict=True)
         return {output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape)) for output, raw in outputs}
 
     def signature(self, model: ModelName) -> Signature:
         name, version = self._pins[model]
-        try:
-            reply = self._stub.ModelMetadata(ModelMetadataRequest(name=name, version=version), timeout=_TIMEOUT_SECONDS)
-        except grpc.RpcError as error:
-            raise Unavailable("engine_unavailable", f"Triton has not loaded the {model} ({error.code()}).") from None
+        reply = self._call("ModelMetadata", ModelMetadataRequest(name=name, version=version), model)
         return Signature(inputs=_specs(reply.inputs), outputs=_specs(reply.outputs))
 
     def is_ready(self) -> bool:
-        requests = (ModelReadyRequest(name=name, version=version) for name, version in self._pins.values())
         try:
-            return all(self._stub.ModelReady(request, timeout=_TIMEOUT_SECONDS).ready for request in requests)
-        except grpc.RpcError:
+            return all(
+                self._call("ModelReady", ModelReadyRequest(name=name, version=version), model).ready
+                for model, (name, version) in self._pins.items()
+            )
+        except SonoguideError:
             return False
 
 

@@ -4,7 +4,7 @@ import math
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, JsonValue, PositiveInt, model_validator
+from pydantic import AwareDatetime, Field, JsonValue, PositiveInt, model_validator
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.imaging.frames import Size
@@ -92,6 +92,7 @@ class Manifest(Record):
     format: int = MANIFEST_FORMAT
     release: str
     parent: str | None = None  # the release that this one was made from, or replaced
+    published: AwareDatetime | None = None
     models: dict[ModelName, PinnedModel]
     labels: tuple[str, ...]
     contract: Contract

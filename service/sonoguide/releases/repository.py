@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from sonoguide.errors import InvalidInput
+from sonoguide.releases import triton_configs
 from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import MANIFEST_FORMAT, Manifest
 from sonoguide.releases.migrations import migrated
@@ -39,13 +43,7 @@ def read_release(repository: Path, release: str | None = None) -> Manifest:
 
 def read_graphs(repository: Path, manifest: Manifest) -> dict[ModelName, bytes]:
     """Refuses a graph that is not the very file that the manifest pins."""
-    graphs = {}
-    for name, pinned in manifest.models.items():
-        path = manifest.model_path(repository, name)
-        graphs[name] = path.read_bytes() if path.is_file() else b""
-        if hashlib.sha256(graphs[name]).hexdigest() != pinned.sha256:
-            raise InvalidInput("bad_repository", f"{path} is missing, or is not the file that the manifest pins.")
-    return graphs
+    return {name: _read_graph(repository, manifest, name) for name in manifest.models}
 
 
 def shipped_repository() -> Path:
@@ -70,12 +68,40 @@ def shelve(repository: Path, manifest: Manifest) -> None:
 def promote(repository: Path, release: str) -> Manifest:
     """The last act, one rename, makes the release current."""
     current = repository / MANIFEST
+    in_service = []  # until each server has moved on. One that refused the current release is still on its parent.
     if current.exists():
-        write_text(repository / _shelved(read_manifest(repository).release), current.read_text("utf-8"))
+        in_service = with_parent(repository, read_manifest(repository))
+        write_text(repository / _shelved(in_service[0].release), current.read_text("utf-8"))
     manifest = read_release(repository, release)
     read_graphs(repository, manifest)
+    keep_loaded(repository, [manifest, *in_service])
     (repository / _shelved(release)).replace(current)
     return manifest
+
+
+def keep_loaded(repository: Path, releases: Iterable[Manifest]) -> None:
+    """Has Triton load these releases' versions of their models, and no others.
+
+    A damaged one is left out, since Triton loads no version of a model if it cannot load them all.
+    """
+    versions = defaultdict(set)
+    for manifest in releases:
+        for name, pinned in manifest.models.items():
+            with suppress(InvalidInput):
+                _read_graph(repository, manifest, name)
+                versions[repository / manifest.folder(name) / triton_configs.CONFIG].add(pinned.version)
+    for path in filter(Path.exists, versions):
+        config = path.read_text("utf-8")
+        if (changed := triton_configs.serving(config, versions[path])) != config:
+            write_text(path, changed)
+
+
+def with_parent(repository: Path, manifest: Manifest) -> list[Manifest]:
+    """The release and, if the repository still has it, the one that it was made from."""
+    with suppress(InvalidInput):
+        if manifest.parent:
+            return [manifest, read_release(repository, manifest.parent)]
+    return [manifest]
 
 
 def parent_release(repository: Path) -> str:
@@ -84,6 +110,14 @@ def parent_release(repository: Path) -> str:
     if parent is None:
         raise InvalidInput("no_such_release", "The current release names no earlier one. Promote one by its name.")
     return parent
+
+
+def _read_graph(repository: Path, manifest: Manifest, name: ModelName) -> bytes:
+    path = manifest.model_path(repository, name)
+    graph = path.read_bytes() if path.is_file() else b""
+    if hashlib.sha256(graph).hexdigest() != manifest.models[name].sha256:
+        raise InvalidInput("bad_repository", f"{path} is missing, or is not the file that the manifest pins.")
+    return graph
 
 
 def _shelved(release: str) -> str:

@@ -15,6 +15,9 @@ class Settings:
     grpc_port: int = 50051
     redis_url: str | None = field(default=None, repr=False)
     triton_url: str | None = None
+    triton_tls_ca: Path | None = None
+    triton_tls_certificate: Path | None = None
+    triton_tls_key: Path | None = None
     model_repository: Path = field(default_factory=shipped_repository)
     device: Device = "cpu"
     workers: int = 1

@@ -59,13 +59,10 @@ class _Engines:
         self._device = settings.device
         self._triton = None
         if settings.triton_url:
-            from sonoguide.engines.triton import Triton
+            from sonoguide.engines.triton import Triton, tls_credentials
 
-            if "://" in settings.triton_url:
-                raise InvalidInput(
-                    "bad_setting", "The Triton URL must be the HOST:PORT of its gRPC port, with no scheme."
-                )
-            self._triton = Triton(settings.triton_url)
+            tls = tls_credentials(settings.triton_tls_ca, settings.triton_tls_certificate, settings.triton_tls_key)
+            self._triton = Triton(settings.triton_url, tls)
 
     async def of(self, manifest: Manifest) -> Engine:
         if self._triton:

@@ -3,12 +3,19 @@
 import hashlib
 import shutil
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
-from sonoguide.releases import repository
-from sonoguide.releases.contract import MODELS, ModelName, TensorSpec
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+
+from sonoguide.errors import InvalidInput
+from sonoguide.releases import repository, triton_configs
+from sonoguide.releases.contract import MODELS, ModelName
 from sonoguide.releases.manifest import MANIFEST_FORMAT, Manifest, PinnedModel
 from sonoguide.releases.repository import MANIFEST, read_manifest
+from sonoguide.releases.triton_configs import CONFIG
 from sonoguide.stores.files import write_text
 from sonoguide_trainer.keys import fingerprint
 from sonoguide_trainer.release.contracts import signature_of
@@ -19,8 +26,7 @@ WEIGHTS = "weights.safetensors"  # beside a graph, to train its model on from
 ModelFiles = Mapping[str, bytes]
 
 _TRITON_TYPES = {"float32": "TYPE_FP32", "uint8": "TYPE_UINT8"}
-_CONFIG = "config.pbtxt"
-_MOST_IN_BATCH = 32
+_SETTINGS = 'backend: "onnxruntime"\nmax_batch_size: 32\ndynamic_batching {}\n'
 
 
 def pin(graph: bytes) -> PinnedModel:
@@ -35,29 +41,43 @@ def named(manifest: Manifest) -> Manifest:
     release = fingerprint(
         digests, manifest.labels, manifest.contract, manifest.preparation, manifest.guidance, manifest.scoring
     )
-    return manifest.model_copy(update={"release": release, "format": MANIFEST_FORMAT})
+    published = manifest.published if release == manifest.release else None  # a copy keeps its date
+    return manifest.model_copy(update={"release": release, "format": MANIFEST_FORMAT, "published": published})
 
 
 def publish(
     manifest: Manifest, models: Mapping[ModelName, ModelFiles], output: Path, *, promote: bool = True
 ) -> Manifest:
     """Earlier releases stay. Returns the manifest as it was written."""
-    pins = {name: _placed(name, manifest.models[name], models[name], output) for name in MODELS}
-    parent = manifest.parent or ((output / MANIFEST).exists() and read_manifest(output).release) or None
-    manifest = manifest.model_copy(update={"models": pins, "parent": None if parent == manifest.release else parent})
-    if (output / MANIFEST).exists() and read_manifest(output).release == manifest.release:
-        return read_manifest(output)
+    current = read_manifest(output) if (output / MANIFEST).exists() else None
+    pins = {
+        name: _placed(name, manifest.models[name], models[name], output, current.folder(name) if current else name)
+        for name in MODELS
+    }
+    if current and current.release == manifest.release:
+        return current
+    parent = manifest.parent or (current and current.release)
+    manifest = manifest.model_copy(
+        update={
+            "models": pins,
+            "parent": None if parent == manifest.release else parent,
+            "published": manifest.published or datetime.now(UTC).replace(microsecond=0),
+        }
+    )
     repository.shelve(output, manifest)
     return repository.promote(output, manifest.release) if promote else manifest
 
 
-def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path) -> PinnedModel:
-    signature = _signature(triton_config(name, files[GRAPH]))
-    config = output / name / _CONFIG
-    fits = not config.exists() or _signature(config.read_text("utf-8")) == signature
-    folder = output / (name if fits else f"{name}-{fingerprint(signature)[:6]}")
-    if not (folder / _CONFIG).exists():  # an operator may have tuned it
-        write_text(folder / _CONFIG, triton_config(folder.name, files[GRAPH]))
+def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path, in_use: str) -> PinnedModel:
+    """A model with other tensors than its folder's gets a new one, tuned as the folder `in_use` is."""
+    tensors = _tensors(files[GRAPH])
+    config = output / name / CONFIG
+    fits = not config.exists() or _shapes(config.read_text("utf-8")) == _shapes("\n".join(tensors))
+    folder = output / (name if fits else f"{name}-{fingerprint(tensors)[:6]}")
+    if not (folder / CONFIG).exists():  # an operator may have tuned it
+        tuned = output / in_use / CONFIG
+        settings = _settings(tuned.read_text("utf-8")) if tuned.exists() else _SETTINGS
+        write_text(folder / CONFIG, triton_config(folder.name, files[GRAPH], settings))
     if not (folder / str(pinned.version)).exists():
         draft = folder / ".draft"  # Triton ignores a version that is not a number
         shutil.rmtree(draft, ignore_errors=True)
@@ -68,26 +88,36 @@ def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Pat
     return pinned.model_copy(update={"folder": None if fits else folder.name})
 
 
-def triton_config(name: str, graph: bytes) -> str:
+def triton_config(name: str, graph: bytes, settings: str = _SETTINGS) -> str:
+    """It loads this graph's version alone. Promoting a release changes that."""
+    config = "\n".join([f'name: "{name}"', *_tensors(graph), settings])
+    return triton_configs.serving(config, [pin(graph).version])
+
+
+def _tensors(graph: bytes) -> list[str]:
     signature = signature_of(graph)
-    lines = [
-        f'name: "{name}"',
-        'backend: "onnxruntime"',
-        f"max_batch_size: {_MOST_IN_BATCH}",
-        *_tensors("input", signature.inputs),
-        *_tensors("output", signature.outputs),
-        "version_policy { all {} }",
-        "dynamic_batching {}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _tensors(role: str, tensors: Mapping[str, TensorSpec]) -> list[str]:
     return [
         f'{role} {{ name: "{name}" data_type: {_TRITON_TYPES[spec.dtype]} dims: {list(spec.shape)} }}'
+        for role, tensors in (("input", signature.inputs), ("output", signature.outputs))
         for name, spec in tensors.items()
     ]
 
 
-def _signature(config: str) -> list[str]:
-    return [line for line in config.splitlines() if line.startswith(("input", "output"))]
+def _shapes(config: str) -> list[dict[str, object]]:
+    parsed = _parsed(config)
+    return [{x.name: (x.data_type, list(x.dims)) for x in tensors} for tensors in (parsed.input, parsed.output)]
+
+
+def _settings(config: str) -> str:
+    """All of a config that holds for any tensors."""
+    parsed = _parsed(config)
+    for field in ("name", "input", "output", "model_warmup", "version_policy"):
+        parsed.ClearField(field)
+    return text_format.MessageToString(parsed)
+
+
+def _parsed(config: str) -> Any:
+    try:
+        return text_format.Parse(config, ModelConfig())
+    except text_format.ParseError as error:
+        raise InvalidInput("bad_repository", f"A {CONFIG} of the repository cannot be read: {error}") from None

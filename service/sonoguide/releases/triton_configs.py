@@ -1,0 +1,38 @@
+"""The two settings that Sonoguide keeps up in a Triton model's config. All other text is the operator's, and stays."""
+
+import re
+from collections.abc import Iterable
+
+CONFIG = "config.pbtxt"
+
+_THREADS = "intra_op_thread_count"
+_POLICY = re.compile(r"\bversion_policy\s*:?\s*\{[^{}]*(\{[^{}]*\}[^{}]*)?\}")
+_STRING_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
+
+
+def serving(config: str, versions: Iterable[int]) -> str:
+    """The config, changed to load these versions alone, and on one thread unless it says otherwise."""
+    policy = f"version_policy {{ specific {{ versions: {sorted(set(versions))} }} }}"
+    settings = _without_comments(config)
+    if found := _POLICY.search(settings):
+        config = config[: found.start()] + policy + config[found.end() :]
+    else:
+        config = _appended(config, policy)
+    if _THREADS not in settings:  # the default is a spinning thread for each core, in each instance
+        config = _appended(config, f'parameters {{ key: "{_THREADS}" value {{ string_value: "1" }} }}')
+    return config
+
+
+def listed_versions(config: str) -> set[int]:
+    """None are listed by a config of Sonoguide 0.3 or earlier, which loads all."""
+    found = _POLICY.search(_without_comments(config))
+    return set(map(int, re.findall(r"\d+", found[0]))) if found and "specific" in found[0] else set()
+
+
+def _appended(config: str, line: str) -> str:
+    return config.removesuffix("\n") + f"\n{line}\n"
+
+
+def _without_comments(config: str) -> str:
+    """Blanks them, so that every other character keeps its place."""
+    return _STRING_OR_COMMENT.sub(lambda found: " " * len(found[0]) if found[1] else found[0], config)
