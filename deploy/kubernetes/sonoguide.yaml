@@ -24,7 +24,7 @@ spec:
           readinessProbe: { httpGet: { path: /readyz, port: http }, periodSeconds: 2, timeoutSeconds: 6 }
           resources:
             requests: { cpu: "1", memory: 512Mi }
-            limits: { memory: 4Gi }
+            limits: { memory: 7Gi }  # of which uploads may take 3
           volumeMounts:
             - { name: models, mountPath: /models, subPath: repository, readOnly: true }
             - { name: keys, mountPath: /keys, readOnly: true }
@@ -32,7 +32,7 @@ spec:
       volumes:
         - { name: models, persistentVolumeClaim: { claimName: sonoguide-models } }
         - { name: keys, secret: { secretName: sonoguide-api-keys } }
-        - { name: uploads, emptyDir: { sizeLimit: 40Gi } }
+        - { name: uploads, emptyDir: { medium: Memory, sizeLimit: 3Gi } }  # they never reach a disk
 ---
 apiVersion: v1
 kind: Service
@@ -42,6 +42,16 @@ spec:
   ports:
     - { name: http, port: 8080 }
     - { name: grpc, port: 50051, appProtocol: grpc }
+---
+# Resolves to every replica, ready or not, so that Prometheus scrapes each by itself.
+apiVersion: v1
+kind: Service
+metadata: { name: sonoguide-replicas }
+spec:
+  selector: { app: sonoguide }
+  clusterIP: None
+  publishNotReadyAddresses: true
+  ports: [{ name: http, port: 8080 }]
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler

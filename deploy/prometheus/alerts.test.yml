@@ -16,6 +16,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - { series: 'up{job="sonoguide"}', values: 1x10 stale }  # the last replica has gone, and its address with it
+    alert_rule_test:
+      - { alertname: SonoguideDown, eval_time: 9m }
+      - alertname: SonoguideDown
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: { severity: page, job: sonoguide }
+            exp_annotations:
+              summary: A replica does not answer.
+
+  - interval: 10s
+    input_series:
+      - { series: 'sonoguide_errors_total{code="not_ready", instance="started"}', values: 0+5x6 30x120 }
+      - { series: 'sonoguide_errors_total{code="not_ready", instance="cut off"}', values: _x60 1+5x60 }
+    alert_rule_test:
+      - { alertname: SonoguideNotReady, eval_time: 2m }
+      - { alertname: SonoguideNotReady, eval_time: 4m }
+      - alertname: SonoguideNotReady
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { severity: page, instance: cut off }
+            exp_annotations:
+              summary: A replica cannot reach Redis, Triton or a model.
+
+  - interval: 1m
+    input_series:
       - { series: 'sonoguide_errors_total{code="bad_frame"}', values: 0+600x20 }
       - { series: 'sonoguide_errors_total{code="store_unavailable"}', values: 0x10 0+60x10 }
     alert_rule_test:

@@ -2,13 +2,20 @@ groups:
   - name: sonoguide
     rules:
       - alert: SonoguideDown
-        expr: up{job="sonoguide"} == 0
+        expr: up{job="sonoguide"} == 0 or absent(up{job="sonoguide"})
         for: 1m
         labels: { severity: page }
         annotations: { summary: A replica does not answer. }
 
+      # An unready replica gets no requests to fail. A start or a drain is over well before this fires.
+      - alert: SonoguideNotReady
+        expr: sum by (instance) (rate(sonoguide_errors_total{code="not_ready"}[1m])) > 0
+        for: 3m
+        labels: { severity: page }
+        annotations: { summary: "A replica cannot reach Redis, Triton or a model." }
+
       - alert: SonoguideFailing
-        expr: sum(rate(sonoguide_errors_total{code=~"engine_unavailable|store_unavailable|internal"}[2m])) > 0.1
+        expr: sum(rate(sonoguide_errors_total{code=~"engine_unavailable|engine_failed|store_unavailable|internal"}[2m])) > 0.1
         for: 2m
         labels: { severity: page }
         annotations: { summary: "Triton, Redis or the service is failing requests." }
@@ -24,7 +31,7 @@ groups:
       - alert: SonoguideOverloaded
         expr: >-
           sum(rate(sonoguide_packets_total{outcome="dropped"}[5m])) > 0.5
-          or sum(rate(sonoguide_errors_total{code="overloaded"}[5m])) > 0.5
+          or sum(rate(sonoguide_errors_total{code=~"overloaded|too_many_sessions"}[5m])) > 0.5
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: Frames are dropped or refused. Add replicas. }

@@ -8,5 +8,5 @@ scrape_configs:
   - job_name: sonoguide
     authorization:
       credentials_file: /run/secrets/api_key
-    static_configs:
-      - targets: ["sonoguide:8080"]
+    # Each replica by its own address: behind one, their counters would be mixed.
+    dns_sd_configs: [{ names: [sonoguide-replicas], type: A, port: 8080, refresh_interval: 10s }]
