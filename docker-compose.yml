@@ -29,7 +29,7 @@ services:
 
   triton:
     <<: *hardened
-    image: nvcr.io/nvidia/tritonserver:24.10-py3
+    image: nvcr.io/nvidia/tritonserver:25.08-py3
     user: "10001:10001"
     command:
       - tritonserver

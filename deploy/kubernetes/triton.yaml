@@ -21,7 +21,7 @@ spec:
           volumeMounts: [{ name: models, mountPath: /volume }]
       containers:
         - name: triton
-          image: nvcr.io/nvidia/tritonserver:24.10-py3
+          image: nvcr.io/nvidia/tritonserver:25.08-py3
           args:
             - tritonserver
             - --model-repository=/models

@@ -16,6 +16,7 @@ from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 from sonoguide.releases.manifest import Manifest
 
 _TIMEOUT_SECONDS = 5.0
+_ABANDONED_SECONDS = 600
 _TYPES = {"uint8": "UINT8", "float32": "FP32"}
 _CHANNEL = [
     ("grpc.max_receive_message_length", -1),
@@ -47,7 +48,8 @@ def tls_credentials(
             context.load_cert_chain(certificate, key, password="")
     except OSError:
         raise InvalidInput("bad_setting", "Triton's TLS files are not PEM, or the key does not fit.") from None
-    return grpc.ssl_channel_credentials(*(path and path.read_bytes() for path in (authority, key, certificate)))
+    files = (path.read_bytes() if path else None for path in (authority, key, certificate))
+    return grpc.ssl_channel_credentials(*files)
 
 
 class Triton:
@@ -61,6 +63,7 @@ class Triton:
         self._url = url
         self._tls = tls
         self._timeout_seconds = timeout_seconds
+        self._abandoned: set[grpc.Future[Any]] = set()  # gRPC cancels a call that nobody holds
         self._connect()
 
     def engine(self, manifest: Manifest) -> "TritonEngine":
@@ -69,14 +72,19 @@ class Triton:
     def call(self, method: str, request: Any, model: ModelName) -> Any:
         """Raises `Unavailable` only where another try may succeed."""
         stub = self._stub
+        # A call is left to finish, never cancelled: that can crash Triton, or give its output to another call.
+        call = getattr(stub, method).future(request, timeout=_ABANDONED_SECONDS)
         try:
-            return getattr(stub, method)(request, timeout=self._timeout_seconds)
+            return call.result(self._timeout_seconds)
+        except grpc.FutureTimeoutError:
+            self._abandoned.add(call)
+            call.add_done_callback(self._abandoned.discard)
+            if stub is self._stub:  # gRPC would keep a silent connection for hours
+                self._connect()
+            raise Unavailable("engine_unavailable", f"Triton did not answer for the {model} in time.") from None
         except grpc.RpcError as error:
             status = error.code()
             handshake = "handshake failed" in (error.details() or "").lower()
-        # gRPC would keep a silent connection for hours. The old one closes with the last call that is still on it.
-        if status == grpc.StatusCode.DEADLINE_EXCEEDED and stub is self._stub:
-            self._connect()
         cause = "the TLS handshake failed" if handshake else status.name
         if status in _PASSING:
             raise Unavailable("engine_unavailable", f"Triton did not answer for the {model} ({cause}).")
@@ -86,6 +94,7 @@ class Triton:
         self._channel.close()
 
     def _connect(self) -> None:
+        """The old connection closes with the last call that is still on it."""
         url = self._url
         channel = grpc.secure_channel(url, self._tls, _CHANNEL) if self._tls else grpc.insecure_channel(url, _CHANNEL)
         self._channel = channel

@@ -23,7 +23,7 @@ Word = str | bytes | int
 
 _RENEWAL_SECONDS = 1
 _SENTINEL_SECONDS = 0.5  # between two rounds of questions, and for an answer
-_TIMEOUTS = {"socket_timeout": TIMEOUT_SECONDS / 2, "socket_connect_timeout": TIMEOUT_SECONDS / 4}
+_TIMEOUTS: Options = {"socket_timeout": TIMEOUT_SECONDS / 2, "socket_connect_timeout": TIMEOUT_SECONDS / 4}
 
 
 class Link(Protocol):
@@ -39,7 +39,8 @@ def link_to(url: RedisUrl) -> Link:
         return _Server(url.options)
     if url.topology == "sentinel":
         return _SentinelMaster(url)
-    options = _TIMEOUTS | {"retry": Retry(NoBackoff(), 1), "max_connections": 4 * limits.STEPS_AT_ONCE} | url.options
+    options: Options = {"retry": Retry(NoBackoff(), 1), "max_connections": 4 * limits.STEPS_AT_ONCE}
+    options |= _TIMEOUTS | url.options
     options["ssl"] = options.pop("connection_class", None) is SSLConnection
     return RedisCluster(startup_nodes=[ClusterNode(*address) for address in url.addresses], **options)
 
@@ -121,7 +122,8 @@ class _SentinelMaster:
 
     async def _ask(self, sentinel: Redis) -> tuple[int, Address]:
         async with asyncio.timeout(_SENTINEL_SECONDS):
-            master = (await sentinel.sentinel_masters())[self._name]
+            masters: Any = await sentinel.sentinel_masters()  # by name, though it is annotated as a list
+        master = masters[self._name]
         return int(master["config-epoch"]), (master["ip"], int(master["port"]))
 
     def _follow(self, epoch: int, address: Address) -> None:
@@ -136,7 +138,8 @@ class _SentinelMaster:
 
 
 def _client(options: Options) -> Redis:
-    pool = BlockingConnectionPool(**(_TIMEOUTS | {"retry": Retry(NoBackoff(), 0)} | options))
+    defaults: Options = {**_TIMEOUTS, "retry": Retry(NoBackoff(), 0)}
+    pool = BlockingConnectionPool(**(defaults | options))
     pool.make_connection()  # the pool itself takes any option
     return Redis.from_pool(pool)
 

@@ -2,6 +2,7 @@
 
 import gc
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -9,6 +10,7 @@ import psutil
 import pytest
 from tests.support import certificates, servers
 from tests.support.relay import relay
+from tritonclient.grpc.service_pb2 import ModelStatisticsRequest
 
 from sonoguide.engines.triton import Triton, tls_credentials
 from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
@@ -52,20 +54,39 @@ def test_the_shipped_config_holds_a_model_to_one_thread(running):
     assert sorted(servers.triton_threads(running)) == ["1", "one for each core"]
 
 
-def test_a_silent_connection_is_closed_and_replaced(running, pems, engine):
+def test_a_silent_connection_is_replaced(running, pems, engine):
     with relay(running.port) as link, closing(Triton(f"127.0.0.1:{link.port}", tls_credentials(*pems), 2)) as triton:
-
-        def connections():
-            return {each.laddr for each in psutil.Process().net_connections() if each.raddr[1:] == (link.port,)}
-
         relayed = triton.engine(MANIFEST)
         assert score(relayed) == score(engine)
-        (first,) = connections()
         link.silence()
-        with pytest.raises(Unavailable, match="DEADLINE_EXCEEDED"):
+        with pytest.raises(Unavailable, match="in time"):
             score(relayed)
         assert score(relayed) == score(engine)
-        running.wait_until(lambda: gc.collect() is None or first not in connections(), 30)
+
+
+def test_a_late_call_is_left_to_finish_and_its_connection_then_closes(running, pems):
+    """Cancelled calls have crashed this Triton, and put wrong numbers in the replies to others."""
+    with closing(Triton(running.url, tls_credentials(*pems), 2)) as triton:
+
+        def finished():
+            (model,) = triton.call("ModelStatistics", ModelStatisticsRequest(name="skill"), "skill").model_stats
+            return model.inference_count
+
+        def connections():
+            gc.collect()
+            return {each.laddr for each in psutil.Process().net_connections() if each.raddr[1:] == (running.port,)}
+
+        others = connections()
+        engine = triton.engine(MANIFEST)
+        width = engine.signature("skill").inputs["features"].shape[0]
+        before = finished()
+        (first,) = connections() - others
+        with running.paused(), ThreadPoolExecutor(8) as pool:
+            calls = [pool.submit(score, engine, width) for _ in range(8)]
+            assert {type(call.exception()) for call in calls} == {Unavailable}
+        del calls  # their tracebacks hold the connection
+        running.wait_until(lambda: finished() == before + 8, 30)
+        running.wait_until(lambda: first not in connections(), 30)
 
 
 def test_only_what_may_pass_is_retryable(engine):
