@@ -60,7 +60,7 @@ class Running:
                 member.suspend()
             yield
         finally:
-            for member in family:
+            for member in reversed(family):  # or a parent could take its children for hung
                 with suppress(psutil.NoSuchProcess):
                     member.resume()
 
