@@ -1,7 +1,6 @@
 """Serves a service on both transports, and owns the process's signals."""
 
 import asyncio
-import gc
 import logging
 import signal
 import socket
@@ -17,6 +16,7 @@ from fastapi import FastAPI
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
+from sonoguide.server import runtime
 from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
 from sonoguide.serving.service import Service
@@ -30,7 +30,6 @@ logger = logging.getLogger(__name__)
 _GRACE_SECONDS = 5
 _JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # which leaves time to tell their clients
 _OPEN_FILES = 2 * limits.STREAMS_AT_ONCE + limits.CLIPS_AT_ONCE * limits.EXAM_FILES
-_SWITCH_SECONDS = 0.0005
 _UNSENT_BYTES = 2**17
 _PRACTICE_MESSAGE_BYTES = 4096
 
@@ -78,9 +77,7 @@ async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
     async with running(settings, worker_metrics) as server:
-        gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
-        # A step takes the interpreter's lock dozens of times, and beside a busy thread waits this long each time.
-        sys.setswitchinterval(_SWITCH_SECONDS)
+        runtime.tune()
         logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
         if await received.get() == signal.SIGTERM:
             # A load balancer needs time to see that the replica is unready. A second signal ends the wait.

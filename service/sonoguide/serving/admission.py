@@ -1,8 +1,9 @@
 """Decides which live scans this process takes on, from what their steps are measured to cost.
 
 A scan takes a seat with its first packet, not when it is opened. Its demand is the share of one thread that it needs
-at the pace of a live scanner, so a recording that is sent faster counts as one scan. Costs are in wall time, which also
-shows a slow Triton or a busy machine. Only the event loop changes anything here.
+at the pace of a live scanner, so a recording that is sent faster counts as one scan. Demand is in wall time, which also
+shows a slow Triton or a busy machine. A scan's weight beside the others is in CPU time, which no stall changes.
+Only the event loop changes anything here.
 """
 
 import time
@@ -10,22 +11,23 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import fmean, median, quantiles
 
 from sonoguide.errors import Overloaded
+from sonoguide.serving.batching import Cost
 from sonoguide.telemetry.metrics import Metrics
 from sonoguide.timing import STEPS_PER_SECOND
 
 _STEP_SECONDS = 1 / STEPS_PER_SECOND
 _BUSY_SHARE = 0.6  # of the threads' time; p99 reaches 100 ms at about 0.75
 _OVERFULL = 1.4  # times the capacity: where every scan suffers
-_LEAST_SCANS = 8  # however slow the machine is
+_LEAST_SCANS = 8  # plain ones, however slow the machine is
 _LATE_SECONDS = 0.06
 _MOST_LATE = 0.05  # the share of recent steps
 
 _FIRST_GUESS_SECONDS = 0.01
-_LANDMARKS_GUESS = 6  # times a plain step
-_OUTGROWN = 2.5  # times what a scan was booked for
+_LANDMARKS_WEIGHT = 6  # in plain steps
+_HEAVY = 2.5  # times as costly as another step; less may be chance
 _BURST_STEPS = 3  # a network bunches packets
 
 _SETTLED_STEPS = 4
@@ -46,12 +48,18 @@ class Seat:
         self.packets = 0  # in progress
         self.had_company = False  # a packet of another scan was in progress with one of its own
         self.is_settled = False
-        self.weight = 1.0  # what it was booked for, in plain steps
+        self.booked_weight = 1.0
+        self.weights: deque[float] = deque(maxlen=2)  # of its latest steps
         self.demand = 0.0
         self.costs: deque[float] = deque(maxlen=2 * STEPS_PER_SECOND)
         self._times: deque[float] = deque(maxlen=2 * STEPS_PER_SECOND)
         self._first_at = now
         self._due_at = now
+
+    @property
+    def weight(self) -> float:
+        """How many plain scans it is worth. One costly step does not change that."""
+        return min(self.weights) if len(self.weights) > 1 else self.booked_weight
 
     def is_held(self, now: float) -> bool:
         patience = _SEAT_HELD_SECONDS if self.is_settled else _NEW_SEAT_HELD_SECONDS
@@ -73,10 +81,6 @@ class Seat:
         self.demand = _demand(fmean(self.costs), median(b - a for a, b in pairwise(self._times)))
         self.is_settled = now - self._first_at > _SETTLED_SECONDS
 
-    def has_outgrown(self, plain_seconds: float) -> bool:
-        latest = list(self.costs)[-2:]
-        return len(latest) == 2 and min(latest) > _OUTGROWN * self.weight * plain_seconds
-
 
 class Admission:
     def __init__(self, threads: int, metrics: Metrics, clock: Callable[[], float] = time.monotonic) -> None:
@@ -86,15 +90,17 @@ class Admission:
         self._seats: dict[str, Seat] = {}
         self._stepping: set[Seat] = set()
         self._plain_costs = deque([_FIRST_GUESS_SECONDS] * _SETTLED_STEPS, maxlen=64)
+        self._plain_cpu_costs = self._plain_costs.copy()
         self._landmarks_costs: deque[float] = deque(maxlen=16)
         self._late = 0.0
         self._reviewed_at = clock() - _REVIEW_SECONDS
         self._overfull_since: float | None = None
         self._plain_seconds = _FIRST_GUESS_SECONDS
-        self._least_capacity = 0.0
+        self._plain_cpu_seconds = _FIRST_GUESS_SECONDS
         self._capacity = _BUSY_SHARE * threads
         self._demand = 0.0
-        self._rivals = 0
+        self._weight = 0.0
+        self._rivals = 0  # the scans that have had company
         metrics.load.set_function(self.load)
 
     def load(self) -> float:
@@ -109,7 +115,7 @@ class Admission:
     def check_room(self) -> None:
         """Refuses if one more plain scan would not fit."""
         self._review(self._clock())
-        self._check_room(_demand(self._plain_seconds), is_returning=False)
+        self._check_room(_demand(self._plain_seconds), 1, is_returning=False)
 
     @contextmanager
     def seated(self, key: str, *, landmarks: bool = False) -> Iterator[Seat]:
@@ -134,10 +140,15 @@ class Admission:
             if not seat.packets:
                 self._stepping.discard(seat)
 
-    def charge(self, seat: Seat, seconds: float, *, landmarks: bool = False) -> None:
-        """Records the time for which a step held a thread."""
-        seat.charge(seconds, self._clock())
-        (self._landmarks_costs if landmarks else self._plain_costs).append(seconds)
+    def charge(self, seat: Seat, cost: Cost, *, landmarks: bool = False) -> None:
+        seat.charge(cost.seconds, self._clock())
+        ratio = cost.cpu_seconds / self._plain_cpu_seconds
+        seat.weights.append(max(ratio if ratio > _HEAVY else 1, _LANDMARKS_WEIGHT if landmarks else 1))
+        if landmarks:
+            self._landmarks_costs.append(cost.seconds)
+        else:
+            self._plain_costs.append(cost.seconds)
+            self._plain_cpu_costs.append(cost.cpu_seconds)
 
     def note_latency(self, seconds: float) -> None:
         """Of a plain, live step. It shows what costs do not, such as an event loop that is full."""
@@ -149,31 +160,36 @@ class Admission:
     def _book(self, seat: Seat, now: float, *, landmarks: bool) -> None:
         seconds = self._plain_seconds
         if landmarks:
-            seconds = max(self._landmarks_costs, default=_LANDMARKS_GUESS * seconds)
+            seconds = median(self._landmarks_costs or [_LANDMARKS_WEIGHT * seconds])
         if len(seat.costs) > 1:
             seconds = max(seconds, median(seat.costs))
         is_returning = seat.is_settled and seat.taken_at is not None
         demand = seat.demand if is_returning else _demand(seconds)
-        self._check_room(demand, is_returning=is_returning)
+        weight = max(seat.weight, _LANDMARKS_WEIGHT if landmarks else 1)
+        self._check_room(demand, weight, is_returning=is_returning)
         seat.demand = demand
         if not is_returning:
             seat.taken_at = now
-            seat.weight = seconds / self._plain_seconds
-        self._demand += demand * _counts(seat)
+            seat.booked_weight = weight
+        if _counts(seat):
+            self._count(seat)
         self._rivals += seat.had_company
 
     def _note_company(self, seat: Seat) -> None:
-        if not seat.had_company:
-            self._demand += seat.demand * (not seat.is_settled)
-            self._rivals += 1
-            seat.had_company = True
+        if not _counts(seat):
+            self._count(seat)
+        self._rivals += not seat.had_company
+        seat.had_company = True
 
-    def _check_room(self, demand: float, *, is_returning: bool) -> None:
-        if is_returning:
-            room = _OVERFULL * self._capacity
-        else:
-            room = self._least_capacity if self._late > _MOST_LATE else self._capacity
-        if self._rivals > 1 and self._demand + demand > room:
+    def _count(self, seat: Seat) -> None:
+        self._demand += seat.demand
+        self._weight += seat.weight
+
+    def _check_room(self, demand: float, weight: float, *, is_returning: bool) -> None:
+        if self._rivals < 2 or self._weight + weight <= _LEAST_SCANS:
+            return
+        room = _OVERFULL * self._capacity if is_returning else self._capacity * (self._late <= _MOST_LATE)
+        if self._demand + demand > room:
             raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
 
     def _review(self, now: float) -> None:
@@ -183,14 +199,15 @@ class Admission:
         self._seats = {
             key: seat for key, seat in self._seats.items() if seat.packets or now - seat.seen_at < _REMEMBERED_SECONDS
         }
-        costs = sorted(self._plain_costs)
-        self._plain_seconds = costs[len(costs) // 2]
-        self._least_capacity = _LEAST_SCANS * _demand(costs[len(costs) // 4])
-        self._capacity = max(_BUSY_SHARE * self._threads, self._least_capacity)
+        self._plain_seconds = median(self._plain_costs)
+        # Some clocks of CPU time tick more slowly than a step runs.
+        self._plain_cpu_seconds = quantiles(self._plain_cpu_costs)[0] or _FIRST_GUESS_SECONDS
+        self._capacity = max(_BUSY_SHARE * self._threads, _LEAST_SCANS * _demand(self._plain_seconds))
         counted = [seat for seat in self._seats.values() if seat.is_held(now) and _counts(seat)]
         self._demand = sum(seat.demand for seat in counted)
+        self._weight = sum(seat.weight for seat in counted)
         self._rivals = sum(seat.had_company for seat in counted)
-        if self._rivals > 2 and self._demand > _OVERFULL * self._capacity:
+        if self._rivals > 2 and self._weight > _LEAST_SCANS and self._demand > _OVERFULL * self._capacity:
             self._turn_one_out(counted, now)
         else:
             self._overfull_since = None
@@ -198,13 +215,12 @@ class Admission:
     def _turn_one_out(self, seats: list[Seat], now: float) -> None:
         """Better one than all: a scan that has become costlier than it was booked for or, in the end, the newest."""
         self._overfull_since = self._overfull_since or now
-        candidates = [seat for seat in seats if seat.has_outgrown(self._plain_seconds)]
-        if not candidates and now - self._overfull_since > _OVERFULL_SECONDS:
+        candidates = [seat for seat in seats if seat.weight > _HEAVY * seat.booked_weight]
+        if not candidates and self._late > _MOST_LATE and now - self._overfull_since > _OVERFULL_SECONDS:
             candidates = seats
         if candidates:
             newest = max(candidates, key=lambda seat: seat.taken_at or 0)
             newest.taken_at = None
-            self._demand -= newest.demand
             self._metrics.turned_out.inc()
 
 

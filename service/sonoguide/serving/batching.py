@@ -17,13 +17,20 @@ _LINGER_SECONDS = 0.012
 _TIMER_SECONDS = 0.001  # an event loop can wait no less
 
 
+class Cost(NamedTuple):
+    """A step's share of the time for which its batch held a thread."""
+
+    seconds: float
+    cpu_seconds: float
+
+
 class _Waiting(NamedTuple):
     pipeline: Pipeline
     pending: PendingStep
     answer: asyncio.Future[StepResult | Exception]
     lingers_until: float
     is_live: bool
-    charge: Callable[[float], None]
+    charge: Callable[[Cost], None]
 
     def goes_with(self, other: "_Waiting") -> bool:
         """A batch is of one release. Landmarks take several steps' time, so a step that wants them goes alone."""
@@ -48,9 +55,9 @@ class Batcher:
         self._waiting: deque[_Waiting] = deque()
 
     async def finish(
-        self, pipeline: Pipeline, pending: PendingStep, charge: Callable[[float], None], *, is_live: bool
+        self, pipeline: Pipeline, pending: PendingStep, charge: Callable[[Cost], None], *, is_live: bool
     ) -> StepResult:
-        """`charge` is told the step's share of a thread's time. Live steps go before those that are ahead of time."""
+        """Live steps go before those that are ahead of time."""
         answer = asyncio.get_running_loop().create_future()
         place = sum(waiting.is_live for waiting in self._waiting) if is_live else len(self._waiting)
         lingers_until = time.monotonic() + _LINGER_SECONDS
@@ -77,22 +84,23 @@ class Batcher:
 
     def _run(self, batch: list[_Waiting]) -> None:
         started = time.perf_counter()
+        cpu_started = time.thread_time()
         try:
             outcomes = batch[0].pipeline.finish([waiting.pending for waiting in batch])
         except Exception as error:
             outcomes = [error] * len(batch)
-        seconds = time.perf_counter() - started
+        cost = Cost((time.perf_counter() - started) / len(batch), (time.thread_time() - cpu_started) / len(batch))
         with suppress(RuntimeError):  # the loop has closed
-            batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes, seconds)
+            batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes, cost)
 
-    def _deliver(self, batch: list[_Waiting], outcomes: list[StepResult | Exception], seconds: float) -> None:
+    def _deliver(self, batch: list[_Waiting], outcomes: list[StepResult | Exception], cost: Cost) -> None:
         answered = list(zip(batch, outcomes, strict=True))
         if isinstance(outcomes[0], Unavailable):  # each batch would otherwise wait out its own timeout in turn
             answered += [(waiting, outcomes[0]) for waiting in self._waiting]
             self._waiting.clear()
         else:
             for waiting in batch:
-                waiting.charge(seconds / len(batch))
+                waiting.charge(cost)
         self._running -= 1
         self._hand_out()
         for waiting, outcome in answered:

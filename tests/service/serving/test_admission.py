@@ -15,6 +15,7 @@ from sonoguide.client import open_scan
 from sonoguide.errors import Overloaded, SonoguideError
 from sonoguide.messages import Packet
 from sonoguide.serving.admission import Admission
+from sonoguide.serving.batching import Cost
 from sonoguide.telemetry.metrics import Metrics
 
 THREADS = 2
@@ -24,6 +25,7 @@ THREADS = 2
 class Scanner:
     start: float
     cost: float = 0.008
+    cpu: float | None = None  # if it is not the whole cost
     landmarks: bool = False
     costly_from: float = float("inf")  # when its steps become eight times as costly, unannounced
     answers: list = field(default_factory=list)  # whether each packet was admitted
@@ -34,12 +36,13 @@ class Scanner:
 
 
 class Simulation:
-    def __init__(self):
+    def __init__(self, slowdown=lambda: 1):
+        self.slowdown = slowdown
         self.now = 100.0
         self.admission = Admission(THREADS, Metrics(), lambda: self.now)
 
     def play(self, scanners, seconds=10):
-        """Each sends at 6 Hz, refused or not. Returns the threads' busy share in the last second."""
+        """Each sends at 6 Hz, refused or not. Returns the threads' busy share over a second near the end."""
         order = count()
         zero = self.now
         events = [
@@ -50,17 +53,17 @@ class Simulation:
         while events:
             at, _, scanner, running = heapq.heappop(events)
             self.now = zero + at
-            cost = scanner.cost * (8 if at > scanner.costly_from else 1)
+            cost = scanner.cost * (8 if at > scanner.costly_from else 1) * self.slowdown()
             if running:
-                stack, seat = running
-                self.admission.charge(seat, cost, landmarks=scanner.landmarks)
+                stack, seat, cost = running
+                self.admission.charge(seat, Cost(cost, scanner.cpu or cost), landmarks=scanner.landmarks)
                 stack.close()
-                busy += cost * (at > seconds - 1.2)
+                busy += cost * (seconds - 1.5 < at <= seconds - 0.5)
                 continue
             stack = ExitStack()
             try:
                 seat = stack.enter_context(self.admission.seated(str(id(scanner)), landmarks=scanner.landmarks))
-                heapq.heappush(events, (at + cost, next(order), scanner, (stack, seat)))
+                heapq.heappush(events, (at + cost, next(order), scanner, (stack, seat, cost)))
                 scanner.answers.append(True)
             except Overloaded:
                 scanner.answers.append(False)
@@ -100,13 +103,30 @@ def test_a_lone_client_is_never_refused_however_fast_it_sends_or_slow_the_machin
         for _ in range(steps):
             with simulation.admission.seated(str(session), landmarks=session % 2 == 1) as seat:
                 simulation.now += cost
-                simulation.admission.charge(seat, cost)
+                simulation.admission.charge(seat, Cost(cost, cost))
 
 
-def test_a_slow_machine_still_takes_a_few_scans():
-    scanners = group(7, 0, random.Random(0), cost=0.12)
-    Simulation().play(scanners)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slow_and_erratic_machine_still_takes_eight_scans(seed):
+    rng = random.Random(seed)
+    simulation = Simulation(lambda: rng.choice([1, 1, 5, 40]))
+    for _ in range(100):
+        simulation.admission.note_latency(1)
+    scanners = [Scanner(5 * rng.random(), cpu=0.008) for _ in range(8)]
+    simulation.play(scanners, 20)
     assert all(all(scanner.answers) for scanner in scanners)
+
+
+def test_when_the_machine_slows_for_good_the_newest_scans_make_way():
+    rng = random.Random(0)
+    simulation = Simulation(lambda: 3 if simulation.now > 104 else 1)
+    older = group(8, 0, rng, cpu=0.008)
+    newer = group(14, 1, rng, cpu=0.008)
+    simulation.play(older + newer, 3)
+    for _ in range(100):
+        simulation.admission.note_latency(1)
+    assert simulation.play(older + newer) < 0.9
+    assert all(all(scanner.answers) for scanner in older)
 
 
 def test_late_steps_close_the_door_whatever_they_cost():
