@@ -34,6 +34,7 @@ _SETTLED_STEPS = 4
 _SETTLED_SECONDS = 1
 _NEW_SEAT_HELD_SECONDS = 0.3
 _SEAT_HELD_SECONDS = 2
+_BEHIND_SECONDS = 10  # after a dropped frame, a scan that seems quiet may only be waiting to be read
 _REMEMBERED_SECONDS = 30
 _REVIEW_SECONDS = 0.05
 _OVERFULL_SECONDS = 3  # so that a passing stall turns nobody out
@@ -61,8 +62,8 @@ class Seat:
         """How many plain scans it is worth. One costly step does not change that."""
         return min(self.weights) if len(self.weights) > 1 else self.booked_weight
 
-    def is_held(self, now: float) -> bool:
-        patience = _SEAT_HELD_SECONDS if self.is_settled else _NEW_SEAT_HELD_SECONDS
+    def is_held(self, now: float, *, is_behind: bool) -> bool:
+        patience = _BEHIND_SECONDS if is_behind else _SEAT_HELD_SECONDS if self.is_settled else _NEW_SEAT_HELD_SECONDS
         return self.taken_at is not None and (self.packets > 0 or now - self.seen_at < patience)
 
     def claim_step(self) -> bool:
@@ -71,6 +72,10 @@ class Seat:
             return False
         self._due_at = max(self._due_at, self.seen_at) + _STEP_SECONDS
         return True
+
+    def miss_step(self) -> None:
+        """It would have stepped, so its pace is not to seem slower."""
+        self._times.append(self.seen_at)
 
     def charge(self, seconds: float, now: float) -> None:
         self.costs.append(seconds)
@@ -93,14 +98,14 @@ class Admission:
         self._plain_cpu_costs = self._plain_costs.copy()
         self._landmarks_costs: deque[float] = deque(maxlen=16)
         self._late = 0.0
+        self._behind_until = 0.0
         self._reviewed_at = clock() - _REVIEW_SECONDS
         self._overfull_since: float | None = None
         self._plain_seconds = _FIRST_GUESS_SECONDS
         self._plain_cpu_seconds = _FIRST_GUESS_SECONDS
         self._capacity = _BUSY_SHARE * threads
         self._demand = 0.0
-        self._weight = 0.0
-        self._rivals = 0  # the scans that have had company
+        self._rivals: list[Seat] = []  # the scans that have had company
         metrics.load.set_function(self.load)
 
     def load(self) -> float:
@@ -123,7 +128,7 @@ class Admission:
         now = self._clock()
         self._review(now)
         seat = self._seats.get(key) or Seat(now)
-        if not seat.is_held(now):
+        if not self._is_held(seat, now):
             self._book(seat, now, landmarks=landmarks)
             self._seats[key] = seat
         seat.seen_at = now
@@ -154,8 +159,20 @@ class Admission:
         """Of a plain, live step. It shows what costs do not, such as an event loop that is full."""
         self._late += ((seconds > _LATE_SECONDS) - self._late) / 100
 
+    def note_drop(self, seat: Seat) -> None:
+        """Of a frame that waited too long for its step."""
+        seat.miss_step()
+        self.note_latency(_STEP_SECONDS)
+        now = self._clock()
+        if now >= self._behind_until:
+            self._reviewed_at -= 2 * _REVIEW_SECONDS  # the last review missed the scans that it could not hear
+        self._behind_until = now + _SEAT_HELD_SECONDS
+
     def leave(self, key: str) -> None:
         self._seats.pop(key, None)
+
+    def _is_held(self, seat: Seat, now: float) -> bool:
+        return seat.is_held(now, is_behind=now < self._behind_until)
 
     def _book(self, seat: Seat, now: float, *, landmarks: bool) -> None:
         seconds = self._plain_seconds
@@ -171,22 +188,21 @@ class Admission:
         if not is_returning:
             seat.taken_at = now
             seat.booked_weight = weight
-        if _counts(seat):
-            self._count(seat)
-        self._rivals += seat.had_company
+        self._demand += demand * _counts(seat)
+        if seat.had_company:
+            self._rivals.append(seat)
 
     def _note_company(self, seat: Seat) -> None:
-        if not _counts(seat):
-            self._count(seat)
-        self._rivals += not seat.had_company
-        seat.had_company = True
+        if not seat.had_company:
+            self._demand += seat.demand * (not seat.is_settled)
+            self._rivals.append(seat)
+            seat.had_company = True
 
-    def _count(self, seat: Seat) -> None:
-        self._demand += seat.demand
-        self._weight += seat.weight
+    def _is_crowded(self, more: float = 0) -> bool:
+        return len(self._rivals) > 1 and sum(seat.weight for seat in self._rivals) + more > _LEAST_SCANS
 
     def _check_room(self, demand: float, weight: float, *, is_returning: bool) -> None:
-        if self._rivals < 2 or self._weight + weight <= _LEAST_SCANS:
+        if not self._is_crowded(weight):
             return
         room = _OVERFULL * self._capacity if is_returning else self._capacity * (self._late <= _MOST_LATE)
         if self._demand + demand > room:
@@ -195,6 +211,8 @@ class Admission:
     def _review(self, now: float) -> None:
         if now - self._reviewed_at < _REVIEW_SECONDS:
             return
+        if now - self._reviewed_at > _BEHIND_SECONDS:
+            self._late = 0  # it was of steps long ago
         self._reviewed_at = now
         self._seats = {
             key: seat for key, seat in self._seats.items() if seat.packets or now - seat.seen_at < _REMEMBERED_SECONDS
@@ -203,11 +221,10 @@ class Admission:
         # Some clocks of CPU time tick more slowly than a step runs.
         self._plain_cpu_seconds = quantiles(self._plain_cpu_costs)[0] or _FIRST_GUESS_SECONDS
         self._capacity = max(_BUSY_SHARE * self._threads, _LEAST_SCANS * _demand(self._plain_seconds))
-        counted = [seat for seat in self._seats.values() if seat.is_held(now) and _counts(seat)]
+        counted = [seat for seat in self._seats.values() if self._is_held(seat, now) and _counts(seat)]
         self._demand = sum(seat.demand for seat in counted)
-        self._weight = sum(seat.weight for seat in counted)
-        self._rivals = sum(seat.had_company for seat in counted)
-        if self._rivals > 2 and self._weight > _LEAST_SCANS and self._demand > _OVERFULL * self._capacity:
+        self._rivals = [seat for seat in counted if seat.had_company]
+        if len(self._rivals) > 2 and self._is_crowded() and self._demand > _OVERFULL * self._capacity:
             self._turn_one_out(counted, now)
         else:
             self._overfull_since = None

@@ -110,6 +110,8 @@ class Service:
         started = time.perf_counter()
         key = _key(session_id, tenant)
         with self.admitted("steps"), self.admission.seated(key, landmarks=packet.include.landmarks) as seat:
+            if dropped:
+                self.admission.note_drop(seat)
             advance = partial(self._advance, key, seat, packet, dropped, started)
             # If the packet follows the last one here, the save alone can show that no other replica came between.
             known = self._saved_here.pop(key, None)

@@ -140,6 +140,18 @@ def test_late_steps_close_the_door_whatever_they_cost():
         simulation.admission.check_room()
 
 
+def test_scans_that_the_service_is_too_far_behind_to_hear_still_hold_their_room():
+    simulation = Simulation()
+    scanners = group(30, 0, random.Random(0))
+    simulation.play(scanners, 3)
+    admitted = next(scanner for scanner in scanners if all(scanner.answers))
+    simulation.now += 5
+    with simulation.admission.seated(str(id(admitted))) as seat:
+        simulation.admission.note_drop(seat)
+    with pytest.raises(Overloaded):
+        simulation.admission.check_room()
+
+
 def test_other_work_slows_as_scans_fill_the_service_and_room_returns_when_they_end():
     rests = []
     for number in (0, 10, 90):
