@@ -47,6 +47,8 @@ def test_the_wheel_works_outside_the_checkout_without_torch(scan, tmp_path):
     assert json.loads(output)["steps"][0]["plane"]["label"] == "brain_transventricular"
     assert (tmp_path / "site/sonoguide_trainer/default_recipe.toml").exists()
     assert (tmp_path / "site/sonoguide/transports/page/files/index.html").exists()
+    assert (tmp_path / "site/sonoguide/reports/exam/templates/exam.html").exists()
+    assert (tmp_path / "site/sonoguide/v1/sonoguide.proto").exists()
 
 
 def test_analyze_goes_through_a_folder_and_writes_every_format(scan, tmp_path):
