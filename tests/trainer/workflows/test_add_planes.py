@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import re
 import shutil
 
 import numpy as np
@@ -22,6 +23,7 @@ from sonoguide_trainer.datasets.still_sets import read_stills
 from sonoguide_trainer.models.planes.clusters import Cluster, estimated_forgetting, learn, no_statistics, with_witness
 from sonoguide_trainer.models.planes.distillation import distillation_losses
 from sonoguide_trainer.models.planes.network import Classifier
+from sonoguide_trainer.workflows.add_planes import NewPlane, add_planes
 
 WIDTH = 262
 
@@ -119,6 +121,33 @@ def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan,
         [after["plane"]["label"], after["probe"], after["skill"]],
         [before["plane"]["label"], before["probe"], before["skill"]],
     )
+
+
+def test_a_plane_that_is_not_recognised_is_refused_with_how_many_more_it_needs(tmp_path):
+    for name in ("one", "other"):  # nothing tells them apart
+        write_plane(tmp_path / "new" / name, lambda rng, name=name: new_view("4CH", rng.spawn(len(name))[-1]))
+    refused = servers.sonoguide("train", "add-planes", "new", "--output=models", cwd=tmp_path)
+    counts = re.findall(r"(\d+) of 12 held-out", refused.stdout)
+    wanted = re.search(r"about (\d+) more of o.*\(too_few_recognised\)", refused.stderr)
+    assert min(map(int, counts)) < 9
+    assert int(wanted[1]) > 0
+    assert not (tmp_path / "models").exists()
+
+
+def test_a_new_plane_is_judged_on_rows_that_it_was_not_fitted_to():
+    known, _ = first_stage()
+    known = with_witness(dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).described)
+    folds = torch.arange(60) % 5
+
+    def added(seed):
+        rows = cluster("new", seed).described.unflatten(0, (60, 10))
+        return add_planes(known, [NewPlane("new", rows, folds)], "analytic").statistics, rows
+
+    apart, rows = added(5)
+    assert apart.pr_aucs[-1] > 0.99
+    assert added(0)[0].pr_aucs[-1] < 0.6  # a twin of the old plane
+    torch.testing.assert_close(apart.witness_means[-1], rows[folds == 0].mean((0, 1)))
+    torch.testing.assert_close(apart.means[-1], rows[folds != 0].mean((0, 1)))
 
 
 def test_a_release_that_forgets_is_not_published(real_data, tmp_path):

@@ -1,5 +1,6 @@
 """Adds planes to a release, from their images alone."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,6 +28,7 @@ from sonoguide_trainer.models.planes.clusters import (
     learn,
     with_labels,
     with_witness,
+    witness_draws,
 )
 from sonoguide_trainer.models.planes.distillation import pr_aucs
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, Classifier, PlaneStatistics, descriptors
@@ -34,7 +36,8 @@ from sonoguide_trainer.release.files import Release, classifier_files
 
 _ROWS_PER_PLANE = 900
 _MOST_VIEWS = 30
-_HELD_OUT_SHARE = 0.2
+_FOLDS = 5
+_RIVALS_PER_PLANE = 200
 _ONE_PLANE_MAY_LOSE = 3  # times the limit on the mean
 
 
@@ -42,18 +45,25 @@ _ONE_PLANE_MAY_LOSE = 3  # times the limit on the mean
 class NewPlane:
     label: str
     described: Tensor  # images × views × width; an image's first view is itself
-    held_out: Tensor
+    folds: Tensor  # of each image, by its patient
 
 
 @dataclass(frozen=True)
 class Addition:
     statistics: PlaneStatistics
-    right: dict[str, list[bool]]  # each held-out image of each new plane, before it was learnt from too
+    right: dict[str, list[bool]]  # each image of each new plane, by a head that had not seen its patient
     forgetting: dict[str, float]
 
     @property
     def mean_forgetting(self) -> float:
         return float(np.mean(list(self.forgetting.values()) or [0]))
+
+    def images_lacking(self, label: str, least_recognised: float) -> int:
+        """About how many more it takes, if misses fall with the square root of their number."""
+        right = self.right[label]
+        missed = 1 - sum(right) / len(right)
+        allowed = max(1 - least_recognised, 0.01)
+        return 0 if missed <= allowed + 1e-9 else math.ceil(len(right) * ((missed / allowed) ** 2 - 1))
 
     def regresses_past(self, limit: float) -> bool:
         return self.mean_forgetting > limit or max(self.forgetting.values(), default=0) > _ONE_PLANE_MAY_LOSE * limit
@@ -79,9 +89,9 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
                 features = torch.from_numpy(base.encode(frame))[None]
                 rows.append(descriptors(features, base.layout, strand(*inputs).detach() if strand else None))
         patients = sorted({image.patient for image in images}, key=lot_of)
-        apart = set(patients[: max(round(_HELD_OUT_SHARE * len(patients)), 1)])
-        held_out = torch.tensor([image.patient in apart for image in images])
-        described.append(NewPlane(label, torch.cat(rows).unflatten(0, (len(images), views)), held_out))
+        fold_of = {patient: place % _FOLDS for place, patient in enumerate(patients)}
+        folds = torch.tensor([fold_of[image.patient] for image in images])
+        described.append(NewPlane(label, torch.cat(rows).unflatten(0, (len(images), views)), folds))
     return described
 
 
@@ -94,26 +104,32 @@ def add_planes(
         )
     known = with_labels(known, tuple(label for label in known.labels if label not in replaced))
 
-    def learnt(*, with_held_out: bool) -> PlaneStatistics:
-        rows = [plane.described[~plane.held_out | with_held_out].flatten(0, 1) for plane in planes]
-        return learn(
-            known, [Cluster(p.label, x, p.label != UNKNOWN) for p, x in zip(planes, rows, strict=True)], method
-        )
+    def learnt_without(fold: int) -> PlaneStatistics:
+        rows = [plane.described[plane.folds != fold].flatten(0, 1) for plane in planes]
+        clusters = [Cluster(p.label, x, p.label != UNKNOWN) for p, x in zip(planes, rows, strict=True)]
+        return learn(known, clusters, method)
 
-    trial = learnt(with_held_out=False)
-    final = learnt(with_held_out=True)
-    probabilities = [Classifier(trial)(plane.described[plane.held_out, 0]) for plane in planes]
-    truth = [
-        torch.full([len(found)], trial.labels.index(p.label)) for p, found in zip(planes, probabilities, strict=True)
-    ]
-    is_new = torch.arange(len(final.labels)) >= len(known.labels)
-    final = replace(
-        final, pr_aucs=torch.where(is_new, pr_aucs(torch.cat(probabilities), torch.cat(truth)), final.pr_aucs)
-    )
+    # The first fold stays unlearnt, as the witness from which a later addition's forgetting is estimated.
+    final = learnt_without(0)
+    trials = [final, *map(learnt_without, range(1, max(int(plane.folds.max()) for plane in planes) + 1))]
+    classifiers = list(map(Classifier, trials))
+    found = {
+        plane.label: torch.cat([each(plane.described[plane.folds == fold, 0]) for fold, each in enumerate(classifiers)])
+        for plane in planes
+    }
+    right = {label: (rows.argmax(1) == final.labels.index(label)).tolist() for label, rows in found.items()}
+    # With no old image at hand, draws from the old planes' witnesses are what a new plane must be told from.
+    rivals = {label: classifiers[0](rows) for label, rows in witness_draws(known, _RIVALS_PER_PLANE).items()}
+    final = _with_pr_aucs(final, rivals | found, first_new=len(known.labels))
     for plane in (plane for plane in planes if plane.label not in known.labels):
-        final = with_witness(final, plane.label, plane.described.flatten(0, 1))
-    right = {p.label: (found.argmax(1) == t).tolist() for p, found, t in zip(planes, probabilities, truth, strict=True)}
+        final = with_witness(final, plane.label, plane.described[plane.folds == 0].flatten(0, 1))
     return Addition(final, right, estimated_forgetting(known, final))
+
+
+def _with_pr_aucs(statistics: PlaneStatistics, probabilities: Mapping[str, Tensor], first_new: int) -> PlaneStatistics:
+    truth = torch.cat([torch.full([len(rows)], statistics.labels.index(x)) for x, rows in probabilities.items()])
+    areas = pr_aucs(torch.cat(list(probabilities.values())), truth)
+    return replace(statistics, pr_aucs=torch.cat([statistics.pr_aucs[:first_new], areas[first_new:]]))
 
 
 def publish_addition(

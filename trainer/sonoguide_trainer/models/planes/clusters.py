@@ -116,18 +116,20 @@ def with_witness(known: PlaneStatistics, label: str, held_out: Tensor) -> PlaneS
     return replace(known, witness_means=means, witness_factors=all_factors)
 
 
+def witness_draws(known: PlaneStatistics, count: int) -> dict[str, Tensor]:
+    """Stand-ins for the descriptors of each plane's held-out patients."""
+    draws = torch.randn(count, _WITNESS_FACTORS, generator=torch.Generator().manual_seed(0))
+    witnesses = zip(known.labels, known.witness_means, known.witness_factors, strict=True)
+    return {label: mean + draws @ factors for label, mean, factors in witnesses if not mean.isnan().any()}
+
+
 def estimated_forgetting(before: PlaneStatistics, after: PlaneStatistics) -> dict[str, float]:
     """For each old plane, the share of its witness's draws that a newly learnt cluster takes for another label."""
-    draws = torch.randn(_WITNESS_DRAWS, _WITNESS_FACTORS, generator=torch.Generator().manual_seed(0))
-    old = Classifier(before)
-    new = Classifier(after)
+    heads = [(Classifier(statistics), statistics.labels) for statistics in (before, after)]
     lost = {}
-    for label, mean, factors in zip(before.labels, before.witness_means, before.witness_factors, strict=True):
-        if label in after.labels and not mean.isnan().any():
-            was, now = (
-                (classifier(mean + draws @ factors).argmax(1) == statistics.labels.index(label)).float().mean()
-                for classifier, statistics in ((old, before), (new, after))
-            )
+    for label, rows in witness_draws(before, _WITNESS_DRAWS).items():
+        if label in after.labels:
+            was, now = ((head(rows).argmax(1) == labels.index(label)).float().mean() for head, labels in heads)
             lost[label] = (was - now).item()
     return lost
 
