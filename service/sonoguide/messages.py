@@ -210,6 +210,8 @@ class Cue(Message):
     degrees: float
     confidence: float | None = None
     """The chance that the direction is right or, for `hold`, that tilt and twist are each within 5°."""
+    source: Literal["guidenet", "search"] = "guidenet"
+    """The search checks GuideNet's pose against the landmarks near the plane, and gives every cue without an IMU."""
 
 
 class Probe(Message):

@@ -18,11 +18,11 @@ from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.exams.files import ExamFile, by_study, exam_files, examine
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ExamOptions, IllustratedExam
-from sonoguide.reports.exam.page import comparison_html, exam_html
-from sonoguide.reports.exam.tables import comparison_csv, exam_csv, to_csv
+from sonoguide.reports.exam import WRITERS
+from sonoguide.reports.exam.page import comparison_html
+from sonoguide.reports.exam.tables import comparison_csv, to_csv
 from sonoguide.stores.files import named, opened, quoted, readable, whole_or_absent, write_text
 
-_WRITERS = {"json": IllustratedExam.model_dump_json, "csv": exam_csv, "html": exam_html}
 _RESULTS = ("exam.*", "exam-[0-9]*", "comparison.*", "index.csv")
 
 
@@ -129,8 +129,8 @@ def _examined(pipeline: Pipeline, source: _Source, chosen: ExamOptions, name: st
 
 
 def _write(result: IllustratedExam, source: _Source, kind: Format, folder: Path, name: str) -> None:
-    if kind in _WRITERS:
-        write_text(folder / f"{name}.{kind}", _WRITERS[kind](result))
+    if kind in WRITERS:
+        write_text(folder / f"{name}.{kind}", WRITERS[kind](result))
         return
     from sonoguide.reports.exam.structured_report import write_structured_report  # its library is slow to load
 

@@ -13,7 +13,6 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.cli import display, options
-from sonoguide.cli.scanner import PemFile
 from sonoguide.errors import InvalidInput, NotFound
 from sonoguide.messages import NewSession, Packet, Setup, Step
 from sonoguide.releases.repository import shipped_repository
@@ -45,9 +44,9 @@ def igtl(
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A running server's gRPC port. By default, needs none.")
     ] = None,
-    tls_ca: PemFile = None,
-    tls_certificate: PemFile = None,
-    tls_key: PemFile = None,
+    tls_ca: options.PemFile = None,
+    tls_certificate: options.PemFile = None,
+    tls_key: options.PemFile = None,
     model_repository: options.Repository = None,
 ) -> None:
     """Guide a scan that PLUS or 3D Slicer sends over OpenIGTLink, until it is interrupted."""

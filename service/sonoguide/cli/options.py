@@ -49,6 +49,7 @@ Region = Annotated[
 Flipped = Annotated[
     bool, typer.Option("--flipped", help="The image is mirrored left to right from when the mounting was measured.")
 ]
+PemFile = Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="For TLS.")]
 UpsideDown = Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's lower edge.")]
 
 

@@ -25,8 +25,6 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _RETRY_SECONDS = 5
 
-PemFile = Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="For TLS.")]
-
 
 def demo(
     target: options.TargetOption = DEFAULT_TARGET,
@@ -71,9 +69,9 @@ def replay(
     upside_down: options.UpsideDown = False,
     speed: Annotated[float, typer.Option(min=0.01, help="1 is the speed at which it was recorded.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print each step as a line of JSON.")] = False,
-    tls_ca: PemFile = None,
-    tls_certificate: PemFile = None,
-    tls_key: PemFile = None,
+    tls_ca: options.PemFile = None,
+    tls_certificate: options.PemFile = None,
+    tls_key: options.PemFile = None,
 ) -> None:
     """Stream a recording to a server at real speed. The API key, if one is needed, is SONOGUIDE_API_KEY."""
     chosen = options.clip_options(

@@ -49,7 +49,7 @@ def exam_files(openers: Sequence[Opener], pixel_sizes_mm: Sequence[float | None]
     if len(pixel_sizes_mm) > 1:
         counts = f"There are {len(pixel_sizes_mm)} for {len(openers)} files."
         raise InvalidInput("bad_request", f"Give one pixel size, or one for each file. {counts}")
-    return [ExamFile(opener, *pixel_sizes_mm, shares_pixel_size=True) for opener in openers]
+    return [ExamFile(opener, next(iter(pixel_sizes_mm), None), shares_pixel_size=True) for opener in openers]
 
 
 def by_study(files: Sequence[ExamFile]) -> list[list[int]]:

@@ -89,8 +89,7 @@ class Playback:
             flipped=options.flipped != footage.setup.flipped,
             upside_down=options.upside_down,
         )
-        has_other_poses = footage.orientations is not None and (files.imu or options.mounting)
-        self.notes = [] if has_other_poses else list(footage.notes)
+        self.notes = [*footage.notes, *(() if files.imu or options.mounting else footage.pose_notes)]
 
         imu_reader = partial(read_imu, convention=options.imu_convention, notes=self.notes)
         imu = _read("IMU", files.imu, imu_reader) if files.imu else footage.orientations

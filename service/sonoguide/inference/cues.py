@@ -2,6 +2,10 @@
 
 import math
 from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from sonoguide.arrays import Floats
 from sonoguide.messages import Cue, Direction, Manoeuvre
@@ -19,13 +23,34 @@ _DIRECTIONS: tuple[tuple[Direction, Direction], ...] = (
 _URGENCY = (1.0, 0.4, 1.0)  # rock only centres the anatomy; it does not change the plane
 _LOYALTY = 2.0  # another axis must be this much more urgent to take over, so that the cue does not flicker
 _HOLD_WITHIN_DEG = 5.0
+_PROBING_DEG = 12
 
 
-def turn_cue(mean: Floats, covariance: Floats, previous: Manoeuvre | None) -> Cue:
-    turns = _in_degrees(mean, covariance)
-    axis = max(range(3), key=lambda i: abs(turns[i].mean) * _URGENCY[i] * (_LOYALTY if _AXES[i] == previous else 1))
-    degrees = turns[axis].mean
-    negative = turns[axis].cdf(0)
+class Turn(NamedTuple):
+    """A Gaussian over a turn's quaternion."""
+
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of_degrees(cls, tilt_rock_twist: ArrayLike, spreads_deg: ArrayLike) -> "Turn":
+        mean = quaternions.to_quaternion(quaternions.from_degrees(tilt_rock_twist))
+        variances = (np.radians(spreads_deg) / 2) ** 2
+        return cls(mean, np.diag([mean[1:] ** 2 @ variances + variances @ variances / 2, *variances]))
+
+    @property
+    def in_degrees(self) -> list[NormalDist]:
+        """Its tilt, rock and twist."""
+        pairs = zip(quaternions.to_degrees(self.mean).tolist(), self.covariance.diagonal()[1:].tolist(), strict=True)
+        return [NormalDist(degrees, math.degrees(2 * math.sqrt(variance))) for degrees, variance in pairs]
+
+
+def turn_cue(turn: Turn, previous: Manoeuvre | None) -> Cue:
+    """The turn's most urgent part."""
+    parts = turn.in_degrees
+    axis = max(range(3), key=lambda i: abs(parts[i].mean) * _URGENCY[i] * (_LOYALTY if _AXES[i] == previous else 1))
+    degrees = parts[axis].mean
+    negative = parts[axis].cdf(0)
     return Cue(
         manoeuvre=_AXES[axis],
         direction=_DIRECTIONS[axis][degrees < 0],
@@ -34,13 +59,20 @@ def turn_cue(mean: Floats, covariance: Floats, previous: Manoeuvre | None) -> Cu
     )
 
 
-def hold_cue(mean: Floats, covariance: Floats) -> Cue:
-    tilt, _, twist = (
-        turn.cdf(_HOLD_WITHIN_DEG) - turn.cdf(-_HOLD_WITHIN_DEG) for turn in _in_degrees(mean, covariance)
-    )
+def hold_cue(turn: Turn) -> Cue:
+    tilt, _, twist = (part.cdf(_HOLD_WITHIN_DEG) - part.cdf(-_HOLD_WITHIN_DEG) for part in turn.in_degrees)
     return Cue(manoeuvre="hold", degrees=0, confidence=tilt * twist)
 
 
-def _in_degrees(mean: Floats, covariance: Floats) -> list[NormalDist]:
-    pairs = zip(quaternions.to_degrees(mean).tolist(), covariance.diagonal()[1:].tolist(), strict=True)
-    return [NormalDist(degrees, math.degrees(2 * math.sqrt(variance))) for degrees, variance in pairs]
+def probing_cue(manoeuvre: Manoeuvre, is_positive: bool) -> Cue:
+    """A turn that is asked for to see what happens, and so is as likely to lead away from the plane as to it."""
+    direction = _DIRECTIONS[_AXES.index(manoeuvre)][not is_positive]
+    return Cue(manoeuvre=manoeuvre, direction=direction, degrees=_PROBING_DEG, confidence=0.5, source="search")
+
+
+def turn_of(cue: Cue | None) -> Floats:
+    """The tilt, rock and twist that a cue asks for."""
+    if cue is None or cue.direction is None:
+        return np.zeros(3)
+    axis = _AXES.index(cue.manoeuvre)
+    return np.eye(3)[axis] * (cue.degrees if cue.direction == _DIRECTIONS[axis][0] else -cue.degrees)

@@ -10,10 +10,13 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
 from sonoguide.engines import Tensors
 from sonoguide.imaging.crops import Crop
-from sonoguide.inference import cues, distributions
+from sonoguide.inference import distributions, steering
+from sonoguide.inference.cues import Turn
+from sonoguide.inference.evidence import Evidence
 from sonoguide.inference.resampling import SensorReadings
+from sonoguide.inference.search import Search
 from sonoguide.inference.state import Track
-from sonoguide.messages import Gaze, GazeStatus, Include, Probe, ProbeStatus
+from sonoguide.messages import Gaze, GazeStatus, Include, Probe
 from sonoguide.releases.manifest import Guidance
 from sonoguide.sensors import quaternions
 from sonoguide.timing import STEPS_PER_SECOND
@@ -99,11 +102,12 @@ class GuidanceStep(NamedTuple):
         return (self.track.upside_down or 0) > self.settings.most_upside_down
 
     def finish(
-        self, prediction: Prediction, include: Include, crop: Crop, *, on_screen: bool = False
+        self, prediction: Prediction, evidence: Evidence, include: Include, crop: Crop, *, live: bool
     ) -> tuple[Probe, Gaze, Track]:
         """The advice that may be given, and what to remember for the next step.
 
-        Where to look is learnt from stills, so a target that is `on_screen` has gaze centres even with no turn.
+        Where to look is learnt from stills, so a target that is on screen has gaze centres even with no turn.
+        Without an IMU the side is settled by asking, which needs a `live` hand to ask.
         """
         if self.is_upside_down or prediction.familiarity.item() <= self.settings.least_familiarity:
             # A stray frame pauses the track. After a second of them, what it knew no longer holds.
@@ -114,14 +118,13 @@ class GuidanceStep(NamedTuple):
             if self.frozen:
                 return Probe(status="frozen"), Gaze(status="frozen"), self.track
             gaze = Gaze(status="unfamiliar_imagery")
-            if on_screen and not self.is_upside_down:
+            if evidence.is_on_screen and not self.is_upside_down:
                 gaze = self._gaze(prediction, "unfamiliar_imagery", include, crop)
             return Probe(status="unfamiliar_imagery"), gaze, track
 
         track = self.track if self.frozen else self._advanced(prediction)
-        probe = self._probe(prediction, track, include)
-        if probe.cue is not None and probe.cue.manoeuvre != track.manoeuvre:
-            track = track.replace(manoeuvre=probe.cue.manoeuvre)
+        probe, search = self._probe(prediction, evidence, track, include, live=live)
+        track = track.replace(search=search, manoeuvre=probe.cue.manoeuvre if probe.cue else track.manoeuvre)
         return probe, self._gaze(prediction, self._gaze_status(track), include, crop), track
 
     def _advanced(self, prediction: Prediction) -> Track:
@@ -129,40 +132,43 @@ class GuidanceStep(NamedTuple):
             network=prediction.next_state.astype("<f4").tobytes(),
             orientation=self.track.orientation if self.orientation is None else tuple(self.orientation.tolist()),
             steps_with_imu=0 if self.orientation is None else self.track.steps_with_imu + 1,
+            steps_without_imu=self.track.steps_without_imu + 1 if self.orientation is None else 0,
             steps_with_gaze=self.track.steps_with_gaze + (self.gaze is not None),
             unfamiliar_steps=0,
         )
 
-    def _probe(self, prediction: Prediction, track: Track, include: Include) -> Probe:
-        distance_deg = prediction.distance_deg.item()
-        if withheld := self._reason_to_withhold(track):
-            return Probe(status=withheld, distance_deg=distance_deg)
-
+    def _probe(
+        self, prediction: Prediction, evidence: Evidence, track: Track, include: Include, *, live: bool
+    ) -> tuple[Probe, Search]:
         settings = self.settings
-        to_target = (prediction.to_target_mean, prediction.to_target_covariance)
-        near_deg = settings.hold_until_deg if track.manoeuvre == "hold" else settings.hold_within_deg
-        # The frame's own distance has a veto, at twice the bound because one frame is noisy.
-        if prediction.remaining_deg.item() <= near_deg and distance_deg <= 2 * near_deg:
-            cue = cues.hold_cue(*to_target)
-        elif prediction.side_confidence.item() >= settings.side_confidence:
-            cue = cues.turn_cue(*to_target, previous=track.manoeuvre)
-        else:
-            return Probe(status="sweep_needed", distance_deg=distance_deg, cue=cues.SWEEP)
-        draws = distributions.draws_for(include, 0)
-        return Probe(
-            status="ok",
-            distance_deg=distance_deg,
-            to_target=distributions.rotation(*to_target, draws),
-            next_step=distributions.rotation(prediction.next_step_mean, prediction.next_step_covariance, draws),
-            cue=cue,
-        )
-
-    def _reason_to_withhold(self, track: Track) -> ProbeStatus | None:
+        search = track.search
+        distance_deg = prediction.distance_deg.item()
         if self.frozen:
-            return "frozen"
+            return Probe(status="frozen", distance_deg=distance_deg), search
         if self.orientation is None:
-            return "no_imu"
-        return "warming_up" if track.steps_with_imu <= self.settings.warm_up_steps else None
+            cue = None
+            if live and track.steps_without_imu > settings.warm_up_steps:  # a shorter gap may be a dropout
+                cue, search = steering.without_imu(
+                    search.having_seen(evidence, None), evidence, settings, track.manoeuvre
+                )
+            return Probe(status="no_imu", distance_deg=distance_deg, cue=cue), search
+        search = search.having_seen(evidence, self.orientation)
+        if track.steps_with_imu <= settings.warm_up_steps:
+            return Probe(status="warming_up", distance_deg=distance_deg), search
+
+        pose = steering.Pose(
+            Turn(prediction.to_target_mean, prediction.to_target_covariance),
+            prediction.remaining_deg.item(),
+            distance_deg,
+            knows_side=prediction.side_confidence.item() >= settings.side_confidence,
+        )
+        (cue, turn), search = steering.by_pose_and_search(search, evidence, pose, settings, track.manoeuvre)
+        if turn is None:
+            return Probe(status="sweep_needed", distance_deg=distance_deg, cue=cue), search
+        draws = distributions.draws_for(include, 0)
+        to_target = distributions.rotation(*turn, draws)
+        next_step = distributions.rotation(prediction.next_step_mean, prediction.next_step_covariance, draws)
+        return Probe(status="ok", distance_deg=distance_deg, to_target=to_target, next_step=next_step, cue=cue), search
 
     def _gaze_status(self, track: Track) -> GazeStatus:
         if self.frozen:

@@ -14,6 +14,7 @@ from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.inference import faults, measuring, preparation
 from sonoguide.inference.assessment import Assessment, assess
 from sonoguide.inference.capture import KeptFrame, judge
+from sonoguide.inference.evidence import evidence_of
 from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
 from sonoguide.inference.measuring import PixelSize
 from sonoguide.inference.observations import Observation
@@ -125,7 +126,7 @@ class Pipeline:
             assess(self.manifest, each.cropped, row, plane["probabilities"], skill["score"])
             for each, row, plane, skill in zip(batch, features, planes, skills, strict=True)
         ]
-        return list(map(self._result, batch, assessments, guidances, predictions))
+        return list(map(self._result, batch, features, assessments, guidances, predictions))
 
     def _classifier_inputs(self, prepared: PreparedStep, features: Floats) -> Tensors:
         if (size := self.manifest.preparation.gaze_map_size) is None:
@@ -138,15 +139,19 @@ class Pipeline:
         return guidance.having_seen(features[self.manifest.contract["upside_down"]].sum().item())
 
     def _result(
-        self, prepared: PreparedStep, assessment: Assessment, guidance: GuidanceStep, predicted: Tensors
+        self,
+        prepared: PreparedStep,
+        features: Floats,
+        assessment: Assessment,
+        guidance: GuidanceStep,
+        predicted: Tensors,
     ) -> StepResult:
         state = prepared.state
         include = prepared.include
         skill, frame_scores = self._skill(assessment, state)
-        target = ANATOMIES[state.target]
-        on_screen = assessment.plane.label in target.measured_planes and target.outline.name in assessment.visible
+        evidence = evidence_of(ANATOMIES[state.target], assessment, features, self.manifest.contract)
         probe, gaze, track = guidance.finish(
-            Prediction(**predicted), include, prepared.cropped.crop, on_screen=on_screen
+            Prediction(**predicted), evidence, include, prepared.cropped.crop, live=prepared.live
         )
         side_mm = include.pixel_size_mm or state.setup.pixel_size_mm
         pixel_size = (side_mm, side_mm) if side_mm else None

@@ -28,6 +28,7 @@ class PendingStep(NamedTuple):
     picture: LazyFrame
     readings: SensorReadings
     include: Include
+    live: bool
 
 
 class PreparedStep(NamedTuple):
@@ -40,6 +41,7 @@ class PreparedStep(NamedTuple):
     readings: SensorReadings  # the probe's own orientation, and gaze in fractions of the crop
     frozen: bool
     include: Include
+    live: bool
 
     def attention(self, size: Size) -> Floats:
         """A map of where the eye was during the step."""
@@ -58,7 +60,7 @@ def take_in(state: ScanState, observation: Observation, owner: str) -> ScanState
     state = _carried_over(state, update, observation, owner)
     if picture is None or update.readings is None:
         return state
-    return PendingStep(state, picture, update.readings, observation.include)
+    return PendingStep(state, picture, update.readings, observation.include, observation.live)
 
 
 def prepare(pending: PendingStep, size: Size) -> PreparedStep:
@@ -75,6 +77,7 @@ def prepare(pending: PendingStep, size: Size) -> PreparedStep:
         _in_crop(pending.readings, state.setup, crop),
         pending.picture.frozen or state.stillness.is_frozen,
         pending.include,
+        pending.live,
     )
 
 

@@ -13,6 +13,7 @@ from sonoguide.inference.capture import KeptFrame
 from sonoguide.inference.freezing import Stillness
 from sonoguide.inference.records import StateRecord
 from sonoguide.inference.resampling import Sampler
+from sonoguide.inference.search import Search
 from sonoguide.messages import Manoeuvre, Reset, Setup
 
 
@@ -26,6 +27,8 @@ class Track(StateRecord):
     unfamiliar_steps: int = 0
     upside_down: float | None = None  # a running mean of the log odds
     manoeuvre: Manoeuvre | None = None
+    steps_without_imu: int = 0
+    search: Search = Search()
 
     def network_state(self, size: int) -> Floats:
         return np.frombuffer(self.network, dtype="<f4") if self.network else np.zeros(size, dtype=np.float32)

@@ -37,6 +37,7 @@ class Footage(NamedTuple):
     geometry: Geometry = Geometry()
     orientations: Floats | None = None  # rows as `read_imu` gives them
     notes: tuple[str, ...] = ()
+    pose_notes: tuple[str, ...] = ()  # on its orientations
     panes: tuple[Pane, ...] = ()  # largest first, if the file says where they are
     display_rate: float | None = None  # at which a cine with no timing asks to be played
 

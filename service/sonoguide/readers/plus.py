@@ -68,14 +68,17 @@ def read(file: BinaryIO) -> Footage:
 
     # The letters say where x and y point: to the marked or unmarked side, and far or near.
     axes = fields.get("ultrasoundimageorientation") or fields.get("ultrasound image orientation") or "mf"
+    valid = _valid_images(header)
+    image_notes = tuple(notes)
     orientations, _ = _orientations(header)
     contents = _contents(file, np.prod(shape).item(), deflated=encoding != "raw")
     return Footage(
-        _frames(header.times_us, _valid_images(header), contents, shape, axes[1:2] == "n"),
+        _frames(header.times_us, valid, contents, shape, axes[1:2] == "n"),
         count,
         Setup(flipped=axes.startswith("u")),
         orientations=orientations if len(orientations) else None,
-        notes=tuple(notes),
+        notes=image_notes,
+        pose_notes=tuple(notes[len(image_notes) :]),
     )
 
 

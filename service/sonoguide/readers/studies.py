@@ -31,7 +31,8 @@ def identifiers(file: BinaryIO) -> Dataset | None:
     try:
         with refusing_damage():
             tags = pydicom.dcmread(file, stop_before_pixels=True, force=True, specific_tags=keywords)
-            tags.update({keyword: tags.get(keyword) for keyword in keywords})
+            for keyword in keywords:
+                setattr(tags, keyword, tags.get(keyword))
     except InvalidInput:  # it is refused, with the reason, when its frames are read
         return None
     finally:

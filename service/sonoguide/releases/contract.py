@@ -18,6 +18,8 @@ FeatureName = Literal[
 
 Slices = dict[FeatureName, tuple[int, int | None]]  # start and end; the last may run to the end of the features
 
+POSE_UNIT_DEG = 10.0  # of the features' pose
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)

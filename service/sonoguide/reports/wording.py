@@ -13,8 +13,8 @@ _WITHHELD: dict[ProbeStatus, str] = {
 
 
 def advice(probe: Probe) -> str:
-    if probe.status != "ok" or probe.cue is None:
-        return _WITHHELD[probe.status]
+    if probe.cue is None or probe.cue.manoeuvre == "sweep":
+        return _WITHHELD["sweep_needed" if probe.cue else probe.status]
     if probe.cue.manoeuvre == "hold":
         return "hold"
     return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({probe.cue.confidence:.0%} sure)"

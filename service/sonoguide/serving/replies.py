@@ -75,8 +75,8 @@ def _digest(packet: Packet) -> int:
     frame = packet.frame
     image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
     outline = frame and frame.time_us, len(image), len(packet.imu), len(packet.gaze), packet.include, packet.target
-    outline += (packet.setup,) if packet.setup else ()
-    return zlib.crc32(repr(outline).encode() + image[:: len(image) // _SAMPLED_BYTES + 1])
+    setup = repr(packet.setup) if packet.setup else ""
+    return zlib.crc32(f"{outline}{setup}".encode() + image[:: len(image) // _SAMPLED_BYTES + 1])
 
 
 def _mark(packet: Packet, digest: int) -> int:

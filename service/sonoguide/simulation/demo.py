@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sonoguide.arrays import Floats, Pixels
+from sonoguide.arrays import Pixels
 from sonoguide.imaging import frames
 from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, Step
 from sonoguide.sensors import quaternions
+from sonoguide.simulation.hands import Follower, follow_to_target
 from sonoguide.simulation.virtual_probe import VirtualProbe
 from sonoguide.timing import STEP_US
 
@@ -27,7 +28,13 @@ class DemoStep(NamedTuple):
 
 
 async def follow_advice(
-    send: Callable[[Packet], Awaitable[Step]], render: Renderer, *, steps: int, seed: int
+    send: Callable[[Packet], Awaitable[Step]],
+    render: Renderer,
+    *,
+    steps: int,
+    seed: int,
+    follow: Follower = follow_to_target,
+    has_imu: bool = True,
 ) -> AsyncIterator[DemoStep]:
     rng = np.random.default_rng(seed)
     probe = VirtualProbe(rng)
@@ -39,17 +46,11 @@ async def follow_advice(
             Packet(
                 sequence=sequence,
                 frame=Frame(time_us=time_us, encoded=frames.encode_png(render(probe.seen_as, rng))),
-                imu=[ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z))],
+                imu=[ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z))] * has_imu,
             )
         )
         yield DemoStep(step, probe.distance_deg)
-        advice = _advice_deg(step)
+        advice = follow(step.probe) if step.probe else None
         drift = 0.6 * drift + rng.normal(0, _SWEEP_DEG if advice is None else _TREMOR_DEG, 3)
         move = np.zeros(3) if advice is None else _GAIN * advice
         probe.turn(quaternions.from_degrees(drift + quaternions.at_most(move, _FASTEST_DEG)))
-
-
-def _advice_deg(step: Step) -> Floats | None:
-    if step.probe is None or step.probe.to_target is None:
-        return None
-    return quaternions.to_degrees(step.probe.to_target.mean.wxyz)

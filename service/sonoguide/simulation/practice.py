@@ -23,6 +23,7 @@ class Turn(Message):
     tilt: Degrees = 0
     rock: Degrees = 0
     twist: Degrees = 0
+    imu: bool = True
 
 
 class PracticeReply(Message):
@@ -44,9 +45,9 @@ class Practice:
         self._probe.turn(quaternions.from_degrees([turn.tilt, turn.rock, turn.twist]))
         pixels = render(self._target, self._probe.seen_as, self._rng)
         time_us = round((state.sequence + 1) * STEP_US)
-        imu = [(time_us, *self._probe.orientation)]
+        imu = [(time_us, *self._probe.orientation)] if turn.imu else []
         step, self._state, _ = pipeline.step(
-            state, Observation(state.sequence + 1, LazyFrame(time_us, pixels.view), imu)
+            state, Observation(state.sequence + 1, LazyFrame(time_us, pixels.view), imu, live=True)
         )
         preview = Preview(jpeg=frames.encode_jpeg(pixels), frame=FRAME_SIZE, window=(0, 0, *FRAME_SIZE))
         return PracticeReply(step=step, preview=preview, true_distance_deg=self._probe.distance_deg)

@@ -754,6 +754,7 @@ class Cue(_message.Message):
     DIRECTION_FIELD_NUMBER: _builtins.int
     DEGREES_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     manoeuvre: _builtins.str
     """"tilt", "rock", "twist", "hold" or "sweep"."""
     direction: _builtins.str
@@ -761,6 +762,8 @@ class Cue(_message.Message):
     degrees: _builtins.float
     confidence: _builtins.float
     """The chance that the direction is right or, for "hold", that tilt and twist are each within 5°."""
+    source: _builtins.str
+    """"guidenet", or "search", which checks the pose near the plane, and gives every cue when there is no IMU."""
     def __init__(
         self,
         *,
@@ -768,10 +771,11 @@ class Cue(_message.Message):
         direction: _builtins.str | None = ...,
         degrees: _builtins.float = ...,
         confidence: _builtins.float | None = ...,
+        source: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "direction", b"direction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "degrees", b"degrees", "direction", b"direction", "manoeuvre", b"manoeuvre"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "degrees", b"degrees", "direction", b"direction", "manoeuvre", b"manoeuvre", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015

@@ -38,7 +38,7 @@ async def test_following_the_advice_reaches_the_plane(server, target, seed):
     assert distance_deg < 5
     assert last.probe.cue.manoeuvre == "hold"
     assert last.plane.label == ANATOMIES[target].standard_plane.label
-    assert (last.skill.score is None) == (target != "head")
+    assert last.skill.score > 1.3 * run[0].step.skill.score
     cues = [step.probe.cue.manoeuvre for step, _ in run if step.probe.status == "ok"]
     assert sum(before != after for before, after in pairwise(cues)) <= 6
 

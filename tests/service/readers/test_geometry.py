@@ -142,7 +142,8 @@ def test_each_pane_has_its_own_scale_and_none_of_the_others_pixels(framed):
 
 def test_an_inset_at_another_scale_is_a_pane_and_a_hole_in_the_one_under_it():
     content = with_regions(region(WHOLE, 0.03), region(INNER, 0.01))
-    (_, outer), (inset, inner) = read(content), read(content, 1)
+    _, outer = read(content)
+    inset, inner = read(content, 1)
     assert inset.geometry.pixel_size_mm == pytest.approx(0.1)
     assert not outer[30:90, 40:120].any()
     np.testing.assert_array_equal(outer + inner, PICTURE)

@@ -84,7 +84,7 @@ def test_no_pose_is_guessed(names):
     series = {f"{name}Transform": texts(OTHER) for name in names}
     footage = plus.read(sequence(**series))
     assert footage.orientations is None
-    assert "no valid pose" in footage.notes[0]
+    assert "no valid pose" in footage.pose_notes[0]
     with pytest.raises(InvalidInput, match="no valid pose"):
         read_imu(sequence(**series))
 
@@ -100,8 +100,8 @@ def test_invalid_images_and_poses_are_skipped(kind, field):
     footage = plus.read(sequence(kind=kind, ProbeToTrackerTransform=poses, **series))
     assert [decode().item() for _, decode in footage.frames] == [i for i in range(40) if i not in (3, 20)]
     np.testing.assert_allclose(footage.orientations, np.delete(POSES, [5, 6, 7], axis=0), atol=1e-5)
-    assert "Seq_Frame0005 and 2 more: the pose" in footage.notes[1]
-    assert "Seq_Frame0003 and 1 more: the image" in footage.notes[2]
+    assert "Seq_Frame0005 and 2 more: the pose" in footage.pose_notes[-1]
+    assert "Seq_Frame0003 and 1 more: the image" in footage.notes[-1]
 
 
 @pytest.mark.parametrize(

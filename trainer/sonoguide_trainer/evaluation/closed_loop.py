@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,11 +11,12 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
-from sonoguide.messages import NewSession
+from sonoguide.messages import NewSession, Step
 from sonoguide.releases.manifest import Score
 from sonoguide.serving.service import Service
 from sonoguide.simulation import phantom
-from sonoguide.simulation.demo import Renderer, follow_advice
+from sonoguide.simulation.demo import DemoStep, Renderer, follow_advice
+from sonoguide.simulation.hands import CueFollower, follow_to_target
 from sonoguide.stores.memory import MemoryStore
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.painting import to_pixels
@@ -23,21 +25,33 @@ from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.simulator.placement import off_plane
 from sonoguide_trainer.simulator.volumes import Volume
 
-_STEPS = 12 * STEPS_PER_SECOND
 _SLICES_PER_RUN = 5
 _SWEEP_STEPS = 26
+_FALSE_HOLD_DEG = 10
+
+
+class _Protocol(NamedTuple):
+    name: str
+    seconds: int  # of following, after two in which the advice warms up
+    follows_cue: bool = True
+    has_imu: bool = True
+
+
+_PROTOCOLS = (
+    _Protocol("to_target for 10 s", 10, follows_cue=False),
+    _Protocol("the cue for 20 s", 20),
+    _Protocol("the cue with no IMU for 30 s", 30, has_imu=False),
+)
 
 
 def score_closed_loop(served: ServedRelease, volume: Volume, title: str, runs: int) -> Iterator[Score]:
+    """The phantom is plain enough for the cue with an IMU to tell all."""
     render: Renderer = partial(_plain_slice, volume) if volume.real else partial(phantom.render, volume.target)
-    start, end = np.array([asyncio.run(_run(served, volume.target, render, seed)) for seed in range(runs)]).T
-    for bound in (10, 5) if volume.real else (5,):
-        yield from scored(
-            f"{title}: runs that end within {bound}°", "simulated", end <= bound, "no motion", start <= bound
-        )
+    for protocol in _PROTOCOLS if volume.real else _PROTOCOLS[1:2]:
+        scans = [asyncio.run(_run(served, volume.target, render, protocol, seed)) for seed in range(runs)]
+        yield from _outcomes(scans, f"{title}, following {protocol.name}", protocol)
     if not volume.real:
         return
-    yield from scored(f"{title}: runs that end worse", "simulated", end > start, "no motion", [0])
     rng = np.random.default_rng(0)
     truths = rng.uniform(5, 25, runs * _SLICES_PER_RUN)
     probes = [served.still(render(off_plane(rng, truth), rng), volume.target).probe for truth in truths]
@@ -47,6 +61,25 @@ def score_closed_loop(served: ServedRelease, volume: Volume, title: str, runs: i
     ]
     name = f"{title}: median distance error from 5° to 25° off"
     yield from scored(name, "simulated", errors, "constant 15°", np.abs(truths - 15), median=True)
+
+
+def _outcomes(scans: list[list[DemoStep]], title: str, protocol: _Protocol) -> Iterator[Score]:
+    """A run ends where it was over its last second."""
+    distances = np.array([[each.true_distance_deg for each in scan] for scan in scans])
+    start = distances[:, 0]
+    end = distances[:, -STEPS_PER_SECOND:].mean(1)
+    for bound in (10, 5):
+        yield from scored(f"{title}: end within {bound}°", "simulated", end <= bound, "no motion", start <= bound)
+    yield from scored(f"{title}: end worse", "simulated", end > start, "no motion", [0])
+    if protocol.follows_cue:
+        holds = np.array([[_is_hold(each.step) for each in scan] for scan in scans])
+        yield from scored(f"{title}: reach hold", "simulated", holds.sum(1) > 0, "never hold", [0])
+        is_off = distances > _FALSE_HOLD_DEG
+        yield from scored(f"{title}: holds over 10° off", "simulated", is_off[holds], "hold at once", is_off[:, 0])
+
+
+def _is_hold(step: Step) -> bool:
+    return bool(step.probe and step.probe.cue and step.probe.cue.manoeuvre == "hold")
 
 
 def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps: int) -> list[Score]:
@@ -64,12 +97,15 @@ def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps:
     return scored(f"{title}: a sweep's best frame is within 10°", "simulated", found, "its middle frame", middle)
 
 
-async def _run(served: ServedRelease, target: Target, render: Renderer, seed: int) -> tuple[float, float]:
-    """The degrees off the plane at the start and over the last second."""
+async def _run(
+    served: ServedRelease, target: Target, render: Renderer, protocol: _Protocol, seed: int
+) -> list[DemoStep]:
     service = Service(served.manifest, served.pipeline.engine, MemoryStore(), threads=1)
     send = partial(service.step, await service.open_session(NewSession(target=target)))
-    distances = [step.true_distance_deg async for step in follow_advice(send, render, steps=_STEPS, seed=seed)]
-    return distances[0], float(np.mean(distances[-STEPS_PER_SECOND:]))
+    follow = CueFollower(np.random.default_rng([seed, 1])) if protocol.follows_cue else follow_to_target
+    steps = (protocol.seconds + 2) * STEPS_PER_SECOND
+    scan = follow_advice(send, render, steps=steps, seed=seed, follow=follow, has_imu=protocol.has_imu)
+    return [each async for each in scan]
 
 
 def _plain_slice(volume: Volume, pose: Rotation, _: Generator) -> Pixels:

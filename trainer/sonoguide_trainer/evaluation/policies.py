@@ -9,14 +9,13 @@ from torch import Tensor
 
 from sonoguide.arrays import Floats
 from sonoguide.inference.distributions import mixture_density
-from sonoguide.releases.contract import Layout
+from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.releases.manifest import Score
 from sonoguide.sensors import quaternions
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
 from sonoguide_trainer.evaluation.scores import Comparison, scored
-from sonoguide_trainer.models.encoder.network import POSE_UNIT_DEG
 from sonoguide_trainer.models.guidance.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
 from sonoguide_trainer.models.guidance.guide import CALIBRATED, Guide
 from sonoguide_trainer.models.guidance.loss import future_gaze

@@ -45,4 +45,4 @@ class Packets:
 def _grey(image: Image) -> Picture.Image:
     values = image.values[..., :3] if image.values.ndim == 3 else image.values
     with np.errstate(all="ignore"):
-        return Picture.fromarray(frames.to_8_bits(values)).convert("L")
+        return Picture.fromarray(frames.to_8_bits(values, frames.levels_of([values]))).convert("L")

@@ -10,9 +10,10 @@ from pydantic import ConfigDict, Field, model_validator
 
 from sonoguide import limits
 from sonoguide.errors import TooLarge
-from sonoguide.exams.files import exam_files, examine
+from sonoguide.exams.files import Opener, exam_files, examine
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
+from sonoguide.reports.exam import WRITERS
 from sonoguide.reports.exam.page import exam_html
 from sonoguide.reports.exam.tables import exam_csv
 from sonoguide.serving.service import Service
@@ -21,8 +22,7 @@ from sonoguide.transports.rest.gate import EXAMS
 from sonoguide.transports.rest.jobs import JSON, LINES, job_response
 from sonoguide.transports.rest.uploads import is_blank, upload_router
 
-_HTML = "text/html"
-_WRITERS = {JSON: IllustratedExam.model_dump_json, _HTML: exam_html, "text/csv": exam_csv}
+_WRITERS = {JSON: WRITERS["json"], "text/html": WRITERS["html"], "text/csv": WRITERS["csv"]}
 
 
 class ExamForm(ExamOptions):
@@ -53,7 +53,7 @@ def exam_routes(service: Service) -> APIRouter:
     ) -> Response:
         accepted = request.headers.get("accept", "")
         kind = next((kind for kind in (LINES, *_WRITERS) if kind in accepted), JSON)
-        files = exam_files([partial(nullcontext, upload.file) for upload in form.clip], form.pixel_size_mm)
+        files = exam_files(list(map(_opener, form.clip)), form.pixel_size_mm)
         options = ExamOptions(age_days=form.age_days, previews=form.previews or kind not in (JSON, LINES))
 
         def job(pipeline: Pipeline) -> Iterator[ExamEvent | None]:
@@ -71,6 +71,10 @@ def exam_routes(service: Service) -> APIRouter:
         )
 
     return router
+
+
+def _opener(upload: UploadFile) -> Opener:
+    return lambda: nullcontext(upload.file)
 
 
 def _with_documents(event: ExamEvent) -> ExamEvent:

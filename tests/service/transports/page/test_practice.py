@@ -54,6 +54,16 @@ def test_keys_buttons_and_touch_steer_and_the_target_list_does_not(page, server)
     assert turned(page) == {}
 
 
+def test_with_the_imu_off_the_cue_asks_and_the_keys_still_steer(page, server):
+    page.open(f"{server.http.base_url}#practise")
+    page.wait_for("#practice-stage .cue", "Sweep")
+    page.find("#practice-imu").click()
+    page.wait_for("#practice-stage .cue", "Tilt")
+    record_turns(page)
+    page.press(Keys.ARROW_UP)
+    until(lambda: page.run("return turns.some((turn) => turn.tilt > 0 && turn.imu === false)"))
+
+
 def test_nothing_looks_live_while_the_service_is_paused_or_stopped(page, keyed):
     def is_blank():
         return page.texts("#practice-stage .cue, #truth") == ["–"] and not page.pixels(PICTURE)

@@ -10,10 +10,10 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.nn import functional
 
-from sonoguide.releases.contract import Layout
+from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide_trainer.keys import code_key, fingerprint
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
-from sonoguide_trainer.models.encoder.network import MAP_STRIDE, POSE_UNIT_DEG, Encoder, Encoding
+from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
 from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.sampling.corpus import Corpus

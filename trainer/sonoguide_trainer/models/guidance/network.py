@@ -13,8 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from sonoguide.releases.contract import FeatureName, Layout
-from sonoguide_trainer.models.encoder.network import POSE_UNIT_DEG
+from sonoguide.releases.contract import POSE_UNIT_DEG, FeatureName, Layout
 from sonoguide_trainer.models.guidance.gaussians import CholeskyFactor, Gaussian
 from sonoguide_trainer.models.guidance.graph_gru import WIDTH, CoupledGru, Embedding, ModalityGraph
 from sonoguide_trainer.recipe import GuideNetShape

@@ -12,11 +12,12 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.crops import Crop
+from sonoguide.inference.evidence import Evidence
 from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
 from sonoguide.inference.resampling import SensorReadings
 from sonoguide.inference.state import Track
 from sonoguide.messages import Include
-from sonoguide.sensors import quaternions
+from sonoguide.simulation.hands import CueFollower, Follower, follow_to_target
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.datasets.splits import Split
 from sonoguide_trainer.keys import code_key, fingerprint
@@ -30,6 +31,7 @@ from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulat
 from sonoguide_trainer.simulator.scene import Scene
 
 _PHANTOM_SHARE = 0.3
+_NO_OBJECTION = Evidence(is_on_screen=True, is_complete=True, is_standard=True)
 _ANY_CROP = Crop.whole(np.zeros((1, 1), np.uint8))
 
 
@@ -107,7 +109,7 @@ def _scans_key(features: Features) -> str:
 
 
 def _scan_maker(
-    features: Features, split: Split, adviser: Callable[[Target], Adviser] | None = None
+    features: Features, split: Split, adviser: Callable[[Target, Generator], Adviser] | None = None
 ) -> Callable[[Generator], Row]:
     def make(rng: Generator) -> Row:
         volumes = features.corpus.varied_volumes
@@ -116,16 +118,17 @@ def _scan_maker(
         volume = pool[rng.integers(len(pool))]
         scene = Scene(volume, volumes, features.corpus.still_cache(split), rng)
         return simulate_scan(
-            scene, features.encode, features.layout.targets, rng, adviser=adviser and adviser(volume.target)
+            scene, features.encode, features.layout.targets, rng, adviser=adviser and adviser(volume.target, rng)
         )
 
     return make
 
 
 class _Follower:
-    """Hears just what the service would say."""
+    """Hears what the service would say by the pose alone. Half follow the cue as people do."""
 
-    def __init__(self, guide: Guide, target: Target) -> None:
+    def __init__(self, guide: Guide, target: Target, rng: Generator) -> None:
+        self._follow: Follower = CueFollower(rng) if rng.random() < 0.5 else follow_to_target
         self._guide = guide
         self._target = target_input(target, guide.network.layout.targets)
         self._track = Track()
@@ -135,5 +138,5 @@ class _Follower:
         step = GuidanceStep.begin(SETTINGS, self._track, readings, frozen=False)
         outputs = self._guide(*(torch.tensor(np.array(x))[None] for x in step.inputs(features, self._target).values()))
         prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
-        probe, _, self._track = step.finish(prediction, Include(), _ANY_CROP)
-        return quaternions.to_degrees(prediction.to_target_mean) if probe.status == "ok" else None
+        probe, _, self._track = step.finish(prediction, _NO_OBJECTION, Include(), _ANY_CROP, live=False)
+        return self._follow(probe)

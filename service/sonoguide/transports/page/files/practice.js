@@ -54,7 +54,8 @@ function converse(socket, signal) {
 
   function send() {
     const turn = steering.take();
-    socket.send(JSON.stringify(isLive ? turn : {})); // what was steered blind is dropped
+    const imu = byId("practice-imu").checked;
+    socket.send(JSON.stringify({ ...(isLive && turn), imu })); // what was steered blind is dropped
     sentAt = performance.now();
     timer = setTimeout(() => {
       isLive = false;

@@ -45,7 +45,7 @@ class Steering {
     addEventListener("keydown", (event) => {
       const move = STEERING_KEYS[event.key?.toLowerCase()];
       const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
-      if (!move || mode.hidden || isShortcut || event.target.matches("select, input")) return;
+      if (!move || mode.hidden || isShortcut || event.target.matches("select, input:not([type=checkbox])")) return;
       event.preventDefault();
       this.#press(event.code, move);
     });
