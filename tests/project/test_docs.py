@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from tests.support import servers
 
 from sonoguide.imaging import frames
-from sonoguide.messages import Clip, Step
+from sonoguide.messages import Clip, Exam, Step
 from sonoguide.releases.repository import read_manifest
 from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.recipe import Recipe, load_recipe
@@ -21,7 +21,7 @@ DOCS = servers.ROOT / "docs"
 
 
 def examples(language, server):
-    text = (DOCS / "api.md").read_text("utf-8") + (DOCS / "clips.md").read_text("utf-8")
+    text = "".join((DOCS / page).read_text("utf-8") for page in ("api.md", "clips.md", "exams.md"))
     text = text.replace("http://127.0.0.1:8080", str(server.http.base_url)).replace("127.0.0.1:50051", server.grpc)
     return re.findall(f"(?s)```{language}\n(.*?)```", text)
 
@@ -44,7 +44,7 @@ def printed(folder, *command):
 
 
 def test_the_shell_examples(server, folder):
-    rest, stream, clip, commands = (
+    rest, stream, clip, commands, checklist, exam = (
         printed(folder, "bash", "-euo", "pipefail", "-c", x) for x in examples("sh", server)
     )
     assert (
@@ -55,6 +55,8 @@ def test_the_shell_examples(server, folder):
     assert Clip.model_validate_json(clip).best.head_circumference_mm > 100
     assert "Head circumference" in commands
     assert (folder / "results/clip-001.html").exists()
+    assert f"Head circumference: {Exam.model_validate_json(exam).measurements[0].mm:.1f} mm" in checklist
+    assert (folder / "report/exam.html").exists()
 
 
 def test_the_python_example(server, folder):

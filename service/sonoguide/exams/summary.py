@@ -32,6 +32,8 @@ def summarise(
         for each in biometry.measurements
     ]
     notes = [*notes, *(note for biometry in biometries for note in biometry.notes)]
+    if not manifest.contract.faults:
+        notes.append("This release sees no faults, so a plane that it calls good may still be blurred or shadowed.")
     if age_days is not None and not growth.is_charted(age_days):
         notes.append(f"{_OFF_THE_CHARTS}, so the age that was given has no percentiles.")
     estimates: dict[str, Any] = {}

@@ -72,6 +72,7 @@ class Asking(StateRecord):
         return None
 
     def having_seen(self, evidence: Evidence) -> "Asking":
+        """Scores the frame's change against what was asked a moment ago."""
         now = np.array([evidence.tilt_deg, math.degrees(evidence.bearing), evidence.nod_deg, evidence.facing])
         before = np.array(self.seen or now)
         change = (now - before) * (_SMOOTHING, _SMOOTHING, _SMOOTHING, _FACING_RATE)

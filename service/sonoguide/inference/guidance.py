@@ -71,6 +71,7 @@ class GuidanceStep(NamedTuple):
 
     @classmethod
     def begin(cls, settings: Guidance, track: Track, readings: SensorReadings, *, frozen: bool) -> "GuidanceStep":
+        """Finds the turn since the last step. After too large a one, the track starts over."""
         orientation = readings.orientation
         turn = None
         if orientation is not None and track.orientation is not None and not frozen:

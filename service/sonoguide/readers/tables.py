@@ -55,6 +55,7 @@ class Table:
     events_in: str
 
     def chunks(self) -> Iterator[Chunk]:
+        """Its rows as text, in pieces that end between rows."""
         line = self.header_line + 1
         while text := self.text.read(_CHUNK_CHARACTERS):
             pause()

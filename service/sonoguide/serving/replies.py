@@ -35,6 +35,7 @@ def recalled(state: ScanState, packet: Packet, release: str) -> Step | None:
 
 
 def with_reply(state: ScanState, packet: Packet, step: Step) -> ScanState:
+    """The state, now able to answer this packet again."""
     digest = _digest(packet)
     outcome = _Outcome.DROPPED if step.dropped else _Outcome.SKIPPED if step.skipped else _Outcome.STEPPED
     receipts = state.receipts + _RECEIPT.pack(_mark(packet, digest), outcome)

@@ -107,6 +107,7 @@ class Service:
         return await self.aside(partial(summarise, state.captured, self.manifest, age_days))
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
+        """Steps a session once for each packet, however often it is sent. A `dropped` frame is not looked at."""
         started = time.perf_counter()
         key = _key(session_id, tenant)
         with self.admitted("steps"), self.admission.seated(key, landmarks=packet.include.landmarks) as seat:

@@ -36,6 +36,7 @@ async def follow_advice(
     follow: Follower = follow_to_target,
     has_imu: bool = True,
 ) -> AsyncIterator[DemoStep]:
+    """Runs a virtual scan through `send`. The hand wanders while it has no advice."""
     rng = np.random.default_rng(seed)
     probe = VirtualProbe(rng)
     drift = np.zeros(3)

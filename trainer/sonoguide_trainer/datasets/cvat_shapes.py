@@ -41,6 +41,8 @@ def landmark_of(label: str | None) -> int | None:
 
 
 def draw(layer: Pixels, shape: Element) -> None:
+    """Paints one of CVAT's shapes into a landmark's mask."""
+
     def numbers(*names: str) -> np.ndarray:
         return np.array([float(shape.attrib[name]) for name in names])
 

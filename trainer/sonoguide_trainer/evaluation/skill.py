@@ -54,6 +54,7 @@ def sequences_of(anatomy: Target, still_cache: StillCache, most: int) -> list[Fr
 
 
 def as_served(served: ServedRelease) -> Predictor:
+    """The masks and scores that the service would give."""
     segment = FrameModel(served.graphs["landmarks"])
     span = served.manifest.scoring.span_steps
 
@@ -67,6 +68,8 @@ def as_served(served: ServedRelease) -> Predictor:
 
 
 def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Predictor:
+    """The masks and scores of a pair that has not been exported."""
+
     @torch.no_grad()
     def predict(pictures: Pixels, plane: str) -> tuple[dict[str, Floats], Floats]:
         definition = pair.definition
@@ -86,6 +89,7 @@ def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Pr
 
 
 def judge(predict: Predictor, scans: Sequence[FrameSequence], definition: SkillDefinition) -> list[SequenceResult]:
+    """Each sequence's predicted skill, beside the overlaps that it should follow."""
     judged = []
     for scan in (scan for scan in scans if scan.length > definition.span_steps):
         pictures, masks = scan.stacked(range(scan.length))

@@ -69,6 +69,7 @@ class Corpus:
         return [s for s in self.stills("train") if role == ("task" if s.source == HC18 else self._role(s.patient))]
 
     def examples_of(self, role: Role, size: Size | None = None, *, close_up: bool = False) -> Examples:
+        """Of the patients and volumes that teach the task predictor, or of those that teach skill."""
         stills = self.stills_of(role)
         if not any(still.has_masks for still in stills):
             raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")

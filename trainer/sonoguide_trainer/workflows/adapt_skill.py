@@ -43,6 +43,7 @@ class Adaptation(NamedTuple):
 
 
 def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilevel) -> Adaptation:
+    """Trains on with a `share` of the site's patients, and measures on the rest."""
     pair = base.skill_pair()
     encode = base.encode
     clips = read_annotated_clips(site, base.manifest.preparation.landmarks_size)

@@ -70,6 +70,7 @@ class Addition:
 
 
 def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: Generator) -> list[NewPlane]:
+    """The descriptors of each image, and of varied copies of it."""
     strand = base.statistics().strand
     size = base.manifest.preparation.encoder_size
     described = []
@@ -98,6 +99,7 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
 def add_planes(
     known: PlaneStatistics, planes: Sequence[NewPlane], method: Method, replaced: Collection[str] = ()
 ) -> Addition:
+    """Learns the planes, and measures them and the old ones' loss on patients that it did not learn from."""
     if not set(replaced) <= set(known.labels) - {UNKNOWN, *(each.standard_plane.label for each in ANATOMIES.values())}:
         raise InvalidInput(
             "bad_planes", "Only a plane that the release knows, and that is no target's, can be replaced."

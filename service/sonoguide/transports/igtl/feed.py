@@ -20,6 +20,7 @@ class Feed:
         self._refusals: TTLCache[str, bool] = TTLCache(MOST_DEVICES, _REMEMBERED_SECONDS)
 
     def add(self, message: Received) -> None:
+        """Keeps the newest image of the device that is followed, and every pose."""
         if isinstance(message, Refusal):
             if self._named in (None, message.name):
                 self._refusals[message.reason] = True

@@ -118,6 +118,7 @@ class Tracking:
         return self._embedded is not None if awaited is None else awaited.has_reached(image)
 
     def place(self, image: Image) -> Placement:
+        """The probe's pose and the image's scale at its time, as far as they are known."""
         embedded = self._with_embedded(image)
         device = self._followed(image)
         if device is None:

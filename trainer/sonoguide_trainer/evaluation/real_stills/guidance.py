@@ -46,6 +46,8 @@ def gaze(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
 
 
 def refusals(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
+    """Is advice withheld on other anatomy, and on an image that is upside down?"""
+
     def refuses(pixels: np.ndarray) -> bool:
         probe = served.still(np.ascontiguousarray(pixels)).probe
         return probe is not None and probe.distance_deg is None

@@ -40,6 +40,7 @@ class Features:
         return self.labelled("validation")
 
     def labelled(self, split: Split, strand: Callable[[Pixels, Generator], ArrayLike] | None = None) -> Columns:
+        """The features of varied examples with their labels, and with a gaze `strand`'s output if there is one."""
         examples = cache(partial(self.corpus.examples, split))
         recipe = self.corpus.recipe.classifier
 

@@ -56,6 +56,7 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
 def train_on_scripted_hands(
     features: Features, recipe: GuideNetRecipe, start: Guide | None = None
 ) -> tuple[Guide, str]:
+    """The first of GuideNet's two stages. Also returns its checkpoint's key."""
     runner = features.runner
     torch.manual_seed(runner.seed)
     guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)

@@ -32,6 +32,7 @@ class Cluster(NamedTuple):
 
 
 def no_statistics(labels: tuple[str, ...], width: int, strand: GazeStrand | None) -> PlaneStatistics:
+    """What a classifier starts from, before any cluster is learnt."""
     none = torch.zeros(0)
     nothing = torch.zeros(0, width)
     return PlaneStatistics(
