@@ -13,6 +13,7 @@ from sonoguide import limits
 from sonoguide.errors import stopping
 from sonoguide.inference.pipeline import Pipeline, StepResult
 from sonoguide.inference.preparation import PendingStep
+from sonoguide.readers.pacing import between_chunks
 from sonoguide.telemetry.metrics import Metrics
 
 Event = TypeVar("Event")
@@ -140,6 +141,7 @@ class _Worker(Generic[Event]):
             self._turns.leave(self._place)
 
     def _started(self, start: Callable[[], Iterator[Event | None]]) -> Generator[Event | None, None, None]:
+        between_chunks.set(self._pause)
         yield from start()
 
     def _pause(self) -> None:

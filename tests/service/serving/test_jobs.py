@@ -1,6 +1,6 @@
 import asyncio
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from itertools import count
 
 import numpy as np
@@ -13,6 +13,7 @@ from sonoguide.errors import Unavailable
 from sonoguide.inference.observations import LazyFrame, Observation
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import Setup
+from sonoguide.readers.pacing import between_chunks
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.serving.jobs import Jobs
 from sonoguide.telemetry.metrics import Metrics
@@ -48,6 +49,16 @@ class Endless:
             self.ended.set()
 
 
+class EndlessRead(Endless):
+    """One that does not even yield, as while it reads a long file."""
+
+    def __call__(self, pipeline):
+        with closing(super().__call__(pipeline)) as chunks:
+            for _ in chunks:
+                between_chunks.get()()
+        return iter(())
+
+
 @pytest.mark.parametrize("at_once", [1, 4])
 @pytest.mark.parametrize(("side", "most"), [(100, 6), (400, 2)])
 async def test_the_size_of_their_frames_sets_how_many_jobs_are_open(monkeypatch, pipeline, at_once, side, most):
@@ -72,9 +83,10 @@ async def test_the_size_of_their_frames_sets_how_many_jobs_are_open(monkeypatch,
     assert max(counts) == most
 
 
-async def test_a_job_without_events_takes_turns_and_ends_when_nobody_waits(pipeline):
+@pytest.mark.parametrize("kind", [Endless, EndlessRead])
+async def test_a_job_without_events_takes_turns_and_ends_when_nobody_waits(pipeline, kind):
     jobs = unhurried()
-    endless = Endless()
+    endless = kind()
     waiting = asyncio.create_task(listed(jobs.run(endless, pipeline)))
     assert await asyncio.to_thread(endless.begun.wait, 60)
     assert await listed(jobs.run(lambda _: iter([1, None, 2]), pipeline)) == [1, 2]
