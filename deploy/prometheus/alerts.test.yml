@@ -115,3 +115,23 @@ tests:
           - exp_labels: { severity: ticket }
             exp_annotations:
               summary: Most frames are unlike the training data. A scanner or its settings may have changed.
+
+  - interval: 1m
+    input_series:
+      - { series: sonoguide_load, values: 0.5x10 0.95x20 }
+      - { series: sonoguide_scans_turned_out_total, values: 0x20 1x10 }
+    alert_rule_test:
+      - { alertname: SonoguideNearlyFull, eval_time: 15m }
+      - { alertname: SonoguideTurningScansOut, eval_time: 15m }
+      - alertname: SonoguideNearlyFull
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: ticket }
+            exp_annotations:
+              summary: New scans will soon be refused. Add replicas.
+      - alertname: SonoguideTurningScansOut
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: { severity: page }
+            exp_annotations:
+              summary: Scans in progress have lost their room.

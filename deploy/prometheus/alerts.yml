@@ -15,7 +15,7 @@ groups:
         annotations: { summary: "A replica cannot reach Redis, Triton or a model." }
 
       - alert: SonoguideFailing
-        expr: sum(rate(sonoguide_errors_total{code=~"engine_unavailable|engine_failed|store_unavailable|internal"}[2m])) > 0.1
+        expr: sum(rate(sonoguide_errors_total{code=~"engine_unavailable|engine_failed|store_unavailable|storage_full|internal"}[2m])) > 0.1
         for: 2m
         labels: { severity: page }
         annotations: { summary: "Triton, Redis or the service is failing requests." }
@@ -35,6 +35,17 @@ groups:
         for: 5m
         labels: { severity: ticket }
         annotations: { summary: Frames are dropped or refused. Add replicas. }
+
+      - alert: SonoguideNearlyFull
+        expr: avg(sonoguide_load) > 0.9
+        for: 10m
+        labels: { severity: ticket }
+        annotations: { summary: New scans will soon be refused. Add replicas. }
+
+      - alert: SonoguideTurningScansOut
+        expr: sum(increase(sonoguide_scans_turned_out_total[10m])) > 0
+        labels: { severity: page }
+        annotations: { summary: Scans in progress have lost their room. }
 
       - alert: SonoguideLosingState
         expr: sum(increase(sonoguide_resets_total{reason="state_lost"}[10m])) > 0

@@ -198,6 +198,5 @@ def _reported(cause: Exception, service: Service) -> errors.SonoguideError:
 
 
 async def _abort(context: Context, error: errors.SonoguideError) -> None:
-    await context.abort(
-        STATUSES.get(type(error), grpc.StatusCode.INTERNAL), error.message, ((CODE_METADATA, error.code),)
-    )
+    status = next((code for kind, code in STATUSES.items() if isinstance(error, kind)), grpc.StatusCode.INTERNAL)
+    await context.abort(status, error.message, ((CODE_METADATA, error.code),))

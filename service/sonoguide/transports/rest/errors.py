@@ -56,7 +56,7 @@ def problem_of(cause: Exception, metrics: Metrics) -> Problem:
 def handle_errors(app: FastAPI, metrics: Metrics) -> None:
     def reply(scope: Scope, error: Exception, status: int | None = None) -> JSONResponse:
         problem = problem_of(error, metrics)
-        status = status or STATUSES.get(type(error), 500)  # type: ignore[arg-type]
+        status = status or next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 500)
         scope["error_code"] = problem.code
         return JSONResponse(Failure(error=problem).model_dump(), status, _HEADERS.get(status))
 

@@ -1,0 +1,137 @@
+"""What it gets back."""
+
+from typing import Literal
+
+from sonoguide.messages.base import Binary, Message, Point, Quaternion
+from sonoguide.messages.packets import Region
+
+Matrix = list[list[float]]
+
+ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_imu", "warming_up", "sweep_needed"]
+GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
+Reset = Literal["gap", "new_target", "new_size", "new_setup", "new_release", "state_lost"]
+Fault = Literal[
+    "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off", "too_far_left", "too_far_right", "oblique"
+]
+Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
+Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockwise"]
+
+
+class Plane(Message):
+    label: str
+    probabilities: dict[str, float]
+
+
+class Skill(Message):
+    score: float | None = None
+    """From 0 to 1, over the last second. Null for a target that has no skill model."""
+    missing: list[str] = []
+    """The target's landmarks that this frame does not show."""
+    faults: list[Fault] = []
+    """What is wrong with this frame, worst first."""
+
+
+class RotationDistribution(Message):
+    """A Gaussian over the quaternion r of a turn in the probe frame: after it, the orientation is q · r."""
+
+    mean: Quaternion
+    covariance: Matrix
+    """4 × 4, in the order w, x, y, z."""
+    samples: list[Quaternion] = []
+
+
+class Cue(Message):
+    manoeuvre: Manoeuvre
+    direction: Direction | None = None
+    degrees: float
+    confidence: float | None = None
+    """The chance that the direction is right or, for `hold`, that tilt and twist are each within 5°."""
+    source: Literal["guidenet", "search"] = "guidenet"
+    """The search checks GuideNet's pose against the landmarks near the plane, and gives every cue without an IMU."""
+
+
+class Probe(Message):
+    status: ProbeStatus
+    distance_deg: float | None = None
+    """The angle to the target plane, estimated from this frame alone."""
+    to_target: RotationDistribution | None = None
+    next_step: RotationDistribution | None = None
+    cue: Cue | None = None
+
+
+class PointDistribution(Message):
+    """A Gaussian over a position, in fractions of the frame."""
+
+    mean: Point
+    covariance: Matrix
+    samples: list[Point] = []
+
+
+class GazeCentre(PointDistribution):
+    weight: float
+
+
+class Gaze(Message):
+    status: GazeStatus
+    next: PointDistribution | None = None
+    """Where the tracked eye goes in the next step."""
+    centres: list[GazeCentre] | None = None
+    """Where an expert would look in the next five steps, likeliest first."""
+    saliency: Binary | None = None
+    """The centres' density as a grey PNG that covers the frame."""
+
+
+class Outline(Message):
+    name: str
+    points: list[Point]
+    """A closed polygon in the frame's own pixels."""
+
+
+class Measurement(Message):
+    name: str
+    """`hc`, `bpd`, `ofd`, `ac` or `fl`."""
+    mm: float
+    low_mm: float
+    """With `high_mm`, a 90% interval for what a sonographer would measure."""
+    high_mm: float
+    calipers: list[Point]
+    """In the frame's pixels: the two ends of a length, or those of both axes of an ellipse."""
+
+
+class Withheld(Message):
+    name: str
+    reason: str
+
+
+class Landmarks(Message):
+    outlines: list[Outline]
+    """Of the anatomy on screen, whatever the target."""
+    missing: list[str]
+    """The same as `skill.missing`."""
+    head_circumference_mm: float | None = None
+    measurements: list[Measurement] = []
+    withheld: list[Withheld] = []
+    """Why each other measurement of that anatomy was not taken."""
+
+
+class Step(Message):
+    sequence: int
+    time_us: int | None = None
+    release: str
+    skipped: bool = False
+    """The packet fell between steps: its sensor samples were kept, and the fields below are null."""
+    dropped: bool = False
+    """It was skipped because the service had fallen behind, and a newer frame was waiting."""
+    reset: Reset | None = None
+    """Why the scan started over at this step."""
+    plane: Plane | None = None
+    skill: Skill | None = None
+    probe: Probe | None = None
+    gaze: Gaze | None = None
+    landmarks: Landmarks | None = None
+    capture: bool = False
+    """This frame is the best so far of its plane, and good enough to keep."""
+    region: Region | None = None
+    """On request, the part of the frame that was taken for the image."""
+    notes: list[str] = []
+    """What the sender should mend, in words."""
