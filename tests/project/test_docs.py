@@ -18,6 +18,7 @@ from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.recipe import Recipe, load_recipe
 
 DOCS = servers.ROOT / "docs"
+CARD = (DOCS / "model-card.md").read_text("utf-8")
 
 
 def examples(language, server):
@@ -77,9 +78,29 @@ def test_the_browser_example(server, folder):
         assert logged.value.text == "brain_transventricular"
 
 
-def test_the_model_card_and_the_default_recipe_are_those_of_the_shipped_release():
+def test_the_model_card_gives_the_manifests_data_and_scores():
     manifest = read_manifest(servers.REPOSITORY)
-    card = (DOCS / "model-card.md").read_text("utf-8")
-    assert f"Release `{manifest.release}`" in card
-    assert Report(scores=list(manifest.scores)).markdown() in card
-    assert Recipe.model_validate(manifest.recipe) == load_recipe()
+    assert f"Release `{manifest.release}`" in CARD
+    assert Report(scores=list(manifest.scores)).markdown() in CARD
+    assert all(
+        f"| {each.name} | {each.kind} | {each.amount} | {each.note} |" in CARD for each in manifest.training_data
+    )
+
+
+def test_the_manifest_records_the_default_recipe():
+    assert Recipe.model_validate(read_manifest(servers.REPOSITORY).recipe) == load_recipe()
+
+
+def test_every_row_of_the_readmes_figures_is_one_of_the_model_cards():
+    rows = re.findall(r"(?m)^\|.*\| (?:real|simulated) \|.*$", (servers.ROOT / "README.md").read_text("utf-8"))
+    assert len(rows) > 5
+    assert set(rows) <= set(CARD.splitlines())
+
+
+@pytest.mark.parametrize("page", [*servers.ROOT.glob("*.md"), *DOCS.glob("*.md")], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8")) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], path
