@@ -94,8 +94,8 @@ class ClassifierRecipe(HeadRecipe):
     """The head has a closed form. The schedule is the gaze strand's."""
 
     gaze_strand: bool = False
-    refused_share: float = Field(default=0.015, ge=0, lt=1)  # of varied validation planes, for being remote
-    doubted_share: float = Field(default=0.03, ge=0, lt=1)  # and for being more like what is unknown
+    refused_share: float = Field(default=0.008, ge=0, lt=1)  # of varied validation planes, for being remote
+    doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and for being more like what is unknown
     logistic_decay: PositiveFloat = 1e-3
 
 

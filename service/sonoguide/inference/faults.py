@@ -25,7 +25,8 @@ REMEDIES: dict[Fault, str] = {
 
 MOMENTS = 5  # of each target's outline in the features: its centre's x and y, then xx, xy and yy about that centre
 
-_LEAST_SPAN = 0.28  # of the image's width; with its surroundings, the anatomy then takes a third
+# Of the image's width. With its surroundings, or a bone with its limb, the anatomy then takes a third.
+_LEAST_SPAN = {"ellipse": 0.28, "shaft": 0.2, "region": 0.28}
 _MOST_OFF_CENTRE = 0.16
 _LENGTH_PER_SPREAD = {"ellipse": 4, "shaft": math.sqrt(12), "region": 4}
 _CLEAR_AXIS = 1.15  # a rounder outline has no direction to speak of
@@ -52,8 +53,9 @@ def placement_faults(features: Floats, manifest: Manifest, anatomy: Anatomy, win
     yy *= flatness**2
     unevenness = math.hypot((xx - yy) / 2, xy)
     long_spread, short_spread = (math.sqrt(max((xx + yy) / 2 + sign * unevenness, 1e-9)) for sign in (1, -1))
+    shape = anatomy.outline.shape
     severities: Severities = {
-        "too_small": (_LEAST_SPAN / (_LENGTH_PER_SPREAD[anatomy.outline.shape] * long_spread)) ** 2,
+        "too_small": (_LEAST_SPAN[shape] / (_LENGTH_PER_SPREAD[shape] * long_spread)) ** 2,
         "too_far_left" if x < 0 else "too_far_right": abs(x) / _MOST_OFF_CENTRE,
     }
     if anatomy.level_within_deg is not None and long_spread > _CLEAR_AXIS * short_spread:

@@ -23,7 +23,7 @@ Probabilities = Float[Tensor, "batch labels"]
 _SHRINKAGE = 0.1
 _UNLIKELY = 0.02
 _STEEPNESS = 25  # of the change to `unknown` at a cluster's limit
-_CLEAR_OUTLINE = 0.5
+_CLEAR_OUTLINE = 0.2  # a thin bone is faint at the encoder's stride
 _STRAND = "strand."
 
 
