@@ -30,6 +30,7 @@ _LEAST_SPAN = {"ellipse": 0.28, "shaft": 0.2, "region": 0.28}
 _MOST_OFF_CENTRE = 0.16
 _LENGTH_PER_SPREAD = {"ellipse": 4, "shaft": math.sqrt(12), "region": 4}
 _CLEAR_AXIS = 1.15  # a rounder outline has no direction to speak of
+_LEVEL_PER_SEVERITY = 0.25
 _HARMLESS = 0.3
 _COST_PER_SEVERITY = 0.25
 
@@ -39,7 +40,7 @@ def image_faults(features: Floats, manifest: Manifest) -> Severities:
     contract = manifest.contract
     limits = manifest.scoring.fault_limits
     levels = zip(contract.faults, features[contract["faults"]].tolist(), strict=True)
-    return {cast(Fault, name): level / limits[name] for name, level in levels if name in limits}
+    return {cast(Fault, name): _severity(level, limits[name]) for name, level in levels if name in limits}
 
 
 def placement_faults(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Size) -> Severities:
@@ -71,3 +72,8 @@ def named(severities: Severities) -> list[Fault]:
 def soundness(severities: Severities) -> float:
     """The share of a frame's worth that its faults leave."""
     return math.exp(-_COST_PER_SEVERITY * sum(max(level - _HARMLESS, 0) ** 1.5 for level in severities.values()))
+
+
+def _severity(level: float, limit: float) -> float:
+    """A limit is low where the encoder is sure, which does not make a fault beyond it any worse."""
+    return level / limit if level <= limit else 1 + (level - limit) / _LEVEL_PER_SEVERITY

@@ -11,9 +11,10 @@ from sonoguide.inference.survey import Fix, Survey
 
 _UNMISTAKABLE = 0.9  # both landmarks' visibility, above which the pose is believed with no survey
 _NEAR_DEG = 7  # by the pose, from where a survey is worth its time
+_FAR_DEG = 24
 _AGREEMENT_DEG = 7  # between the pose and a fix
 _HOLD_WITHIN_DEG = 3.5
-_HOLD_UNTIL_DEG = 6
+_HOLD_UNTIL_DEG = 5
 _MEASURED_TWIST_DEG = 14
 _RECKONED_TWIST_DEG = 6
 _DOUBT_RATE = 0.4
@@ -76,6 +77,8 @@ class Search(StateRecord):
             agrees = not self.asking and (math.hypot(*fix) <= _AGREEMENT_DEG if fix else lingers)
             if belief.remaining_deg > _NEAR_DEG or (agrees and is_borne_out == belief.says_hold):
                 return Decision(), self
+        if belief.remaining_deg > _FAR_DEG:  # any farther, and the imagery would be too unfamiliar to lead back from
+            return Decision(), self.replace(is_leading=False)
         if fix is not None:
             return self._following(survey, fix, shows_plane=evidence.is_complete or lingers, is_holding=is_holding)
         if heading := survey.tilt_to_explore(self.heading if self.is_leading else 0):

@@ -25,6 +25,7 @@ _FAINTEST = 0.15  # that still shows which way a landmark lies
 _FADED = 0.6  # of its peak: a landmark has been passed once it is this faint
 _FARTHEST_DEG = 20  # past a peak
 _LEAST_BASELINE = 0.25  # radians between the landmarks: one above the other, they come and go together at any twist
+_MOST_TWIST_DEG = 30
 _BEARING_RATE = 0.3
 _AT_ODDS = 0.45
 _SURPRISE_RATE = 0.15
@@ -103,7 +104,8 @@ class Survey(StateRecord):
             return None
         rises = np.subtract([peak.height_deg for peak in peaks], self._heights_deg())
         rise_per_turn = [(-math.cos(bearing), math.sin(bearing)) for bearing in self.bearings]
-        return Fix(*np.linalg.solve(rise_per_turn, rises).tolist())
+        tilt_deg, twist_deg = np.linalg.solve(rise_per_turn, rises).tolist()
+        return Fix(tilt_deg, min(max(twist_deg, -_MOST_TWIST_DEG), _MOST_TWIST_DEG))
 
     def tilt_to_explore(self, heading: int) -> int:
         """1 or −1, keeping the `heading` while there is more to see that way. 0 if there is nothing more to see."""

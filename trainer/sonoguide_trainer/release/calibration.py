@@ -10,9 +10,11 @@ from sonoguide.anatomy import ANATOMIES
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Pixels
 from sonoguide.imaging.crops import Crop, CroppedFrame
+from sonoguide.inference.capture import judge
 from sonoguide.inference.measuring import raw_lengths
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.inference.segmentation import Segmentation
+from sonoguide.messages import FrameReference
 from sonoguide.releases.contract import Layout
 from sonoguide.releases.manifest import Calibration, Scoring, SkillDefinition
 from sonoguide_trainer.augment.painting import size_of, to_floats
@@ -20,7 +22,7 @@ from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.served import ServedRelease
 
 _FALSE_ALARMS = 0.025  # of each fault, on the stills that clinicians kept
-_LEAST_FAULT = 0.2
+_LEAST_FAULT = 0.04
 _POOR_SHARE = 0.03  # of those stills, for their score alone
 _LEAST_CASES = 3
 _USUAL_ERROR = 0.03
@@ -61,10 +63,12 @@ def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring
 
 
 def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
-    """A frame with no fault and all its landmarks is good unless nearly every clinician's still of it scores more."""
+    """A frame with no fault and all its landmarks is good unless nearly all such stills of clinicians' score more."""
     scores = defaultdict(list)
     for still in (still for still in stills if still.plane in served.manifest.contract.scored_planes):
-        scores[str(still.plane)].append(served.assess(still.pixels()).score_as(str(still.plane)))
+        kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0), served.manifest, chosen=True)
+        if kept and kept.is_good and kept.label == still.plane:
+            scores[kept.label].append(kept.score)
     least = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
     return served.manifest.scoring.model_copy(update={"least_for_good": least})
 

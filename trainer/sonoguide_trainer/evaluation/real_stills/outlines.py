@@ -14,16 +14,19 @@ _FIRST_TRIMESTER_MM = 100  # a head at about 14 weeks
 
 
 def overlap(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
-    """Dice, over the images that show the landmark."""
+    """Dice over the images that show the landmark, where one that gets no outline counts as 0; and over the rest."""
     for source in sorted({case.still.source for case in answers}, reverse=True):
         masked = [still for still in train if still.source == source and still.has_masks]
         typical = sum(true_masks(still).astype(int) for still in masked)
         for index, name in enumerate(LANDMARKS if masked else ()):
             cases = [case for case in answers if case.still.source == source and case.is_marked(name)]
             guess = np.asarray(typical)[index] >= np.asarray(typical)[index].max() / 2
-            baseline = (float(overlap_of(guess, case.truth[index])) for case in cases)
-            found = (case.overlaps[index] for case in cases)
+            baseline = [float(overlap_of(guess, case.truth[index])) for case in cases]
+            found = [case.overlaps[index] for case in cases]
             yield from scored(f"Dice of the {name}, {source}", "real", found, "mean mask", baseline)
+            drawn = [at for at, case in enumerate(cases) if any(x.name == name for x in case.landmarks.outlines)]
+            title = f"Dice of the {name} where it is outlined, {source}"
+            yield from scored(title, "real", (found[at] for at in drawn), "mean mask", (baseline[at] for at in drawn))
 
 
 def circumference(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:

@@ -14,7 +14,7 @@ from sonoguide_trainer.recipe import GuideNetShape
 from sonoguide_trainer.simulator.rollouts import Source
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
-SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_down=1.0)
+SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_down=1.0, hold_until_deg=4.5)
 GAZE_WINDOW = 5  # F
 _QUATERNION_PRIOR = 50  # η
 _STEPS_WITH_LOSS = 36
