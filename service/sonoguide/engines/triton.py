@@ -30,6 +30,7 @@ _PASSING = {
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.INTERNAL,  # a broken stream, or a backend that Triton is starting again
     grpc.StatusCode.NOT_FOUND,  # a model that it has yet to load
 }
 
@@ -88,7 +89,7 @@ class Triton:
         cause = "the TLS handshake failed" if handshake else status.name
         if status in _PASSING:
             raise Unavailable("engine_unavailable", f"Triton did not answer for the {model} ({cause}).")
-        raise SonoguideError("engine_failed", f"Triton refused or failed the {model} ({cause}). Its log says why.")
+        raise SonoguideError("engine_failed", f"Triton refused the {model} ({cause}). Its log says why.")
 
     def close(self) -> None:
         self._channel.close()
