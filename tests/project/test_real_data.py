@@ -62,19 +62,27 @@ def test_the_manifests_scores_are_those_of_its_weights(scores):
 
 def test_the_targets_on_real_stills(scores):
     measured = {score.name: score.value for score in scores}
-    assert measured["Four main planes, accuracy"] >= 0.975
-    assert measured["Distance in degrees, transventricular median"] <= 3
-    assert measured["Distance given, transventricular"] >= 0.95
-    assert measured["Distance tells transventricular from transcerebellar, AUC"] >= 0.9
-    assert measured["No abdomen guidance on a real abdomen"] == measured["No femur guidance on a real femur"] == 1
+
+    def least(start):
+        return min(value for name, value in measured.items() if name.startswith(start))
+
+    assert measured["Four main planes, accuracy"] >= 0.985
+    assert least("Four main planes, accuracy on") >= 0.95
     assert measured["All six planes, accuracy"] >= 0.86
-    assert min(value for name, value in measured.items() if name.startswith("Four main planes, accuracy on")) >= 0.95
-    assert measured["Expected calibration error"] <= 0.05
-    assert measured["Dice of the head, hc18"] >= 0.97
+    assert measured["Expected calibration error"] <= 0.03
+    assert measured["Distance in degrees, brain_transventricular median"] <= 3
+    assert least("Distance given") >= 0.95
+    assert least("Distance tells") >= 0.9
+    assert measured["No abdomen guidance on a real abdomen"] == measured["No femur guidance on a real femur"] == 1
+    assert measured["No guidance on a real head shown upside down"] == 1
+    assert measured["Dice of the head where it is outlined, hc18"] >= 0.97
     assert measured["Head circumference, mean error in mm"] <= 2.3
-    assert measured["Heads measured"] >= 0.9
-    assert measured["Skill, transventricular median"] >= 0.6
-    assert measured["Skill at most 0.2 with no head"] >= 0.95
+    assert measured["Heads measured"] >= 0.95
+    assert least("Measured on brain_transcerebellar") <= 0.1
+    assert measured["Skill, brain_transventricular median"] >= 0.6
+    assert least("Skill at most 0.2 with no head") >= 0.95
+    assert least("A fault given to a real") >= 0.9
+    assert least("Clinicians' stills of the") >= 0.85
 
 
 @pytest.mark.parametrize(

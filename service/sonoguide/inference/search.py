@@ -9,7 +9,8 @@ from sonoguide.inference.evidence import Evidence
 from sonoguide.inference.records import StateRecord
 from sonoguide.inference.survey import Fix, Survey
 
-_UNMISTAKABLE = 0.9  # both landmarks' visibility, above which the pose is believed with no survey
+_UNMISTAKABLE = 0.92  # both landmarks' visibility, above which the pose is believed with no survey
+_TRUSTED_STEPS = 30
 _NEAR_DEG = 7  # by the pose, from where a survey is worth its time
 _FAR_DEG = 24
 _AGREEMENT_DEG = 7  # between the pose and a fix
@@ -32,7 +33,7 @@ class Belief(NamedTuple):
 class Decision(NamedTuple):
     """With no field set, the pose's advice stands."""
 
-    is_lost: bool = False  # the pose says hold, nothing bears that out, and there is nowhere left to look
+    is_lost: bool = False  # the pose says hold, and nothing bears that out
     explore: int = 0  # tilt this way, to see more
     fix: Fix | None = None  # go there instead
     is_there: bool = False
@@ -46,6 +47,7 @@ class Search(StateRecord):
     doubt: float = 1  # a running share of the frames that did not show the plane
     explored_at_deg: float | None = None  # the survey's twist then
     vain_steps: int = 0
+    trusted_steps: int = 0  # for which the pose is still believed
 
     def having_seen(self, evidence: Evidence, orientation: Floats | None) -> "Search":
         """With no `orientation`, it is reckoned from what was asked."""
@@ -61,15 +63,17 @@ class Search(StateRecord):
             survey = survey or Survey(reference=tuple(orientation.tolist()))
             survey = survey.having_seen(orientation, evidence.sightings)
         doubt = search.doubt + _DOUBT_RATE * ((not evidence.is_complete) - search.doubt)
-        return search.replace(survey=survey, asking=asking, doubt=doubt)
+        is_plain = evidence.is_standard and all(each.level >= _UNMISTAKABLE for each in evidence.sightings)
+        trusted_steps = _TRUSTED_STEPS if is_plain else max(search.trusted_steps - 1, 0)
+        return search.replace(survey=survey, asking=asking, doubt=doubt, trusted_steps=trusted_steps)
 
     def decide(self, evidence: Evidence, belief: Belief, *, is_holding: bool) -> tuple[Decision, "Search"]:
         """The pose leads until the probe is near enough for it to be checked against the landmarks."""
         survey = self.survey
-        lingers = is_holding and self.doubt < _MOST_DOUBT  # one poor frame does not end a hold
+        # One poor frame does not end a hold, nor does a landmark that was unmistakable a moment ago.
+        lingers = is_holding and (self.doubt < _MOST_DOUBT or (self.trusted_steps > 0 and evidence.is_on_screen))
         is_borne_out = belief.says_hold and (evidence.is_standard or lingers)
-        is_plain = all(each.level >= _UNMISTAKABLE for each in evidence.sightings)
-        if survey is None or (is_plain and evidence.is_standard):
+        if survey is None or self.trusted_steps:
             return Decision(is_lost=belief.says_hold and not is_borne_out), self.replace(is_leading=False)
 
         fix = survey.fix()

@@ -10,6 +10,7 @@ from sonoguide.inference.search import Belief, Decision, Search
 from sonoguide.messages import Cue, Manoeuvre
 from sonoguide.releases.manifest import Guidance
 
+_LEAST_NUDGE_DEG = 1.5
 _SPREAD_DEG = (3.0, 3.0, 6.0)  # of the tilt, rock and twist that the search or a lone frame gives
 
 
@@ -42,6 +43,8 @@ def by_pose_and_search(
     advice = _by_pose(pose, settings, last)
     belief = Belief(pose.remaining_deg, advice.cue.manoeuvre == "hold")
     decision, search = search.decide(evidence, belief, is_holding=last == "hold")
+    if decision.is_lost and pose.knows_side and pose.remaining_deg >= _LEAST_NUDGE_DEG:
+        return Advice(cues.turn_cue(pose.turn, last), pose.turn), search
     return _decided(decision, advice, last), search
 
 

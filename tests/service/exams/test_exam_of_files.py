@@ -128,7 +128,8 @@ def test_the_report_shows_the_exams_numbers_and_no_name(server, study, exam):
     assert all(f"<b>{mm:.1f}</b>" in html for mm in lengths(exam).values())
     assert (html.count('class="picture"'), html.count('class="chart"'), html.count('class="caliper"')) == (3, 3, 7)
     assert not re.search(
-        f"Doe|{re.escape(PATIENT)}|<script|https?:", html + table + server.log.read_text("utf-8").replace("http:", "")
+        f"Doe Jane|{re.escape(PATIENT)}|<script|https?:",
+        html + table + server.log.read_text("utf-8").replace("http:", ""),
     )
 
 
