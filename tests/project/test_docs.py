@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 from tests.support import servers
 
 from sonoguide.imaging import frames
-from sonoguide.messages import Clip, Exam, Step
+from sonoguide.messages import Clip, IllustratedExam, Step
 from sonoguide.releases.repository import read_manifest
 from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.recipe import Recipe, load_recipe
@@ -56,7 +56,7 @@ def test_the_shell_examples(server, folder):
     assert Clip.model_validate_json(clip).best.head_circumference_mm > 100
     assert "Head circumference" in commands
     assert (folder / "results/clip-001.html").exists()
-    assert f"Head circumference: {Exam.model_validate_json(exam).measurements[0].mm:.1f} mm" in checklist
+    assert f"Head circumference: {IllustratedExam.model_validate_json(exam).measurements[0].mm:.1f} mm" in checklist
     assert (folder / "report/exam.html").exists()
 
 

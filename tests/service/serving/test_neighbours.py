@@ -3,7 +3,7 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from itertools import repeat
 from pathlib import Path
 
@@ -111,11 +111,14 @@ def test_a_body_that_trickles_is_ended_and_one_that_is_only_slow_is_not(impatien
 
 @pytest.mark.parametrize("headers", [LINES, {}])
 def test_a_reply_that_nobody_reads_gives_up_its_place(impatient, scan, headers):
-    clip = scans.video([picture[::4, ::4].copy() for picture in scan.frames] * 14, 6)
-    left_before = impatient.log.read_text("utf-8").count("client_left")
-    with sent(impatient, "/v1/clips", files={"clip": clip}, headers=headers):
-        impatient.wait_until(lambda: impatient.log.read_text("utf-8").count("client_left") > left_before)
+    # Familiar imagery has long steps, and the reply must be far more than the sockets hold.
+    clip = scans.video([picture[::2, ::2].copy() for picture in scan.frames] * 16, 6)
+    ended_before = impatient.log.read_text("utf-8").count("analyze_clip")
+    with sent(impatient, "/v1/clips", files={"clip": clip}, headers=headers) as connection:
+        impatient.wait_until(lambda: impatient.log.read_text("utf-8").count("analyze_clip") > ended_before)
         assert clips_in_flight(impatient) == 0
+        with suppress(ConnectionResetError):  # on a slow machine, the kernel's limit comes before the service's
+            assert b"best_windows" not in neighbours.received(connection)
 
 
 def test_a_stream_that_nobody_reads_is_ended(impatient, scan):

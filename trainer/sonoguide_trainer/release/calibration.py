@@ -23,6 +23,7 @@ from sonoguide_trainer.evaluation.served import ServedRelease
 
 _FALSE_ALARMS = 0.025  # of each fault, on the stills that clinicians kept
 _LEAST_FAULT = 0.04
+_LEAST_CUT_OFF = 0.2  # a whole anatomy near a sector's edge reads a little cut off
 _POOR_SHARE = 0.03  # of those stills, for their score alone
 _LEAST_CASES = 3
 _USUAL_ERROR = 0.03
@@ -55,8 +56,9 @@ def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring
         for name, level in served.assess(still.pixels()).severities.items():
             levels[str(name)].append(level)
     scoring = served.manifest.scoring
+    floors = dict.fromkeys(scoring.fault_limits, _LEAST_FAULT) | {"cut_off": _LEAST_CUT_OFF}
     limits = {
-        name: round(max(float(np.quantile(levels[name] or [0], 1 - _FALSE_ALARMS)), _LEAST_FAULT), 4)
+        name: round(max(float(np.quantile(levels[name] or [0], 1 - _FALSE_ALARMS)), floors[name]), 4)
         for name in scoring.fault_limits
     }
     return scoring.model_copy(update={"fault_limits": limits})
