@@ -1,5 +1,6 @@
 """A Triton server that has loaded the same repository."""
 
+import secrets
 import ssl
 from collections.abc import Iterable
 from pathlib import Path
@@ -111,12 +112,15 @@ class TritonEngine:
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
         request = ModelInferRequest(
+            id=secrets.token_hex(8),
             model_name=self._pins[model][0],
             model_version=self._pins[model][1],
             inputs=[{"name": name, "datatype": _TYPES[x.dtype.name], "shape": x.shape} for name, x in inputs.items()],
             raw_input_contents=[x.tobytes() for x in inputs.values()],
         )
         reply = self._call("ModelInfer", request, model)
+        if reply.id != request.id:  # an old Triton's race can hand over the reply to another call
+            raise Unavailable("engine_unavailable", f"Triton answered another call for the {model}.")
         outputs = zip(reply.outputs, reply.raw_output_contents, strict=True)
         return {output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape)) for output, raw in outputs}
 

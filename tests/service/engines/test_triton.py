@@ -89,6 +89,21 @@ def test_a_late_call_is_left_to_finish_and_its_connection_then_closes(running, p
         running.wait_until(lambda: first not in connections(), 30)
 
 
+def test_the_reply_to_another_call_is_not_used(engine, monkeypatch):
+    width = engine.signature("skill").inputs["features"].shape[0]
+    call = engine._call
+    replies = []
+
+    def repeating_the_first(*arguments):
+        replies.append(call(*arguments))
+        return replies[0]
+
+    monkeypatch.setattr(engine, "_call", repeating_the_first)
+    score(engine, width)
+    with pytest.raises(Unavailable, match="another call"):
+        score(engine, width)
+
+
 def test_only_what_may_pass_is_retryable(engine):
     with pytest.raises(SonoguideError) as refusal:
         score(engine, width=3)
