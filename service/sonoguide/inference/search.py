@@ -97,9 +97,7 @@ class Search(StateRecord):
         if math.hypot(*fix) > (_HOLD_UNTIL_DEG if is_holding else _HOLD_WITHIN_DEG):
             return Decision(fix=fix), leading
         # A fix from far off falls short, and without an IMU how far a hand has twisted is only a guess.
-        twisted_deg = abs(
-            survey.twist_deg - (survey.twist_deg if self.explored_at_deg is None else self.explored_at_deg)
-        )
+        twisted_deg = 0 if self.explored_at_deg is None else abs(survey.twist_deg - self.explored_at_deg)
         if not is_holding and twisted_deg > (_RECKONED_TWIST_DEG if self.asking else _MEASURED_TWIST_DEG):
             return Decision(fix=fix), leading.replace(survey=survey.unexplored())
         if shows_plane:
