@@ -6,6 +6,7 @@ import platform
 import sys
 
 _SWITCH_SECONDS = 0.0005
+_SKIPPED_FULL_COLLECTIONS = 300  # at the default of 10, bulky packets brought on a stall of 40 ms every few seconds
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
 _OWN_MAPPING_BYTES = 4 * 2**20
@@ -14,6 +15,7 @@ _OWN_MAPPING_BYTES = 4 * 2**20
 def tune() -> None:
     """Call it once everything is loaded."""
     gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
+    gc.set_threshold(*gc.get_threshold()[:2], _SKIPPED_FULL_COLLECTIONS)
     # A step takes the interpreter's lock dozens of times, and beside a busy thread waits this long each time.
     sys.setswitchinterval(_SWITCH_SECONDS)
     if platform.libc_ver()[0] == "glibc":

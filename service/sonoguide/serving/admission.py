@@ -3,7 +3,7 @@
 A scan takes a seat with its first packet, not when it is opened. Its demand is the share of one thread that it needs
 at the pace of a live scanner, so a recording that is sent faster counts as one scan. Demand is in wall time, which also
 shows a slow Triton or a busy machine. A scan's weight beside the others is in CPU time, which no stall changes.
-Only the event loop changes anything here.
+Only the event loop changes a seat.
 """
 
 import time
@@ -20,6 +20,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _STEP_SECONDS = 1 / STEPS_PER_SECOND
 _BUSY_SHARE = 0.6  # of the threads' time; p99 reaches 100 ms at about 0.75
+_ROOM_BESIDE_CLIPS = 0.6  # of the capacity: clips and bulky requests can be slowed, but not stopped
 _OVERFULL = 1.4  # times the capacity: where every scan suffers
 _LEAST_SCANS = 8  # plain ones, however slow the machine is
 _LATE_SECONDS = 0.06
@@ -40,6 +41,7 @@ _REVIEW_SECONDS = 0.05
 _OVERFULL_SECONDS = 3  # so that a passing stall turns nobody out
 _LEAST_SHARE_FOR_OTHERS = 0.05
 _LONGEST_REST_SECONDS = 5
+_OTHERS_REMEMBERED_SECONDS = 2 * _LONGEST_REST_SECONDS
 
 
 class Seat:
@@ -99,6 +101,7 @@ class Admission:
         self._landmarks_costs: deque[float] = deque(maxlen=16)
         self._late = 0.0
         self._behind_until = 0.0
+        self._others_until = 0.0
         self._reviewed_at = clock() - _REVIEW_SECONDS
         self._overfull_since: float | None = None
         self._plain_seconds = _FIRST_GUESS_SECONDS
@@ -114,6 +117,7 @@ class Admission:
 
     def rest_after(self, worked_seconds: float) -> float:
         """How long work that is no live scan should now pause. Any thread may ask."""
+        self._others_until = self._clock() + _OTHERS_REMEMBERED_SECONDS
         share = max(max(1 - self.load(), 0) ** 2, _LEAST_SHARE_FOR_OTHERS)
         return min(worked_seconds * (1 / share - 1), _LONGEST_REST_SECONDS)
 
@@ -204,8 +208,8 @@ class Admission:
     def _check_room(self, demand: float, weight: float, *, is_returning: bool) -> None:
         if not self._is_crowded(weight):
             return
-        room = _OVERFULL * self._capacity if is_returning else self._capacity * (self._late <= _MOST_LATE)
-        if self._demand + demand > room:
+        share = _ROOM_BESIDE_CLIPS if self._clock() < self._others_until else 1
+        if self._demand + demand > self._capacity * (_OVERFULL if is_returning else share * (self._late <= _MOST_LATE)):
             raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
 
     def _review(self, now: float) -> None:

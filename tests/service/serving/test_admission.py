@@ -85,6 +85,13 @@ def test_a_crowd_fills_the_room_that_is_left_and_no_more(seed, crowd):
     assert not any(scanner.was_turned_out for scanner in later)
 
 
+def test_more_room_is_kept_while_clips_are_about():
+    simulation = Simulation()
+    simulation.admission.rest_after(0.01)
+    assert 0.25 < simulation.play(group(90, 0, random.Random(0)), seconds=8) < 0.42
+    assert simulation.play(group(90, 3, random.Random(0))) > 0.5
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_scans_that_turn_costly_make_way_for_those_that_did_not(seed):
     rng = random.Random(seed)

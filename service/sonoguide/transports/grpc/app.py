@@ -130,6 +130,8 @@ class _Scans:
                         await context.write(response)
                 except TimeoutError:
                     raise errors.Stalled("reply_stalled", "The stream's replies were not being read.") from None
+                except grpc.aio.InternalError:  # the client has gone, which is no fault of the service's
+                    return
 
     async def _answer(
         self, arrival: Arrival[_Request], tenant: str, holds: LRUCache[str, _Hold], *, dropped: bool
