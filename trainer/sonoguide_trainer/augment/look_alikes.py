@@ -10,6 +10,7 @@ from sonoguide.imaging import frames
 from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.frames import Size
 from sonoguide.imaging.grid import pixel_centres
+from sonoguide_trainer.augment.distractors import tissue
 from sonoguide_trainer.augment.painting import Image, blurred, size_of, smooth_noise
 from sonoguide_trainer.augment.still_cache import Layers, StillCache
 from sonoguide_trainer.augment.warps import Warp
@@ -21,7 +22,7 @@ _DARKEST = 0.07
 
 
 def scraps(cache: StillCache, rng: Generator) -> Image:
-    """Off-centre pieces of real stills, run together."""
+    """Off-centre pieces of real stills, run together. Their middles give way, since a plane is there."""
     pieces: list[Image] = []
     claims = []
     for _ in range(rng.integers(2, 5)):
@@ -31,8 +32,19 @@ def scraps(cache: StillCache, rng: Generator) -> Image:
             0.28 * np.array([np.cos(heading), np.sin(heading)]), rng.uniform(0.5, 1.1 if pieces else 0.65)
         )
         pieces.append(warp.apply(cache.pixels[_any(cache.stills, rng)], cv2.BORDER_REFLECT))
-        claims.append(np.exp(5 * smooth_noise(rng, cache.size, 3)))
+        middle = np.clip(1.6 - np.hypot(warp.x, warp.y) / 0.16, 0, 1)
+        claims.append(np.exp(5 * smooth_noise(rng, cache.size, 3) - 25 * middle))
     return np.average(pieces, axis=0, weights=claims).astype(np.float32)
+
+
+def amid_tissue(cache: StillCache, image: Image, layers: Layers, warp: Warp, rng: Generator) -> Image:
+    """Keeps the middle of a shrunken still, and its anatomy, and fills the rest of the frame with other echoes."""
+    reach = np.hypot(warp.x / rng.uniform(0.3, 0.42), warp.y / rng.uniform(0.38, 0.5))
+    kept = np.clip((1 - reach + 0.08 * smooth_noise(rng, cache.size, 5)) * 5 + 0.5, 0, 1)
+    kept = np.maximum(kept, np.clip(4 * blurred(np.nan_to_num(layers).max(axis=0), 3), 0, 1))
+    around = scraps(cache, rng) if rng.random() < 0.7 else tissue(rng, cache.size)
+    gain = np.clip((image * kept).sum() / (kept.sum() * around.mean() + 1) * rng.uniform(0.7, 1.7), 0.4, 2)
+    return (kept * image + (1 - kept) * gain * around).astype(np.float32)
 
 
 def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:

@@ -53,10 +53,10 @@ class ScannerStyle:
         blur = sometimes(0.35, 0.4, 0.8)
         return cls(
             gain=gain.astype(np.float32),
-            gamma=float(np.exp(rng.normal(0.02, 0.22))),
+            gamma=float(np.exp(rng.normal(0.02, 0.22) - sometimes(0.12, 0.15, 0.45))),
             contrast=sometimes(0.3, -0.7, 0.6),
             blur=(blur * rng.uniform(1, 1.7), blur * rng.uniform(0.6, 1)),
-            despeckle=sometimes(0.15, 0.05, 0.25),
+            despeckle=sometimes(0.25, 0.05, 0.25),
             sharpen=sometimes(0.35, 0.3, 1.5),
             speckle=rng.uniform(0, most_speckle),
             grain=(rng.uniform(0.4, 2.2), rng.uniform(0.3, 0.8)),

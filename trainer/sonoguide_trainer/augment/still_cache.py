@@ -33,6 +33,7 @@ class StillCache:
     def __init__(self, stills: Sequence[Still], size: Size, *, close_up: bool = False) -> None:
         self.stills = list(stills)
         self.size = size
+        self.close_up = close_up
         self.pixels: dict[Still, Pixels] = {}
         self._masks: dict[Still, Masks] = {}
         for still in stills:

@@ -47,6 +47,14 @@ class Warp:
         span = np.exp(rng.uniform(0.2, 0.8) if small else rng.uniform(-0.35, 0.1))
         return warp.moved(aside * rng.uniform(-1, 1, 2) * (0.38, 0.2) * span, span)
 
+    @classmethod
+    def unzoomed(cls, rng: Generator, size: Size) -> "Warp":
+        """Small and anywhere, as on a scanner whose depth is never set."""
+        span = np.exp(rng.uniform(0.1, 0.85))
+        heading = rng.uniform(0, 2 * np.pi)
+        place = 0.3 * rng.random() ** 0.5 * np.array([np.cos(heading), np.sin(heading)])
+        return cls.draw(rng, size, strength=0.7).moved(span * place, span)
+
     def moved(self, shift: ArrayLike, span: float = 1) -> "Warp":
         """Looks at `span` times as much of the source, around `shift`."""
         across, down = np.asarray(shift, dtype=np.float32)
@@ -57,6 +65,8 @@ class Warp:
 
     def apply(self, pixels: Pixels, border: int = cv2.BORDER_CONSTANT) -> Image:
         height, width = pixels.shape
+        if self.magnification < 0.5:  # or speckle would alias
+            pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), 0.45 / self.magnification**0.5))
         columns = (self.x + 0.5) * width - 0.5
         rows = (self.y + 0.5) * height - 0.5
         return to_floats(cv2.remap(pixels, columns, rows, cv2.INTER_LINEAR, borderMode=border))

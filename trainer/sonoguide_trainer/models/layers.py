@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import timm
+import torch
 from jaxtyping import Float, Shaped, UInt8
 from torch import Tensor, nn
 
@@ -23,6 +24,9 @@ class Backbone(nn.Module):
         self.net = net
         self.channels: list[int] = net.feature_info.channels()
         self.freeze(frozen_stages)
+        for layer in net.modules():
+            if type(layer) is nn.Conv2d and layer.groups > 1 and layer.stride != (1, 1):
+                layer.__class__ = _FullPrecisionConv
 
     def freeze(self, stages: int) -> None:
         self.requires_grad_(True)
@@ -37,7 +41,11 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, frames: Frames) -> list[FeatureMaps]:
-        return self.net(standardised(frames[:, None]))
+        image = standardised(frames[:, None])
+        if not self.training:
+            return self.net(image)
+        with half_precision():
+            return [maps.float() for maps in self.net(image)]
 
     def _layers_up_to(self, stages: int) -> list[nn.Module]:
         if stages == 0:
@@ -46,6 +54,21 @@ class Backbone(nn.Module):
         layers = [(name, layer) for name, layer in self.net.named_modules() if list(layer.parameters(False))]
         end = max(i for i, (name, _) in enumerate(layers) if name == last or name.startswith(f"{last}."))
         return [layer for _, layer in layers[: end + 1]]
+
+
+class _FullPrecisionConv(nn.Conv2d):
+    """The gradient of a strided depthwise convolution is ten times as slow in bfloat16."""
+
+    def forward(self, input: Tensor) -> Tensor:  # noqa: A002
+        if not self.training:
+            return super().forward(input)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(input.float()).to(input.dtype)
+
+
+def half_precision() -> torch.autocast:
+    """For training, on a processor that has bfloat16 instructions."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
 class Decoder(nn.Module):

@@ -16,6 +16,7 @@ from sonoguide_trainer.augment.painting import Image, blurred, size_of
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import Layers, StillCache
 from sonoguide_trainer.augment.warps import Warp
+from sonoguide_trainer.datasets.still_sets import FETAL_PLANES
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, SCORED_PLANES, TARGETS, layers_of
 from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, Origin, one_of
@@ -23,6 +24,7 @@ from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, O
 # Elevation, nod and slack in degrees, when the front landmark, the back one or both are erased as a cut above would.
 _LIFTS = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
 _UPRIGHT_WITHIN_DEG = 35
+_UNZOOMED_SHARE = 0.24
 _CUT_OFF_SHARE = 0.25  # of the outline's area, at the fault's full severity
 
 
@@ -34,9 +36,13 @@ class StillExamples:
 
     def of(self, still: Still, rng: Generator, change: Callable[[Image, Layers], Image] | None = None) -> Example:
         size = self._cache.size
-        warp = Warp.of_any_skill(rng, size)
+        is_zoomed = still.source == FETAL_PLANES or still.is_unknown  # in other sets the anatomy may be anywhere
+        is_unzoomed = is_zoomed and not (change or self._cache.close_up) and rng.random() < _UNZOOMED_SHARE
+        warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.of_any_skill(rng, size)
         image, layers = self._cache.warped(still, warp)
         image = change(image, layers) if change else image
+        if is_unzoomed:
+            image = look_alikes.amid_tissue(self._cache, image, layers, warp, rng)
         style = ScannerStyle.draw(rng, size, sector_chance=0.5 if still.is_unknown else 0.25, most_speckle=0.22)
         example = Example.unlabelled(style.apply(image, rng))
         example.planes = one_of(*still.planes)

@@ -21,7 +21,8 @@ from sonoguide_trainer.sampling.example import UNLABELLED, Example
 from sonoguide_trainer.sampling.examples import Examples
 
 _SMOOTHING = 0.03
-_RARITY = {"ellipse": 1.0, "shaft": 6.0, "region": 12.0}  # a small landmark would be lost among the empty cells
+_SHAFT_GAIN = 3.0  # a bone fills at most a third of a cell, and would never count as present
+_RARITY = {"ellipse": 1.0, "shaft": 4.0, "region": 12.0}  # a small landmark would be lost among the empty cells
 
 
 class Batch(NamedTuple):
@@ -66,8 +67,9 @@ def _draw(examples: Examples, rng: Generator, count: int) -> Batch:
 
 def _collate(examples: Sequence[Example]) -> Batch:
     batch = Batch(*(torch.from_numpy(np.stack([getattr(e, name) for e in examples])) for name in Batch._fields))
+    gains = torch.tensor([_SHAFT_GAIN if SHAPES[name] == "shaft" else 1 for name in LANDMARKS])[:, None, None]
     return batch._replace(
-        masks=functional.avg_pool2d(batch.masks, MAP_STRIDE),
+        masks=(gains * functional.avg_pool2d(batch.masks, MAP_STRIDE)).clamp(max=1),
         coordinates=functional.avg_pool2d(batch.coordinates, MAP_STRIDE),
         pose_slack_deg=batch.pose_slack_deg.float(),
         distance_deg=batch.distance_deg.float(),
