@@ -25,9 +25,10 @@ from sonoguide.messages import Setup
 from sonoguide.readers.formats import is_clip, read_clip
 from sonoguide.readers.tables import Row, read_table
 from sonoguide.stores.files import named
+from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.datasets.cvat_shapes import annotated_frames, draw, landmark_of, shapes_by_frame
 from sonoguide_trainer.datasets.splits import Split, split_of
-from sonoguide_trainer.labels import LANDMARKS, TARGETS, layers_of
+from sonoguide_trainer.labels import LANDMARKS, OUTLINES, TARGETS, layers_of
 
 Export = Path | zipfile.Path
 _NumberedFrame = tuple[int, float, Callable[[], Pixels]]
@@ -45,6 +46,7 @@ class AnnotatedClip:
     labelled: tuple[bool, ...]  # a landmark that the CVAT task has no label for is unknown, not absent
     chosen: int  # the step that the sonographer kept
     label: float  # for the supervised baseline; NaN if there is none
+    originals: tuple[tuple[Pixels, Pixels], ...]  # a frame a second at its own size, with its outline's mask
 
     @property
     def digest(self) -> str:
@@ -83,6 +85,7 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
     numbers = []
     pictures = []
     masks = []
+    originals = []
     with _footage(export, root, row) as (numbered, geometry):
         observations = (
             Observation(number, LazyFrame(round(time_us), decode))
@@ -95,6 +98,8 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
             pictures.append(step.frame)
             layers = _layers(shapes[step.state.sequence], crop.frame, geometry)
             masks.append([crop.prepare(layer, size) for layer in layers])
+            if len(pictures) % STEPS_PER_SECOND == 0:
+                originals.append((crop.kept.cut(step.cropped.pixels), [crop.kept.cut(layers[i]) for i in OUTLINES]))
     if not np.any(masks):
         raise row.problem(f"no frame has a shape labelled {', '.join(LANDMARKS)}")
 
@@ -111,6 +116,7 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
         tuple(index in listed or index not in layers_of(anatomy) for index in range(len(LANDMARKS))),
         len(numbers) - 1 if np.isnan(chosen) else int(np.abs(np.subtract(numbers, chosen)).argmin()),
         row.number("label"),
+        tuple((pixels, outlines[TARGETS.index(anatomy)]) for pixels, outlines in originals),
     )
 
 

@@ -9,14 +9,12 @@ import numpy as np
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.manifest import Calibration, DataSource, Manifest
-from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
 from sonoguide_trainer.datasets.splits import lot_of
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.keys import fingerprint
-from sonoguide_trainer.labels import layers_of
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
 from sonoguide_trainer.models.skill.pairs import SharedPair
@@ -86,11 +84,8 @@ def publish_adaptation(base: Release, adaptation: Adaptation, output: Path) -> M
     """The old corrections were of the old segmenter's bias, so each is set afresh on the site's clips, or dropped."""
     files = skill_files(adaptation.pair, base.layout, base.manifest.preparation.landmarks_size)
     served = ServedRelease(base.manifest, base.graphs | graphs_of(files))
-    cases = (
-        Marked(ANATOMIES[clip.anatomy], clip.frames[step], clip.masks[step, layers_of(clip.anatomy)[0]])
-        for clip in adaptation.clips
-        for step in range(clip.chosen % STEPS_PER_SECOND, len(clip.frames), STEPS_PER_SECOND)
-    )
+    # The service takes its second look at a frame's own detail, so a shrunken one would show another bias.
+    cases = (Marked(ANATOMIES[clip.anatomy], *original) for clip in adaptation.clips for original in clip.originals)
     old = base.manifest.scoring.calibrations
     # A few clips cannot show that the error has shrunk.
     fresh = {
