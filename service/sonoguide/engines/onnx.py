@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 
 from sonoguide.engines import Device, Tensors
+from sonoguide.engines.echo import ECHO
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 
@@ -24,7 +25,7 @@ class OnnxModel:
         self._session = onnxruntime.InferenceSession(graph, options, providers=[provider])
         if provider not in self._session.get_providers():  # it falls back to the CPU with only a warning
             raise InvalidInput("bad_setting", "ONNX Runtime found no GPU, or no CUDA libraries that suit it.")
-        self._outputs = [output.name for output in self._session.get_outputs()]
+        self._outputs = [output.name for output in self._session.get_outputs() if output.name != ECHO]
 
     @property
     def signature(self) -> Signature:

@@ -12,6 +12,7 @@ from tritonclient.grpc.service_pb2 import ModelInferRequest, ModelMetadataReques
 from tritonclient.grpc.service_pb2_grpc import GRPCInferenceServiceStub
 
 from sonoguide.engines import Tensors
+from sonoguide.engines.echo import ECHO, echo_of
 from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 from sonoguide.releases.manifest import Manifest
@@ -119,10 +120,14 @@ class TritonEngine:
             raw_input_contents=[x.tobytes() for x in inputs.values()],
         )
         reply = self._call("ModelInfer", request, model)
-        if reply.id != request.id:  # an old Triton's race can hand over the reply to another call
+        outputs = {
+            output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape))
+            for output, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
+        }
+        echo = outputs.pop(ECHO, None)  # the graphs of 0.3.0 have none
+        if reply.id != request.id or (echo is not None and echo.tobytes() != echo_of(inputs).tobytes()):
             raise Unavailable("engine_unavailable", f"Triton answered another call for the {model}.")
-        outputs = zip(reply.outputs, reply.raw_output_contents, strict=True)
-        return {output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape)) for output, raw in outputs}
+        return outputs
 
     def signature(self, model: ModelName) -> Signature:
         name, version = self._pins[model]

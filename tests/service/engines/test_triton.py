@@ -104,6 +104,19 @@ def test_the_reply_to_another_call_is_not_used(engine, monkeypatch):
         score(engine, width)
 
 
+def test_numbers_from_another_calls_inputs_are_not_used_though_they_bear_the_right_id(engine, monkeypatch):
+    width = engine.signature("skill").inputs["features"].shape[0]
+    call = engine._call
+
+    def with_other_inputs(method, request, model):
+        request.raw_input_contents[0] = np.full(width, 0.37, np.float32).tobytes()
+        return call(method, request, model)
+
+    monkeypatch.setattr(engine, "_call", with_other_inputs)
+    with pytest.raises(Unavailable, match="another call"):
+        score(engine, width)
+
+
 def test_only_what_may_pass_is_retryable(engine):
     with pytest.raises(SonoguideError) as refusal:
         score(engine, width=3)
