@@ -73,7 +73,7 @@ def test_the_targets_on_real_stills(scores):
     assert measured["Distance in degrees, brain_transventricular median"] <= 3
     assert least("Distance given") >= 0.95
     assert least("Distance tells") >= 0.9
-    assert measured["No abdomen guidance on a real abdomen"] == measured["No femur guidance on a real femur"] == 1
+    assert measured["No pose is claimed for a real abdomen"] == measured["No pose is claimed for a real femur"] == 1
     assert measured["No guidance on a real head shown upside down"] == 1
     assert measured["Dice of the head where it is outlined, hc18"] >= 0.97
     assert measured["Head circumference, mean error in mm"] <= 2.3

@@ -12,7 +12,7 @@ ABDOMEN = Anatomy(
         Landmark("abdomen", "ellipse", 0.01, "ac|abdominal circumference"),
         Landmark("stomach", "region", 0.0004, "stomach bubble"),
     ),
-    measurements=(Measurement("ac", "Abdominal circumference", "11979-2", "perimeter", (30, 440), 0.025),),
+    measurements=(Measurement("ac", "Abdominal circumference", "11979-2", "perimeter", (30, 440), 0.025, 0.046),),
     level_within_deg=None,
     has_midline=False,
     phantom=Phantom(

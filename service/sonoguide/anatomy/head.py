@@ -18,12 +18,13 @@ HEAD = Anatomy(
         Landmark("ventricle", "region", 0.0002, "lv|lateral ventricle"),
     ),
     measurements=(
-        Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015),
-        Measurement("bpd", "Biparietal diameter", "11820-8", "short_axis", (8, 115), 0.015),
-        Measurement("ofd", "Occipitofrontal diameter", "11851-3", "long_axis", (10, 140), 0.015),
+        Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015, 0.0255),
+        Measurement("bpd", "Biparietal diameter", "11820-8", "short_axis", (8, 115), 0.015, 0.0255),
+        Measurement("ofd", "Occipitofrontal diameter", "11851-3", "long_axis", (10, 140), 0.015, 0.0255),
     ),
     level_within_deg=30,
     has_midline=True,
+    telling_tilts_deg=(12, 24),
     phantom=Phantom(
         radii=(1, 0.85, 0.74),
         gaze_points=(_CSP, _VENTRICLE),

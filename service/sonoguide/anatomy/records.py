@@ -40,6 +40,7 @@ class Measurement(NamedTuple):
     along: Literal["perimeter", "long_axis", "short_axis"]
     plausible_mm: tuple[float, float]  # from the 9th week to past term
     repeatability: float  # the standard deviation of one sonographer's repeats, as a share of the length
+    reproducibility: float  # and of the difference between two sonographers
 
 
 class Part(NamedTuple):
@@ -72,6 +73,7 @@ class Anatomy(NamedTuple):
     level_within_deg: float | None  # how far its long axis may slope, if it has one
     has_midline: bool  # a bright line, on which its first inner landmark lies, and all that shows above the plane
     phantom: Phantom
+    telling_tilts_deg: tuple[float, float] | None = None  # towards the feet, if only there a twist surely shows
 
     @property
     def standard_plane(self) -> Plane:

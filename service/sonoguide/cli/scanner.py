@@ -46,8 +46,8 @@ def demo(
             scan = await stack.enter_async_context(open_scan(grpc_address, target, retry_seconds=_RETRY_SECONDS))
             typer.echo(f"Scanning the phantom's {target} through {grpc_address}.\n\n  truth{display.HEADER}")
             render = partial(phantom.render, target)
-            async for step, truth in follow_advice(scan.step, render, steps=seconds * STEPS_PER_SECOND, seed=seed):
-                typer.echo(f"{truth:6.1f}°{display.step_line(step)}")
+            async for each in follow_advice(scan.step, render, steps=seconds * STEPS_PER_SECOND, seed=seed):
+                typer.echo(f"{each.true_distance_deg:6.1f}°{display.step_line(each.step)}")
                 await asyncio.sleep(real_time / STEPS_PER_SECOND)
 
     asyncio.run(run())

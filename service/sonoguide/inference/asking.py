@@ -10,15 +10,12 @@ import numpy as np
 
 from sonoguide.arrays import Floats
 from sonoguide.inference import cues
+from sonoguide.inference.course import FASTEST_DEG
 from sonoguide.inference.evidence import Evidence
 from sonoguide.inference.records import StateRecord
 from sonoguide.messages import Cue
-from sonoguide.sensors import quaternions
 
 _MOST_CONFIDENCE = 0.85  # a person may follow a rock and still misread a tilt
-_LAG_STEPS = slice(1, 5)  # a person answers a cue within a third to five sixths of a second
-_FOLLOWED_PER_STEP = 0.125  # of the angle asked for
-_FASTEST_DEG = 2.0
 _LARGEST_CHANGE_DEG = 3  # in a step; more is the pose's noise
 _SMOOTHING = 0.5
 _FACING_RATE = 0.15
@@ -32,13 +29,11 @@ _ROCKING_STEPS = 6
 class Asking(StateRecord):
     """What has been asked, and what the image did."""
 
-    asked: tuple[tuple[float, ...], ...] = ()  # the turn that each of the last cues should make in a step, latest first
     steps: int = 0
     rocks_asked: int = 0
     seen: tuple[float, ...] = ()  # the pose's tilt, the anatomy's bearing, the nod and the facing, all smoothed
     tilt_score_deg: float = 0  # how far the image has followed the tilts: as the pose reads, or negative if mirrored
     rock_score_deg: float = 0
-    twisted_deg: float = 0  # by dead reckoning
 
     @property
     def side(self) -> int:
@@ -57,12 +52,6 @@ class Asking(StateRecord):
         tilt_deg, bearing_deg, nod_deg, facing = self.seen
         return tilt_deg, bearing_deg, -nod_deg * math.tanh(2.5 * facing)
 
-    @property
-    def orientation(self) -> Floats:
-        """What an IMU would read, from the pose's tilt and the twists that were asked for."""
-        tilt_deg = -math.copysign(1, self.tilt_score_deg) * self.seen[0]
-        return quaternions.to_quaternion(quaternions.from_degrees([tilt_deg, 0, self.twisted_deg]))
-
     def question(self) -> Cue | None:
         """None once there is nothing to ask. Each goes to and fro, so that a drift cannot pass for an answer."""
         if not self.side:
@@ -71,13 +60,12 @@ class Asking(StateRecord):
             return cues.probing_cue("rock", self.rocks_asked < _ROCKING_STEPS)
         return None
 
-    def having_seen(self, evidence: Evidence) -> "Asking":
+    def having_seen(self, evidence: Evidence, expected_deg: Floats) -> "Asking":
         """Scores the frame's change against what was asked a moment ago."""
         now = np.array([evidence.tilt_deg, math.degrees(evidence.bearing), evidence.nod_deg, evidence.facing])
         before = np.array(self.seen or now)
         change = (now - before) * (_SMOOTHING, _SMOOTHING, _SMOOTHING, _FACING_RATE)
-        expected = np.reshape(self.asked[_LAG_STEPS], (-1, 3)).sum(0) / (_LAG_STEPS.stop - _LAG_STEPS.start)
-        efforts = expected[:2] / _FASTEST_DEG
+        efforts = expected_deg[:2] / FASTEST_DEG
         scores = np.multiply((self.tilt_score_deg, self.rock_score_deg), 1 - _LEAK * efforts**2)
         tilt_score, rock_score = (
             scores - efforts * change[:2].clip(-_LARGEST_CHANGE_DEG, _LARGEST_CHANGE_DEG)
@@ -86,13 +74,7 @@ class Asking(StateRecord):
             seen=tuple((before + change).tolist()),
             tilt_score_deg=tilt_score,
             rock_score_deg=rock_score,
-            twisted_deg=self.twisted_deg + expected[2].item(),
         )
 
     def having_asked(self, cue: Cue) -> "Asking":
-        turn = quaternions.at_most(_FOLLOWED_PER_STEP * cues.turn_of(cue), _FASTEST_DEG)
-        return self.replace(
-            asked=(tuple(turn.round(2).tolist()), *self.asked)[: _LAG_STEPS.stop],
-            steps=self.steps + 1,
-            rocks_asked=self.rocks_asked + (cue.manoeuvre == "rock"),
-        )
+        return self.replace(steps=self.steps + 1, rocks_asked=self.rocks_asked + (cue.manoeuvre == "rock"))

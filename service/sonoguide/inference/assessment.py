@@ -7,7 +7,7 @@ from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
 from sonoguide.imaging.crops import CroppedFrame
 from sonoguide.inference import faults
-from sonoguide.inference.faults import Severities
+from sonoguide.inference.faults import Extent, Severities
 from sonoguide.messages import Plane
 from sonoguide.releases.manifest import Manifest
 
@@ -19,6 +19,7 @@ class Assessment(NamedTuple):
     visible: frozenset[str]  # the one verdict on each landmark
     severities: Severities
     overlaps: dict[str, float]  # for each scored plane, how well its landmarks could be outlined
+    extent: Extent | None = None  # of the anatomy's outline
 
     def score_as(self, label: str) -> float:
         """A plane that the skill model does not know is judged by its faults alone."""
@@ -47,9 +48,11 @@ def assess(
     anatomy = ANATOMIES.get(contract.anatomy_of(plane.label) or clearest or "")
 
     severities = faults.image_faults(features, manifest)
+    extent = None
     if anatomy is not None and anatomy.name in outlined:
-        severities |= faults.placement_faults(features, manifest, anatomy, cropped.crop.window.size)
+        extent = faults.extent_of(features, manifest, anatomy, cropped.crop.window.size)
+        severities |= faults.placement_faults(extent, anatomy) if extent else {}
     else:
         severities.pop("cut_off", None)
     by_plane = dict(zip(contract.scored_planes, overlaps.tolist(), strict=True))
-    return Assessment(cropped, plane, anatomy, visible, severities, by_plane)
+    return Assessment(cropped, plane, anatomy, visible, severities, by_plane, extent)

@@ -7,11 +7,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sonoguide.anatomy.records import Vector
 from sonoguide.arrays import Floats
 from sonoguide.messages import Cue, Direction, Manoeuvre
 from sonoguide.sensors import quaternions
 
 SWEEP = Cue(manoeuvre="sweep", degrees=5)
+HOLD_WITHIN_DEG = 5.0  # of tilt and of twist, for a hold to be right
 
 _AXES: tuple[Manoeuvre, ...] = ("tilt", "rock", "twist")
 # For a positive and a negative turn: where the beam swings, seen on the screen, or the twist seen from the handle.
@@ -22,7 +24,6 @@ _DIRECTIONS: tuple[tuple[Direction, Direction], ...] = (
 )
 _URGENCY = (1.0, 0.4, 1.0)  # rock only centres the anatomy; it does not change the plane
 _LOYALTY = 2.0  # another axis must be this much more urgent to take over, so that the cue does not flicker
-_HOLD_WITHIN_DEG = 5.0
 _PROBING_DEG = 12
 
 
@@ -39,28 +40,34 @@ class Turn(NamedTuple):
         return cls(mean, np.diag([mean[1:] ** 2 @ variances + variances @ variances / 2, *variances]))
 
     @property
+    def off_plane_deg(self) -> float:
+        tilt, _, twist = quaternions.to_degrees(self.mean).tolist()
+        return math.hypot(tilt, twist)
+
+    @property
     def in_degrees(self) -> list[NormalDist]:
         """Its tilt, rock and twist."""
         pairs = zip(quaternions.to_degrees(self.mean).tolist(), self.covariance.diagonal()[1:].tolist(), strict=True)
         return [NormalDist(degrees, math.degrees(2 * math.sqrt(variance))) for degrees, variance in pairs]
 
 
-def turn_cue(turn: Turn, previous: Manoeuvre | None) -> Cue:
-    """The turn's most urgent part."""
+def turn_cue(turn: Turn, previous: Manoeuvre | None, instead_deg: Vector | None = None) -> Cue:
+    """The most urgent part of the turn to the target, or of one that is asked for `instead`, in order to see more."""
     parts = turn.in_degrees
-    axis = max(range(3), key=lambda i: abs(parts[i].mean) * _URGENCY[i] * (_LOYALTY if _AXES[i] == previous else 1))
-    degrees = parts[axis].mean
+    wanted = instead_deg or [part.mean for part in parts]
+    axis = max(range(3), key=lambda i: abs(wanted[i]) * _URGENCY[i] * (_LOYALTY if _AXES[i] == previous else 1))
+    is_negative = wanted[axis] < 0
     negative = parts[axis].cdf(0)
     return Cue(
         manoeuvre=_AXES[axis],
-        direction=_DIRECTIONS[axis][degrees < 0],
-        degrees=abs(degrees),
-        confidence=max(negative, 1 - negative),
+        direction=_DIRECTIONS[axis][is_negative],
+        degrees=abs(wanted[axis]),
+        confidence=negative if is_negative else 1 - negative,
     )
 
 
 def hold_cue(turn: Turn) -> Cue:
-    tilt, _, twist = (part.cdf(_HOLD_WITHIN_DEG) - part.cdf(-_HOLD_WITHIN_DEG) for part in turn.in_degrees)
+    tilt, _, twist = (part.cdf(HOLD_WITHIN_DEG) - part.cdf(-HOLD_WITHIN_DEG) for part in turn.in_degrees)
     return Cue(manoeuvre="hold", degrees=0, confidence=tilt * twist)
 
 

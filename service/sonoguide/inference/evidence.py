@@ -1,6 +1,7 @@
 """What one frame says of the target, as learnt from hundreds of real patients, beside a pose learnt from a few."""
 
 import math
+from statistics import fmean
 from typing import NamedTuple
 
 from sonoguide.anatomy.records import Anatomy
@@ -9,50 +10,60 @@ from sonoguide.inference.assessment import Assessment
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 
 _PIVOT_ABOVE_IMAGE = 0.05  # of its height
-
-
-class Sighting(NamedTuple):
-    """Of a landmark that lies in the standard plane."""
-
-    level: float  # its visibility, from 0 to 1
-    bearing: float  # in radians from the beam's axis, positive to the right; known even where it does not show
+_LEAST_PROMISE = 0.05
+_ROUNDNESS_POWER = 6  # a cut 20° off a trunk's section is only 6% longer
 
 
 class Evidence(NamedTuple):
     is_on_screen: bool  # a plane of the target that can be measured
     is_complete: bool  # that, with every landmark of the standard plane
     is_standard: bool  # that, and labelled as the standard plane
-    sightings: tuple[Sighting, ...] = ()  # two, or none if the target has no such pair
+    quality: float = 0  # from 0 to 1, and highest on the plane; the pose plays no part in it
     tilt_deg: float = 0  # to the target by the pose, if the fetus's feet lie towards the probe's +y
-    bearing: float = 0  # of the anatomy's centre
+    bearing: float = 0  # of the anatomy's centre, in radians from the beam's axis, positive to the right
     nod_deg: float = 0
     facing: float = 0  # positive if the fetus's back is to the right
+    telling_tilts_deg: tuple[float, float] | None = None  # the target's, if the pose may be blind to twist elsewhere
+
+    @property
+    def is_promising(self) -> bool:
+        """Far off the plane a label can be right by chance."""
+        return self.is_on_screen and self.quality >= _LEAST_PROMISE
 
 
 def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layout: Layout) -> Evidence:
-    """Reads the encoder's `features`. The second and third of its points are the phantom's `gaze_points`."""
+    """Reads the encoder's `features`."""
     label = assessment.plane.label
     is_on_screen = label in target.measured_planes and target.outline.name in assessment.visible
     wanted = set(target.standard_plane.landmarks).intersection(layout.landmarks)
     is_complete = label in target.measured_planes and wanted <= assessment.visible
 
     width, height = assessment.cropped.crop.window.size
-    visibility = dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))
-    points = features[layout["points"]].reshape(-1, 2).tolist()
-    centre, *bearings = (math.atan2(x * width, (y + 0.5 + _PIVOT_ABOVE_IMAGE) * height) for x, y in points)
-    sightings = tuple(
-        Sighting(visibility[part.landmark], bearing)
-        for part, bearing in zip(target.phantom.gaze_points, bearings, strict=True)
-        if part.landmark in visibility
-    )
+    x, y = features[layout["points"]][:2].tolist()
     elevation, nod = (POSE_UNIT_DEG * features[layout["pose"]]).tolist()
     return Evidence(
         is_on_screen,
         is_complete,
         is_complete and label == target.standard_plane.label,
-        sightings if len(sightings) == 2 else (),
+        _quality(target, assessment, dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))),
         elevation,
-        centre,
+        math.atan2(x * width, (y + 0.5 + _PIVOT_ABOVE_IMAGE) * height),
         nod,
         features[layout["facing"].start].item(),
+        target.telling_tilts_deg,
     )
+
+
+def _quality(target: Anatomy, assessment: Assessment, visibility: dict[str, float]) -> float:
+    """How plain the label and the landmarks are, and how long a bone is, or how round a section that has no axis."""
+    # An ellipse shows far from the plane too.
+    telling = (each.name for each in target.landmarks if each.shape != "ellipse" and each.name in visibility)
+    plainness = fmean(
+        [assessment.plane.probabilities.get(target.standard_plane.label, 0), *map(visibility.__getitem__, telling)]
+    )
+    extent = assessment.extent if assessment.anatomy is target else None
+    if extent is not None and target.outline.shape == "shaft":
+        return plainness**2 * min(extent.length, 1)
+    if extent is not None and target.level_within_deg is None:
+        return plainness**2 * extent.roundness**_ROUNDNESS_POWER
+    return plainness**2 * (assessment.anatomy is target)

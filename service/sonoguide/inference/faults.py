@@ -1,7 +1,7 @@
 """What is wrong with a frame. A fault's severity is 1 where it starts to be named."""
 
 import math
-from typing import cast
+from typing import NamedTuple, cast
 
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
@@ -35,6 +35,15 @@ _HARMLESS = 0.3
 _COST_PER_SEVERITY = 0.25
 
 
+class Extent(NamedTuple):
+    """Where an outline lies and how it is shaped, in widths of the image."""
+
+    x: float
+    length: float
+    roundness: float  # its breadth over its length
+    slope_deg: float
+
+
 def image_faults(features: Floats, manifest: Manifest) -> Severities:
     """Those that the encoder reads, whatever is on screen."""
     contract = manifest.contract
@@ -43,24 +52,28 @@ def image_faults(features: Floats, manifest: Manifest) -> Severities:
     return {cast(Fault, name): _severity(level, limits[name]) for name, level in levels if name in limits}
 
 
-def placement_faults(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Size) -> Severities:
-    """Those of where a visible anatomy lies, from the moments of its outline."""
+def extent_of(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Size) -> Extent | None:
+    """Of a visible anatomy, from the moments of its outline, if the release's encoder gives them."""
     start = MOMENTS * manifest.contract.targets.index(anatomy.name)
     if not (moments := features[manifest.contract["outlines"]][start : start + MOMENTS].tolist()):
-        return {}
+        return None
     x, _, xx, xy, yy = moments
-    flatness = window.height / window.width  # so that lengths are in widths of the image
+    flatness = window.height / window.width
     xy *= flatness
     yy *= flatness**2
     unevenness = math.hypot((xx - yy) / 2, xy)
     long_spread, short_spread = (math.sqrt(max((xx + yy) / 2 + sign * unevenness, 1e-9)) for sign in (1, -1))
-    shape = anatomy.outline.shape
+    slope_deg = abs(math.degrees(math.atan2(2 * xy, xx - yy))) / 2
+    return Extent(x, _LENGTH_PER_SPREAD[anatomy.outline.shape] * long_spread, short_spread / long_spread, slope_deg)
+
+
+def placement_faults(extent: Extent, anatomy: Anatomy) -> Severities:
     severities: Severities = {
-        "too_small": (_LEAST_SPAN[shape] / (_LENGTH_PER_SPREAD[shape] * long_spread)) ** 2,
-        "too_far_left" if x < 0 else "too_far_right": abs(x) / _MOST_OFF_CENTRE,
+        "too_small": (_LEAST_SPAN[anatomy.outline.shape] / extent.length) ** 2,
+        "too_far_left" if extent.x < 0 else "too_far_right": abs(extent.x) / _MOST_OFF_CENTRE,
     }
-    if anatomy.level_within_deg is not None and long_spread > _CLEAR_AXIS * short_spread:
-        severities["oblique"] = abs(math.degrees(math.atan2(2 * xy, xx - yy))) / 2 / anatomy.level_within_deg
+    if anatomy.level_within_deg is not None and _CLEAR_AXIS * extent.roundness < 1:
+        severities["oblique"] = extent.slope_deg / anatomy.level_within_deg
     return severities
 
 

@@ -11,18 +11,21 @@ from sonoguide.arrays import Floats
 from sonoguide.engines import Tensors
 from sonoguide.imaging.crops import Crop
 from sonoguide.inference import distributions, steering
+from sonoguide.inference.climbing import Climb
 from sonoguide.inference.cues import Turn
 from sonoguide.inference.evidence import Evidence
 from sonoguide.inference.resampling import SensorReadings
-from sonoguide.inference.search import Search
+from sonoguide.inference.search import Pose, Search
 from sonoguide.inference.state import Track
-from sonoguide.messages import Gaze, GazeStatus, Include, Probe
+from sonoguide.messages import Cue, Gaze, GazeStatus, Include, Probe
 from sonoguide.releases.manifest import Guidance
 from sonoguide.sensors import quaternions
 from sonoguide.timing import STEPS_PER_SECOND
 
 _LEAST_W = math.cos(math.radians(30) / 2)  # after a turn of over 30° in one step, the probe may face the other way
 _UPSIDE_DOWN_RATE = 0.2
+_SEEN_STEPS = 3
+_LOST_STEPS = 4 * STEPS_PER_SECOND
 
 
 def target_input(target: Target, targets: Sequence[Target]) -> Floats:
@@ -111,22 +114,38 @@ class GuidanceStep(NamedTuple):
         Without an IMU the side is settled by asking, which needs a `live` hand to ask.
         """
         if self.is_upside_down or prediction.familiarity.item() <= self.settings.least_familiarity:
-            # A stray frame pauses the track. After a second of them, what it knew no longer holds.
-            unfamiliar_steps = self.track.unfamiliar_steps + 1
-            track = self.track.replace(unfamiliar_steps=unfamiliar_steps)
-            if unfamiliar_steps >= STEPS_PER_SECOND:
-                track = Track(upside_down=track.upside_down)
-            if self.frozen:
-                return Probe(status="frozen"), Gaze(status="frozen"), self.track
-            gaze = Gaze(status="unfamiliar_imagery")
-            if evidence.is_on_screen and not self.is_upside_down:
-                gaze = self._gaze(prediction, "unfamiliar_imagery", include, crop)
-            return Probe(status="unfamiliar_imagery"), gaze, track
+            return self._on_unfamiliar_imagery(prediction, evidence, include, crop, live=live)
 
         track = self.track if self.frozen else self._advanced(prediction)
         probe, search = self._probe(prediction, evidence, track, include, live=live)
         track = track.replace(search=search, manoeuvre=probe.cue.manoeuvre if probe.cue else track.manoeuvre)
         return probe, self._gaze(prediction, self._gaze_status(track), include, crop), track
+
+    def _on_unfamiliar_imagery(
+        self, prediction: Prediction, evidence: Evidence, include: Include, crop: Crop, *, live: bool
+    ) -> tuple[Probe, Gaze, Track]:
+        if self.frozen:
+            return Probe(status="frozen"), Gaze(status="frozen"), self.track
+        # A stray frame pauses the track. After a second of them, what it knew no longer holds.
+        track = self.track.replace(unfamiliar_steps=self.track.unfamiliar_steps + 1)
+        if track.unfamiliar_steps >= STEPS_PER_SECOND:
+            track = Track(upside_down=track.upside_down, unfamiliar_steps=STEPS_PER_SECOND, manoeuvre=track.manoeuvre)
+        gaze = Gaze(status="unfamiliar_imagery")
+        if evidence.is_on_screen and not self.is_upside_down:
+            gaze = self._gaze(prediction, "unfamiliar_imagery", include, crop)
+        cue, climb = self._climbed(evidence) if live and not self.is_upside_down else (None, None)
+        track = track.replace(climb=climb, manoeuvre=cue.manoeuvre if cue else track.manoeuvre)
+        return Probe(status="unfamiliar_imagery", cue=cue), gaze, track
+
+    def _climbed(self, evidence: Evidence) -> tuple[Cue | None, Climb | None]:
+        """There is a cue only once the target has been on screen for a moment, and until it has been lost for long."""
+        climb = self.track.climb
+        if not evidence.is_promising and (climb is None or climb.steps_unseen >= _LOST_STEPS):
+            return None, None
+        climb = (climb or Climb()).having_seen(evidence, self.orientation)
+        if climb.steps_seen < _SEEN_STEPS or self.track.unfamiliar_steps < STEPS_PER_SECOND:
+            return None, climb
+        return steering.without_pose(climb, evidence, self.settings, self.track.manoeuvre)
 
     def _advanced(self, prediction: Prediction) -> Track:
         return self.track.replace(
@@ -136,6 +155,7 @@ class GuidanceStep(NamedTuple):
             steps_without_imu=self.track.steps_without_imu + 1 if self.orientation is None else 0,
             steps_with_gaze=self.track.steps_with_gaze + (self.gaze is not None),
             unfamiliar_steps=0,
+            climb=None,
         )
 
     def _probe(
@@ -157,7 +177,7 @@ class GuidanceStep(NamedTuple):
         if track.steps_with_imu <= settings.warm_up_steps:
             return Probe(status="warming_up", distance_deg=distance_deg), search
 
-        pose = steering.Pose(
+        pose = Pose(
             Turn(prediction.to_target_mean, prediction.to_target_covariance),
             prediction.remaining_deg.item(),
             distance_deg,

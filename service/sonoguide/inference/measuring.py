@@ -138,7 +138,8 @@ def _measurement(
     depth_mm = crop.frame.height * pixel_size[1]
     if not (kind.plausible_mm[0] <= mm <= kind.plausible_mm[1] and depth_mm >= _SHALLOWEST_IMAGE_MM):
         raise _Withholding("No fetus has the size that this would give. Check the pixel size.")
-    margin = mm * _INTERVAL_Z * math.hypot(calibration.error, kind.repeatability)
+    # The segmenter learnt one way of marking, so it agrees with a stranger no better than a colleague would.
+    margin = mm * _INTERVAL_Z * max(math.hypot(calibration.error, kind.repeatability), kind.reproducibility)
     calipers = _in_message(length.calipers / pixel_size, crop)
     return Measurement(name=kind.name, mm=mm, low_mm=mm - margin, high_mm=mm + margin, calipers=calipers)
 

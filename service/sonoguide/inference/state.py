@@ -10,6 +10,7 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
 from sonoguide.imaging.crops import Crop
 from sonoguide.inference.capture import KeptFrame
+from sonoguide.inference.climbing import Climb
 from sonoguide.inference.freezing import Stillness
 from sonoguide.inference.records import StateRecord
 from sonoguide.inference.resampling import Sampler
@@ -29,6 +30,7 @@ class Track(StateRecord):
     manoeuvre: Manoeuvre | None = None
     steps_without_imu: int = 0
     search: Search = Search()
+    climb: Climb | None = None  # while the target shows in imagery that the pose does not know
 
     def network_state(self, size: int) -> Floats:
         return np.frombuffer(self.network, dtype="<f4") if self.network else np.zeros(size, dtype=np.float32)

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 from sonoguide.inference import cues
 from sonoguide.inference.asking import Asking
+from sonoguide.inference.climbing import Climb
 from sonoguide.inference.evidence import Evidence
-from sonoguide.inference.search import Belief, Decision, Search
+from sonoguide.inference.search import Pose, Search
 from sonoguide.messages import Cue, Manoeuvre
 from sonoguide.releases.manifest import Guidance
 
 _LEAST_NUDGE_DEG = 1.5
-_SPREAD_DEG = (3.0, 3.0, 6.0)  # of the tilt, rock and twist that the search or a lone frame gives
+_SPREAD_DEG = (3.0, 3.0, 6.0)  # of the tilt, rock and twist that a lone frame gives
 
 
 class Advice(NamedTuple):
@@ -19,33 +20,28 @@ class Advice(NamedTuple):
     turn: cues.Turn | None = None  # to the target, unless the side is still in doubt
 
 
-class Pose(NamedTuple):
-    """Where the target is by the pose."""
-
-    turn: cues.Turn
-    remaining_deg: float  # over the last few steps
-    distance_deg: float  # by this frame alone
-    knows_side: bool
-
-
-def _by_pose(pose: Pose, settings: Guidance, last: Manoeuvre | None) -> Advice:
-    near_deg = settings.hold_until_deg if last == "hold" else settings.hold_within_deg
-    # The frame's own distance has a veto, at twice the bound because one frame is noisy.
-    if pose.remaining_deg <= near_deg and pose.distance_deg <= 2 * near_deg:
-        return Advice(cues.hold_cue(pose.turn), pose.turn)
-    return Advice(cues.turn_cue(pose.turn, last), pose.turn) if pose.knows_side else Advice(cues.SWEEP)
-
-
 def by_pose_and_search(
     search: Search, evidence: Evidence, pose: Pose, settings: Guidance, last: Manoeuvre | None
 ) -> tuple[Advice, Search]:
-    """The pose's advice, unless the search overrules it."""
-    advice = _by_pose(pose, settings, last)
-    belief = Belief(pose.remaining_deg, advice.cue.manoeuvre == "hold")
-    decision, search = search.decide(evidence, belief, is_holding=last == "hold")
-    if decision.is_lost and pose.knows_side and pose.remaining_deg >= _LEAST_NUDGE_DEG:
-        return Advice(cues.turn_cue(pose.turn, last), pose.turn), search
-    return _decided(decision, advice, last), search
+    """The pose leads until it is near the plane, or until the search has sounded where the plane is."""
+    search = search.having_read(evidence, pose)
+    shows_plane = search.shows_plane(evidence, is_holding=last == "hold")
+    if fix := search.fix(evidence, pose):
+        turn, first = fix
+        is_there = _is_near(turn.off_plane_deg, settings, last)
+        cue = cues.hold_cue(turn) if is_there and shows_plane else cues.turn_cue(turn, last, first)
+        return Advice(_of_search(cue), turn), search.having_waited(in_vain=is_there and not shows_plane)
+
+    says_hold = _says_hold(pose, settings, last)
+    known = pose.turn if pose.knows_side or says_hold else None
+    if (dip_deg := search.dip_deg(evidence, pose)) is not None:
+        cue = _of_search(cues.turn_cue(pose.turn, None, (dip_deg, 0, 0)))
+        return Advice(cue, known), search.replace(dipping_steps=search.dipping_steps + 1)
+    if says_hold and shows_plane:
+        return Advice(cues.hold_cue(pose.turn), known), search
+    if pose.knows_side and (not says_hold or pose.remaining_deg >= _LEAST_NUDGE_DEG):
+        return Advice(cues.turn_cue(pose.turn, last), known), search
+    return Advice(_of_search(cues.SWEEP) if says_hold else cues.SWEEP), search
 
 
 def without_imu(search: Search, evidence: Evidence, settings: Guidance, last: Manoeuvre | None) -> tuple[Cue, Search]:
@@ -55,14 +51,40 @@ def without_imu(search: Search, evidence: Evidence, settings: Guidance, last: Ma
     pose = _asked_pose(asking, evidence)
     question = asking.question()
     cue = question or cues.SWEEP
-    if question is None or _by_pose(pose, settings, last).cue.manoeuvre == "hold":
+    if question is None or _says_hold(pose, settings, last):
         (cue, _), search = by_pose_and_search(search, evidence, pose, settings, last)
     if question and cue.manoeuvre != "hold":
         cue = question
     elif cue.manoeuvre in ("tilt", "twist") and cue.confidence:
         cue = cue.model_copy(update={"confidence": 0.5 + 2 * (cue.confidence - 0.5) * (asking.confidence - 0.5)})
-    cue = cue.model_copy(update={"source": "search"})
-    return cue, search.replace(asking=asking.having_asked(cue))
+    return _of_search(cue), search.replace(asking=asking.having_asked(cue), course=search.course.having_asked(cue))
+
+
+def without_pose(climb: Climb, evidence: Evidence, settings: Guidance, last: Manoeuvre | None) -> tuple[Cue, Climb]:
+    """Looks about until the best place is clear, and leads there. With no IMU either, every cue is a guess."""
+    summit = climb.summit()
+    climb = climb.with_errand(summit)
+    way = climb.course.turn_to(summit.place)
+    turn = cues.Turn.of_degrees((way.real, 0, way.imag), (summit.spread_deg[0], 1, summit.spread_deg[1]))
+    if climb.errand is not None:
+        errand = climb.course.turn_to(climb.errand)
+        cue = cues.turn_cue(turn, last, (errand.real, 0, errand.imag))
+    elif _is_near(abs(way), settings, last) and evidence.is_complete:
+        cue = cues.hold_cue(turn)
+    else:
+        cue = cues.turn_cue(turn, last)
+    if climb.course.is_reckoned:
+        cue = cue.model_copy(update={"confidence": 0.5 if cue.direction else min(cue.confidence or 0, 0.5)})
+    return _of_search(cue), climb.replace(course=climb.course.having_asked(cue))
+
+
+def _is_near(degrees: float, settings: Guidance, last: Manoeuvre | None) -> bool:
+    return degrees <= (settings.hold_until_deg if last == "hold" else settings.hold_within_deg)
+
+
+def _says_hold(pose: Pose, settings: Guidance, last: Manoeuvre | None) -> bool:
+    """The frame's own distance has a veto, at twice the bound because one frame is noisy."""
+    return _is_near(max(pose.remaining_deg, pose.distance_deg / 2), settings, last)
 
 
 def _asked_pose(asking: Asking, evidence: Evidence) -> Pose:
@@ -71,14 +93,5 @@ def _asked_pose(asking: Asking, evidence: Evidence) -> Pose:
     return Pose(turn, math.hypot(tilt, twist), math.hypot(evidence.tilt_deg, evidence.nod_deg), bool(asking.side))
 
 
-def _decided(decision: Decision, advice: Advice, last: Manoeuvre | None) -> Advice:
-    if decision.is_lost:
-        return Advice(cues.SWEEP.model_copy(update={"source": "search"}))
-    if decision.explore:
-        return Advice(cues.probing_cue("tilt", decision.explore > 0), advice.turn)
-    if decision.fix is None:
-        return advice
-    rock_deg = advice.turn.in_degrees[1].mean if advice.turn else 0
-    turn = cues.Turn.of_degrees((decision.fix.tilt_deg, rock_deg, decision.fix.twist_deg), _SPREAD_DEG)
-    cue = cues.hold_cue(turn) if decision.is_there else cues.turn_cue(turn, last)
-    return Advice(cue.model_copy(update={"source": "search"}), turn)
+def _of_search(cue: Cue) -> Cue:
+    return cue.model_copy(update={"source": "search"})

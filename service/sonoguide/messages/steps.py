@@ -45,9 +45,12 @@ class Cue(Message):
     direction: Direction | None = None
     degrees: float
     confidence: float | None = None
-    """The chance that the direction is right or, for `hold`, that tilt and twist are each within 5°."""
+    """The chance that the direction is right or, for `hold`, that tilt and twist are each within 5°.
+
+    A turn with 0.5 or less is asked for in order to see more.
+    """
     source: Literal["guidenet", "search"] = "guidenet"
-    """The search checks GuideNet's pose against the landmarks near the plane, and gives every cue without an IMU."""
+    """The search checks GuideNet's pose near the plane. Only it gives cues with no IMU, or on unfamiliar imagery."""
 
 
 class Probe(Message):

@@ -17,7 +17,9 @@ def advice(probe: Probe) -> str:
         return _WITHHELD["sweep_needed" if probe.cue else probe.status]
     if probe.cue.manoeuvre == "hold":
         return "hold"
-    return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({probe.cue.confidence:.0%} sure)"
+    confidence = probe.cue.confidence or 0
+    purpose = f"{confidence:.0%} sure" if confidence > 0.5 else "to see more"
+    return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({purpose})"
 
 
 def plane_title(label: str) -> str:

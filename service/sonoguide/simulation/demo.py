@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from sonoguide.arrays import Pixels
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging import frames
 from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, Step
 from sonoguide.sensors import quaternions
@@ -24,7 +24,11 @@ _SWEEP_DEG = 0.8
 
 class DemoStep(NamedTuple):
     step: Step
-    true_distance_deg: float
+    true_turn_deg: Floats  # the tilt, no rock, and the twist that would reach the plane
+
+    @property
+    def true_distance_deg(self) -> float:
+        return float(np.linalg.norm(self.true_turn_deg))
 
 
 async def follow_advice(
@@ -50,7 +54,7 @@ async def follow_advice(
                 imu=[ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z))] * has_imu,
             )
         )
-        yield DemoStep(step, probe.distance_deg)
+        yield DemoStep(step, probe.to_plane_deg)
         advice = follow(step.probe) if step.probe else None
         drift = 0.6 * drift + rng.normal(0, _SWEEP_DEG if advice is None else _TREMOR_DEG, 3)
         move = np.zeros(3) if advice is None else _GAIN * advice

@@ -14,6 +14,8 @@ from sonoguide.sensors import quaternions
 Follower = Callable[[Probe], Floats | None]  # tilt, rock and twist in degrees, or None to wander
 
 _REACTION_STEPS = 3
+_FAN_STEPS = 28  # from one side to the other
+_FAN_DEG = 8
 _ASKEW_DEG = 8
 _EAGERNESS = (0.35, 0.7)  # against one who follows `to_target`
 
@@ -21,6 +23,21 @@ _EAGERNESS = (0.35, 0.7)  # against one who follows `to_target`
 def follow_to_target(probe: Probe) -> Floats | None:
     """At once, and about every axis together, as no person can."""
     return None if probe.to_target is None else quaternions.to_degrees(probe.to_target.mean.wxyz)
+
+
+class Seeker:
+    """Fans the probe to and fro, as one who looks for the anatomy does, whenever there is no cue to follow."""
+
+    def __init__(self, follow: Follower) -> None:
+        self._follow = follow
+        self._steps = 0
+
+    def __call__(self, probe: Probe) -> Floats | None:
+        turn = self._follow(probe)
+        self._steps = self._steps + 1 if turn is None else 0
+        if turn is not None:
+            return turn
+        return np.array([(-1) ** ((self._steps + _FAN_STEPS // 2) // _FAN_STEPS) * _FAN_DEG, 0, 0])
 
 
 class CueFollower:

@@ -1,5 +1,7 @@
 """A probe that turns about a point above the anatomy, for the demo and for practice."""
 
+import math
+
 import numpy as np
 from scipy.spatial.transform import Rotation
 
@@ -34,5 +36,12 @@ class VirtualProbe:
         return quaternions.to_quaternion(self._room * self._pose)
 
     @property
+    def to_plane_deg(self) -> Floats:
+        """The shortest turn onto the plane."""
+        x, y, z = self._pose.as_matrix()[1].tolist()
+        sine = math.hypot(x, z)
+        return np.array([z, 0, -x]) * math.degrees(math.atan2(sine, y)) / max(sine, 1e-12)
+
+    @property
     def distance_deg(self) -> float:
-        return float(np.degrees(np.arccos(min(abs(self._pose.as_matrix()[1, 1]), 1))))
+        return float(np.linalg.norm(self.to_plane_deg))

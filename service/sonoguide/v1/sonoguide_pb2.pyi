@@ -686,7 +686,7 @@ class Probe(_message.Message):
     NEXT_STEP_FIELD_NUMBER: _builtins.int
     CUE_FIELD_NUMBER: _builtins.int
     status: _builtins.str
-    """"ok", or why there is no advice: "frozen", "unfamiliar_imagery", "no_imu", "warming_up" or "sweep_needed"."""
+    """"ok", or why `to_target` is unset: "frozen", "unfamiliar_imagery", "no_imu", "warming_up" or "sweep_needed"."""
     distance_deg: _builtins.float
     """The angle to the target plane, estimated from this frame alone."""
     @_builtins.property
@@ -761,9 +761,11 @@ class Cue(_message.Message):
     """"away" or "towards"; "right" or "left"; "clockwise" or "anticlockwise"."""
     degrees: _builtins.float
     confidence: _builtins.float
-    """The chance that the direction is right or, for "hold", that tilt and twist are each within 5°."""
+    """The chance that the direction is right or, for "hold", that tilt and twist are each within 5°.
+    A turn with 0.5 or less is asked for in order to see more.
+    """
     source: _builtins.str
-    """"guidenet", or "search", which checks the pose near the plane, and gives every cue when there is no IMU."""
+    """"guidenet", or "search", which checks the pose near the plane. Only it gives cues with no IMU or on unfamiliar imagery."""
     def __init__(
         self,
         *,

@@ -33,9 +33,9 @@ def statuses(steps):
 async def test_following_the_advice_reaches_the_plane(server, target, seed):
     async with open_scan(server.grpc, target) as stream:
         run = [step async for step in follow_advice(stream.step, partial(phantom.render, target), steps=60, seed=seed)]
-    last, distance_deg = run[-1]
+    last = run[-1].step
     assert run[0].true_distance_deg > 14
-    assert distance_deg < 5
+    assert run[-1].true_distance_deg < 5
     assert last.probe.cue.manoeuvre == "hold"
     assert last.plane.label == ANATOMIES[target].standard_plane.label
     assert last.skill.score > 1.3 * run[0].step.skill.score

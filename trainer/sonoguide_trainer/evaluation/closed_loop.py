@@ -1,6 +1,7 @@
 """Does following the advice reach the plane? Runs on plain slices, with none of the variation used in training."""
 
 import asyncio
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
@@ -11,16 +12,17 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
+from sonoguide.inference.cues import HOLD_WITHIN_DEG, turn_of
 from sonoguide.messages import NewSession, Step
 from sonoguide.releases.manifest import Score
 from sonoguide.serving.service import Service
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import DemoStep, Renderer, follow_advice
-from sonoguide.simulation.hands import CueFollower, follow_to_target
+from sonoguide.simulation.hands import CueFollower, Follower, Seeker, follow_to_target
 from sonoguide.stores.memory import MemoryStore
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.painting import to_pixels
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import calibration_error, scored
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.simulator.placement import off_plane
 from sonoguide_trainer.simulator.volumes import Volume
@@ -35,19 +37,22 @@ class _Protocol(NamedTuple):
     seconds: int  # of following, after two in which the advice warms up
     follows_cue: bool = True
     has_imu: bool = True
+    has_pose: bool = True
+    on_phantom: bool = False  # as well as on real volumes
 
 
 _PROTOCOLS = (
     _Protocol("to_target for 10 s", 10, follows_cue=False),
-    _Protocol("the cue for 20 s", 20),
+    _Protocol("the cue for 20 s", 20, on_phantom=True),
     _Protocol("the cue with no IMU for 30 s", 30, has_imu=False),
+    _Protocol("the search alone for 30 s", 30, has_pose=False, on_phantom=True),
 )
 
 
 def score_closed_loop(served: ServedRelease, volume: Volume, title: str, runs: int) -> Iterator[Score]:
-    """The phantom is plain enough for the cue with an IMU to tell all."""
+    """With the pose withheld, all imagery counts as unfamiliar, as a real abdomen or femur does."""
     render: Renderer = partial(_plain_slice, volume) if volume.real else partial(phantom.render, volume.target)
-    for protocol in _PROTOCOLS if volume.real else _PROTOCOLS[1:2]:
+    for protocol in (each for each in _PROTOCOLS if volume.real or each.on_phantom):
         scans = [asyncio.run(_run(served, volume.target, render, protocol, seed)) for seed in range(runs)]
         yield from _outcomes(scans, f"{title}, following {protocol.name}", protocol)
     if not volume.real:
@@ -76,6 +81,18 @@ def _outcomes(scans: list[list[DemoStep]], title: str, protocol: _Protocol) -> I
         yield from scored(f"{title}: reach hold", "simulated", holds.sum(1) > 0, "never hold", [0])
         is_off = distances > _FALSE_HOLD_DEG
         yield from scored(f"{title}: holds over 10° off", "simulated", is_off[holds], "hold at once", is_off[:, 0])
+        claims = np.array([claim for scan in scans for each in scan if (claim := _claim(each))]).reshape(-1, 2)
+        yield from calibration_error(f"{title}: calibration error", "simulated", *claims.T)
+
+
+def _claim(each: DemoStep) -> tuple[float, bool] | None:
+    """The confidence of a tilt, a twist or a hold, and whether it was right."""
+    cue = each.step.probe and each.step.probe.cue
+    if not cue or cue.confidence is None or cue.manoeuvre == "rock":
+        return None
+    if cue.manoeuvre == "hold":
+        return cue.confidence, bool(abs(each.true_turn_deg).max() <= HOLD_WITHIN_DEG)
+    return cue.confidence, bool(turn_of(cue) @ each.true_turn_deg > 0)
 
 
 def _is_hold(step: Step) -> bool:
@@ -100,9 +117,14 @@ def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps:
 async def _run(
     served: ServedRelease, target: Target, render: Renderer, protocol: _Protocol, seed: int
 ) -> list[DemoStep]:
-    service = Service(served.manifest, served.pipeline.engine, MemoryStore(), threads=1)
+    manifest = served.manifest
+    follow: Follower = CueFollower(np.random.default_rng([seed, 1])) if protocol.follows_cue else follow_to_target
+    if not protocol.has_pose:
+        guidance = manifest.guidance.model_copy(update={"least_familiarity": math.inf})
+        manifest = manifest.model_copy(update={"guidance": guidance})
+        follow = Seeker(follow)
+    service = Service(manifest, served.pipeline.engine, MemoryStore(), threads=1)
     send = partial(service.step, await service.open_session(NewSession(target=target)))
-    follow = CueFollower(np.random.default_rng([seed, 1])) if protocol.follows_cue else follow_to_target
     steps = (protocol.seconds + 2) * STEPS_PER_SECOND
     scan = follow_advice(send, render, steps=steps, seed=seed, follow=follow, has_imu=protocol.has_imu)
     return [each async for each in scan]

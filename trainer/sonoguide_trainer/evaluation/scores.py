@@ -4,11 +4,13 @@ from collections.abc import Iterable, Sequence
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import BaseModel
 
 from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import Score
 
+Data = Literal["real", "simulated"]
 Comparison = dict[str, dict[str, float]]  # method, then measure
 
 
@@ -18,7 +20,7 @@ def resting_on(models: tuple[ModelName, ...], scores: Iterable[Score]) -> list[S
 
 def scored(
     name: str,
-    data: Literal["real", "simulated"],
+    data: Data,
     values: Iterable[float],
     baseline: str,
     baseline_values: Iterable[float],
@@ -34,6 +36,15 @@ def scored(
     return [
         Score(name=name, value=value, data=data, cases=len(cases), baseline=baseline, baseline_value=baseline_value)
     ]
+
+
+def calibration_error(name: str, data: Data, confidences: ArrayLike, right: ArrayLike) -> list[Score]:
+    """How far the share that is right lies from the confidence, over 15 bins of it."""
+    if not (cases := np.size(right)):
+        return []
+    bins = np.multiply(confidences, 15).astype(int).clip(max=14)
+    error = np.abs(np.bincount(bins, np.subtract(confidences, right, dtype=float))).sum() / cases
+    return scored(name, data, [error] * cases, "always sure", [1 - np.asarray(right).mean()])
 
 
 class Report(BaseModel):

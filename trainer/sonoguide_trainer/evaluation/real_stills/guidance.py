@@ -61,7 +61,7 @@ def refusals(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score
     )
     for name in (name for name in ANATOMIES if name != DEFAULT_TARGET):
         refused = (case.probe.status == "unfamiliar_imagery" for case in answers if case.still.anatomy == name)
-        yield from scored(f"No {name} guidance on a real {name}", "real", refused, "always answer", [0])
+        yield from scored(f"No pose is claimed for a real {name}", "real", refused, "always answer", [0])
 
 
 def _hits(points: Sequence[_Position], shown: GridMasks) -> bool:

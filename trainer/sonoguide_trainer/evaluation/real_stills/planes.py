@@ -11,7 +11,7 @@ from sonoguide.releases.manifest import Score
 from sonoguide_trainer.augment.whole_screens import on_screen
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.real_stills.answers import Answer
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import calibration_error, scored
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import main_plane
 
@@ -31,11 +31,9 @@ def accuracy(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Scor
     yield from share_right("All six planes, accuracy", known, str)
     for plane in (plane for anatomy in ANATOMIES.values() if len(anatomy.planes) > 1 for plane in anatomy.planes):
         yield from share_right(f"Accuracy on {plane.label}", [c for c in known if c.still.plane == plane.label], str)
-    if known:
-        right = [case.plane.label == case.still.plane for case in known]
-        error = _calibration_error([case.plane.probabilities[case.plane.label] for case in known], right)
-        always = _calibration_error([1] * len(known), right)
-        yield from scored("Expected calibration error", "real", [error] * len(known), "always sure", [always])
+    confidences = [case.plane.probabilities[case.plane.label] for case in known]
+    right = [case.plane.label == case.still.plane for case in known]
+    yield from calibration_error("Expected calibration error", "real", confidences, right)
     others = (case.plane.label == UNKNOWN for case in answers if case.still.is_unknown)
     yield from scored("Other views called unknown", "real", others, "never abstain", [0])
 
@@ -69,9 +67,3 @@ def on_screens(served: ServedRelease, answers: Sequence[Answer]) -> list[Score]:
         found.append(main_plane(served.assess(screen).plane.label) == alone)
         uncropped.append(main_plane(served.assess(screen, Crop.whole(screen)).plane.label) == alone)
     return scored("A generated screen gets its real image's main plane", "simulated", found, "no cropping", uncropped)
-
-
-def _calibration_error(confidences: Sequence[float], right: Sequence[bool]) -> float:
-    """Over 15 bins of confidence."""
-    bins = np.multiply(confidences, 15).astype(int).clip(max=14)
-    return float(np.abs(np.bincount(bins, np.subtract(confidences, right, dtype=float))).sum() / len(right))

@@ -18,6 +18,7 @@ SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_do
 GAZE_WINDOW = 5  # F
 _QUATERNION_PRIOR = 50  # η
 _STEPS_WITH_LOSS = 36
+_GAZE_UNIT = 0.015  # of the frame: a resting eye's usual shift
 
 
 def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
@@ -128,9 +129,15 @@ def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> 
         "to_target": shape.probe * _mean(-(believed * far).sum(0), steering),
         "next_step": shape.probe * _mean(-(believed * near).sum(0), warm & ~batch["next_step"][..., 0].isnan()),
         "unit": shape.probe * _QUATERNION_PRIOR * (1 - means.square().sum(-1)).square().mean(),
-        "gaze": shape.gaze * _mean(-found.gaze.log_density(batch["next_gaze"].nan_to_num()), tracked),
+        "gaze": shape.gaze * _mean(_gaze_loss(found.gaze, batch["next_gaze"].nan_to_num()), tracked),
         "centres": shape.gaze * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
     }
+
+
+def _gaze_loss(found: Gaussian, truth: Tensor) -> Tensor:
+    """The eye rests, and now and then jumps. A likelihood would put the mean between the two, where it never is."""
+    distance = ((found.mean - truth).square().sum(-1) + 1e-6).sqrt()
+    return distance / _GAZE_UNIT - found._replace(mean=found.mean.detach()).log_density(truth)
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:

@@ -74,7 +74,8 @@ function cueText({ status, cue }) {
   if (!cue) return NO_ADVICE[status] ?? "No advice";
   if (cue.manoeuvre === "sweep") return "↕ Sweep a little";
   if (cue.manoeuvre === "hold") return "● Hold";
-  return `${ARROWS[cue.direction]} ${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°`;
+  const purpose = cue.confidence > 0.5 ? "" : " to see more";
+  return `${ARROWS[cue.direction]} ${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°${purpose}`;
 }
 
 // The anatomy that is outlined, or else that of the plane, or else the target, whose landmarks are missing.
