@@ -94,7 +94,7 @@ class ClassifierRecipe(HeadRecipe):
     """The head has a closed form. The schedule is the gaze strand's."""
 
     gaze_strand: bool = False
-    refused_share: float = Field(default=0.008, ge=0, lt=1)  # of varied validation planes, for being remote
+    refused_share: float = Field(default=0.08, ge=0, lt=1)  # of varied validation planes, for being remote
     doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and for being more like what is unknown
     logistic_decay: PositiveFloat = 1e-3
 

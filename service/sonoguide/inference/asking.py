@@ -22,6 +22,8 @@ _FACING_RATE = 0.15
 _LEAK = 0.08  # of a score at each step of asking, so that a hand which stops loses it
 _ENOUGH_DEG = 5.0  # three standard deviations of what a resting hand's tremor scores
 _SURE_DEG = 10.0
+_HINT_DEG = 0.7
+_FAR_DEG = 15  # from where a hint is followed, since the wrong way leads to imagery that gets no advice
 _ASKING_STEPS = 10  # each way
 _ROCKING_STEPS = 6
 
@@ -54,6 +56,8 @@ class Asking(StateRecord):
 
     def question(self) -> Cue | None:
         """None once there is nothing to ask. Each goes to and fro, so that a drift cannot pass for an answer."""
+        if not self.side and abs(self.seen[0]) > _FAR_DEG and abs(self.tilt_score_deg) > _HINT_DEG:
+            return cues.probing_cue("tilt", self.tilt_score_deg * self.seen[0] > 0)
         if not self.side:
             return cues.probing_cue("tilt", (self.steps + _ASKING_STEPS // 2) // _ASKING_STEPS % 2 == 1)
         if self.rocks_asked < 2 * _ROCKING_STEPS:

@@ -22,7 +22,7 @@ _DIRECTIONS: tuple[tuple[Direction, Direction], ...] = (
     ("right", "left"),
     ("clockwise", "anticlockwise"),
 )
-_URGENCY = (1.0, 0.4, 1.0)  # rock only centres the anatomy; it does not change the plane
+_URGENCY = (1.0, 0.3, 1.0)  # rock only centres the anatomy; it does not change the plane
 _LOYALTY = 2.0  # another axis must be this much more urgent to take over, so that the cue does not flicker
 _PROBING_DEG = 12
 

@@ -24,11 +24,7 @@ class Evidence(NamedTuple):
     nod_deg: float = 0
     facing: float = 0  # positive if the fetus's back is to the right
     telling_tilts_deg: tuple[float, float] | None = None  # the target's, if the pose may be blind to twist elsewhere
-
-    @property
-    def is_promising(self) -> bool:
-        """Far off the plane a label can be right by chance."""
-        return self.is_on_screen and self.quality >= _LEAST_PROMISE
+    is_promising: bool = False  # near enough the plane to search from
 
 
 def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layout: Layout) -> Evidence:
@@ -41,16 +37,21 @@ def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layou
     width, height = assessment.cropped.crop.window.size
     x, y = features[layout["points"]][:2].tolist()
     elevation, nod = (POSE_UNIT_DEG * features[layout["pose"]]).tolist()
+    visibility = dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))
+    quality = _quality(target, assessment, visibility)
+    # Far off the plane a label can be right by chance.
+    is_promising = (is_on_screen or bool(wanted and wanted <= assessment.visible)) and quality >= _LEAST_PROMISE
     return Evidence(
         is_on_screen,
         is_complete,
         is_complete and label == target.standard_plane.label,
-        _quality(target, assessment, dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))),
+        quality,
         elevation,
         math.atan2(x * width, (y + 0.5 + _PIVOT_ABOVE_IMAGE) * height),
         nod,
         features[layout["facing"].start].item(),
         target.telling_tilts_deg,
+        is_promising,
     )
 
 

@@ -24,6 +24,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _LEAST_W = math.cos(math.radians(30) / 2)  # after a turn of over 30° in one step, the probe may face the other way
 _UPSIDE_DOWN_RATE = 0.2
+_BENEFIT_OF_DOUBT = 4.0  # in log odds, for the frame after a familiar one; without advice, a hand stays lost
 _SEEN_STEPS = 3
 _LOST_STEPS = 4 * STEPS_PER_SECOND
 
@@ -113,7 +114,9 @@ class GuidanceStep(NamedTuple):
         Where to look is learnt from stills, so a target that is on screen has gaze centres even with no turn.
         Without an IMU the side is settled by asking, which needs a `live` hand to ask.
         """
-        if self.is_upside_down or prediction.familiarity.item() <= self.settings.least_familiarity:
+        is_under_way = bool(self.track.network) and not self.track.unfamiliar_steps
+        least_familiarity = self.settings.least_familiarity - _BENEFIT_OF_DOUBT * is_under_way
+        if self.is_upside_down or prediction.familiarity.item() <= least_familiarity:
             return self._on_unfamiliar_imagery(prediction, evidence, include, crop, live=live)
 
         track = self.track if self.frozen else self._advanced(prediction)

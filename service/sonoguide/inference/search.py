@@ -14,6 +14,7 @@ from sonoguide.inference.records import StateRecord
 from sonoguide.inference.sounding import Sounding, is_telling
 
 _NEAR_DEG = 7  # by the pose, from where the probe is asked to dip
+_FAR_DEG = 20  # and beyond which it is led back, before the imagery is too unfamiliar for that
 _LEAST_DIP_DEG = 8
 _DIPPING_STEPS = 24  # after which a hand that has not dipped is left alone
 _TWIST_FIRST_DEG = 5  # is undone while it still shows
@@ -75,7 +76,7 @@ class Search(StateRecord):
         """The tilt to where the twist shows, while that is still to be seen."""
         if evidence.telling_tilts_deg is None or self.sounding.is_sure or self.dipping_steps >= _DIPPING_STEPS:
             return None
-        if not self.dipping_steps and max(pose.remaining_deg, pose.distance_deg / 2) > _NEAR_DEG:
+        if max(pose.remaining_deg, pose.distance_deg / 2) > (_FAR_DEG if self.dipping_steps else _NEAR_DEG):
             return None
         further_deg = fmean(evidence.telling_tilts_deg) - evidence.tilt_deg
         return -self._side * (

@@ -51,8 +51,9 @@ class Sounding(StateRecord):
 
 
 def is_telling(evidence: Evidence) -> bool:
+    """A large nod shows even before the probe has dipped all the way."""
     least, most = evidence.telling_tilts_deg or (math.inf, math.inf)
-    return least <= evidence.tilt_deg <= most
+    return least / (2 if abs(evidence.nod_deg) > least else 1) <= evidence.tilt_deg <= most
 
 
 def _nudged(known: float, reading: float) -> float:

@@ -23,7 +23,8 @@ Probabilities = Float[Tensor, "batch labels"]
 _SHRINKAGE = 0.1
 _UNLIKELY = 0.02
 _STEEPNESS = 25  # of the change to `unknown` at a cluster's limit
-_CLEAR_OUTLINE = 0.2  # a thin bone is faint at the encoder's stride
+_CLEAR_OUTLINE = 0.6  # its visibility
+_TORN = (0.55, 0.85)  # the likeliest anatomy's share, at which nothing and all of its claim is kept
 _STRAND = "strand."
 
 
@@ -151,6 +152,8 @@ class Classifier(nn.Module):
             constants["founding"] = statistics.founding[:, None].float()
             constants["logistic"] = statistics.logistic.T
             constants["logistic_membership"] = one_hot[statistics.logistic_owners]
+            outlines = one_hot if statistics.evidence is None else statistics.evidence
+            constants["kin"] = torch.maximum(outlines @ outlines.T, one_hot) * (1 - constants["unknown"])
         self.constants = nn.ParameterDict({name: nn.Parameter(x, requires_grad=False) for name, x in constants.items()})
 
     def forward(self, described: Descriptors) -> Probabilities:
@@ -159,14 +162,19 @@ class Classifier(nn.Module):
         by_label = shares @ constants["membership"]
         if "logistic" in constants:
             logits = described @ constants["logistic"][:-1] + constants["logistic"][-1]
-            by_label = by_label + (shares @ constants["founding"]) * (
-                logits.softmax(1) @ constants["logistic_membership"]
-            )
+            first = logits.softmax(1) @ constants["logistic_membership"]
+            by_label = by_label + (shares @ constants["founding"]) * self._unless_torn(first)
         return self.doubted(by_label, (_STEEPNESS * (1 - remoteness)).sigmoid())
 
     def doubted(self, probabilities: Probabilities, kept: Float[Tensor, "batch one_or_each"]) -> Probabilities:
         """Moves all but the share `kept` to `unknown`."""
         return kept * probabilities + ((1 - kept) * probabilities).sum(1, keepdim=True) * self.constants["unknown"]
+
+    def _unless_torn(self, probabilities: Probabilities) -> Probabilities:
+        """A frame that is as much like one anatomy as another is most likely of neither."""
+        likeliest = (probabilities @ self.constants["kin"]).amax(1, keepdim=True)
+        share = likeliest / (probabilities @ (1 - self.constants["unknown"][:, None]) + 1e-6)
+        return self.doubted(probabilities, ((share - _TORN[0]) / (_TORN[1] - _TORN[0])).clamp(0, 1))
 
     def clusters(self, described: Descriptors) -> tuple[Float[Tensor, "batch clusters"], Float[Tensor, "batch 1"]]:
         """Each cluster's share, and the distance from the nearest likely plane as a share of its limit."""

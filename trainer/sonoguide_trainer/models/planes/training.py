@@ -32,6 +32,8 @@ from sonoguide_trainer.sampling.example import Origin
 
 _USUAL_TEMPERATURE = 10.0
 _LEAST_ROWS = 3
+_OUTBID_SHARE = 0.003  # of the validation planes, by a cluster of what is unknown
+_STRAY_SHARE = 0.008  # of an added plane, whose copies are varied less
 _UNKNOWN_CLUSTERS = 12
 
 
@@ -99,12 +101,13 @@ def _with_limits(known: PlaneStatistics, held_out: Columns, recipe: Recipe) -> P
     truth = _likeliest_allowed(known.logistic, held_out)
     logits = described @ known.weights.T + known.biases
     deficits = logits[:, ~known.is_plane].amax(1) - logits[:, known.is_plane].amax(1)
-    known = replace(known, head_start=deficits.quantile(1 - recipe.classifier.refused_share / 3).relu())
+    known = replace(known, head_start=deficits.quantile(1 - _OUTBID_SHARE).relu())
     known = replace(known, temperature=torch.tensor(_USUAL_TEMPERATURE))
     remoteness = Classifier(known).clusters(described)[1]
-    limit = remoteness[remoteness <= 3 * remoteness.median()].quantile(1 - recipe.classifier.refused_share)
+    likely = remoteness[remoteness <= 3 * remoteness.median()]
+    limit = likely.quantile(1 - recipe.classifier.refused_share)
     # The encoder has seen the first planes' patients but not a later plane's, whose radius needs no allowance for it.
-    known = replace(known, limits=known.limits * limit, slack=limit / remoteness.median())
+    known = replace(known, limits=known.limits * limit, slack=likely.quantile(1 - _STRAY_SHARE) / remoteness.median())
     unknown = known.labels.index(UNKNOWN)
     assert known.logistic is not None
     logits = _logits(known.logistic, described)
