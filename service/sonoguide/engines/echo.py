@@ -1,7 +1,7 @@
-"""A graph gives back a sample of its inputs, by which a reply is known to be of the request that was sent.
+"""A graph gives a sample of its inputs and outputs, by which a reply is known to be whole, and of the right request.
 
-When a replica dies, its cancelled calls can make Triton 24.10 answer another call, under that call's id, with the wrong
-frame's numbers.
+When a replica dies, its cancelled calls can make Triton 24.10 put another frame's numbers in one tensor of a
+reply that is otherwise right.
 """
 
 import numpy as np
@@ -11,15 +11,15 @@ from sonoguide.engines import Tensors
 
 ECHO = "echo"
 
-_SAMPLES = 24  # of each input
+_SAMPLES = 24  # of each tensor
 
 
 def stride(width: int) -> int:
-    """Between the values that are sampled of one row of an input."""
+    """Between the values that are sampled of one row of a tensor."""
     return width // _SAMPLES + 1
 
 
-def echo_of(inputs: Tensors) -> Floats:
-    """The inputs are taken in the order of their names."""
-    rows = (inputs[name].reshape(len(inputs[name]), -1) for name in sorted(inputs))
+def echo_of(tensors: Tensors) -> Floats:
+    """They are taken in the order of their names."""
+    rows = (tensors[name].reshape(len(tensors[name]), -1) for name in sorted(tensors))
     return np.concatenate([each[:, :: stride(each.shape[1])] for each in rows], axis=1, dtype=np.float32)

@@ -1,5 +1,6 @@
 """A Triton server that has loaded the same repository."""
 
+import logging
 import secrets
 import ssl
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from sonoguide.engines.echo import ECHO, echo_of
 from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.releases.contract import ModelName, Signature, TensorSpec
 from sonoguide.releases.manifest import Manifest
+
+logger = logging.getLogger(__name__)
 
 _TIMEOUT_SECONDS = 5.0
 _ABANDONED_SECONDS = 600
@@ -125,7 +128,8 @@ class TritonEngine:
             for output, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
         }
         echo = outputs.pop(ECHO, None)  # the graphs of 0.3.0 have none
-        if reply.id != request.id or (echo is not None and echo.tobytes() != echo_of(inputs).tobytes()):
+        if reply.id != request.id or (echo is not None and echo.tobytes() != echo_of({**inputs, **outputs}).tobytes()):
+            logger.error("Triton answered another call. Upgrade it.")
             raise Unavailable("engine_unavailable", f"Triton answered another call for the {model}.")
         return outputs
 

@@ -104,15 +104,21 @@ def test_the_reply_to_another_call_is_not_used(engine, monkeypatch):
         score(engine, width)
 
 
-def test_numbers_from_another_calls_inputs_are_not_used_though_they_bear_the_right_id(engine, monkeypatch):
+@pytest.mark.parametrize("crossed", ["input", "output"])
+def test_another_calls_numbers_are_not_used_though_they_bear_the_right_id(engine, monkeypatch, crossed):
     width = engine.signature("skill").inputs["features"].shape[0]
     call = engine._call
 
-    def with_other_inputs(method, request, model):
-        request.raw_input_contents[0] = np.full(width, 0.37, np.float32).tobytes()
-        return call(method, request, model)
+    def crossing(method, request, model):
+        if crossed == "input":
+            request.raw_input_contents[0] = np.full(width, 0.37, np.float32).tobytes()
+        reply = call(method, request, model)
+        if crossed == "output":
+            index = [output.name for output in reply.outputs].index("score")
+            reply.raw_output_contents[index] = bytes(len(reply.raw_output_contents[index]))
+        return reply
 
-    monkeypatch.setattr(engine, "_call", with_other_inputs)
+    monkeypatch.setattr(engine, "_call", crossing)
     with pytest.raises(Unavailable, match="another call"):
         score(engine, width)
 

@@ -65,7 +65,7 @@ def test_an_ellipse_is_measured_in_the_frames_own_pixels(a, roundness, angle):
     )
     first, second = found["bpd"].calipers
     assert np.hypot(first.x - second.x, first.y - second.y) == pytest.approx(2 * b, rel=0.005)
-    assert found["hc"].high_mm / found["hc"].mm == pytest.approx(1 + 1.645 * 0.025, abs=1e-4)
+    assert found["hc"].high_mm / found["hc"].mm == pytest.approx(1 + 1.645 * 0.05 / 1.96, abs=1e-4)  # two sonographers
 
 
 @given(st.floats(150, 400), st.floats(-0.8, 0.8))

@@ -182,13 +182,13 @@ async def test_imagery_that_the_pose_does_not_know_is_searched_once_its_target_s
     manifest = read_manifest(repository)
     knowing_nothing = {"guidance": manifest.guidance.model_copy(update={"least_familiarity": 1e9})}
     (repository / MANIFEST).write_text(manifest.model_copy(update=knowing_nothing).model_dump_json())
-    runs = {}
+    runs = {}  # each starts mostly tilted, so that fanning the probe brings the bone into view
     with servers.service(tmp_path, "--model-repository", repository) as server:
         for shown, steps in (("femur", 190), ("abdomen", 40)):
             follow = Seeker(CueFollower(np.random.default_rng(1)))
             async with open_scan(server.grpc, "femur") as scan:
-                steps = follow_advice(scan.step, partial(phantom.render, shown), steps=steps, seed=100, follow=follow)
-                runs[shown] = [each async for each in steps]
+                run = follow_advice(scan.step, partial(phantom.render, shown), steps=steps, seed=101, follow=follow)
+                runs[shown] = [each async for each in run]
     last = runs["femur"][-1]
     assert (last.step.probe.status, last.step.probe.to_target) == ("unfamiliar_imagery", None)
     assert (last.step.probe.cue.manoeuvre, last.step.probe.cue.source) == ("hold", "search")

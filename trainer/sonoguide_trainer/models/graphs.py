@@ -62,7 +62,7 @@ def add_echo(graph: onnx.GraphProto) -> None:
     """Gives the graph the output that `sonoguide.engines.echo` checks."""
     parts = []
     width = 0
-    for source in sorted(graph.input, key=lambda each: each.name):
+    for source in sorted([*graph.input, *graph.output], key=lambda each: each.name):
         size = math.prod(dim.dim_value for dim in source.type.tensor_type.shape.dim[1:])
         places = np.arange(0, size, stride(size))
         flat, indices, sampled, part = (f"{ECHO}_{source.name}_{step}" for step in range(4))

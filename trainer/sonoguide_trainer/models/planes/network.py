@@ -102,6 +102,7 @@ class PlaneStatistics:
     logistic: Float[Tensor, "first_labels width_and_bias"] | None = None
     logistic_owners: Int[Tensor, " first_labels"] | None = None  # a retired plane's row belongs to `unknown`
     evidence: Float[Tensor, "labels landmarks"] | None = None  # 1 for the outline that a frame of that plane must show
+    kin_doubt: Tensor | None = None  # the share of a plane's probability that is spread over its anatomy's planes
 
     @property
     def is_plane(self) -> Tensor:
@@ -151,9 +152,11 @@ class Classifier(nn.Module):
             constants["membership"] = constants["membership"] * ~statistics.founding[:, None]
             constants["founding"] = statistics.founding[:, None].float()
             constants["logistic"] = statistics.logistic.T
-            constants["logistic_membership"] = one_hot[statistics.logistic_owners]
             outlines = one_hot if statistics.evidence is None else statistics.evidence
-            constants["kin"] = torch.maximum(outlines @ outlines.T, one_hot) * (1 - constants["unknown"])
+            kin = torch.maximum(outlines @ outlines.T, one_hot)
+            spreading = one_hot.lerp(kin / kin.sum(1, keepdim=True), statistics.kin_doubt or 0.0)
+            constants["logistic_membership"] = spreading[statistics.logistic_owners]
+            constants["kin"] = kin * (1 - constants["unknown"])
         self.constants = nn.ParameterDict({name: nn.Parameter(x, requires_grad=False) for name, x in constants.items()})
 
     def forward(self, described: Descriptors) -> Probabilities:
