@@ -102,7 +102,7 @@ class PlaneStatistics:
     logistic: Float[Tensor, "first_labels width_and_bias"] | None = None
     logistic_owners: Int[Tensor, " first_labels"] | None = None  # a retired plane's row belongs to `unknown`
     evidence: Float[Tensor, "labels landmarks"] | None = None  # 1 for the outline that a frame of that plane must show
-    kin_doubt: Tensor | None = None  # the share of a plane's probability that is spread over its anatomy's planes
+    kin_temperature: Tensor | None = None  # softens the choice among one anatomy's planes
 
     @property
     def is_plane(self) -> Tensor:
@@ -153,10 +153,9 @@ class Classifier(nn.Module):
             constants["founding"] = statistics.founding[:, None].float()
             constants["logistic"] = statistics.logistic.T
             outlines = one_hot if statistics.evidence is None else statistics.evidence
-            kin = torch.maximum(outlines @ outlines.T, one_hot)
-            spreading = one_hot.lerp(kin / kin.sum(1, keepdim=True), statistics.kin_doubt or 0.0)
-            constants["logistic_membership"] = spreading[statistics.logistic_owners]
-            constants["kin"] = kin * (1 - constants["unknown"])
+            constants["logistic_membership"] = one_hot[statistics.logistic_owners]
+            constants["kin"] = torch.maximum(outlines @ outlines.T, one_hot)
+            constants["kin_power"] = torch.ones(1) / (statistics.kin_temperature or 1)
         self.constants = nn.ParameterDict({name: nn.Parameter(x, requires_grad=False) for name, x in constants.items()})
 
     def forward(self, described: Descriptors) -> Probabilities:
@@ -166,17 +165,23 @@ class Classifier(nn.Module):
         if "logistic" in constants:
             logits = described @ constants["logistic"][:-1] + constants["logistic"][-1]
             first = logits.softmax(1) @ constants["logistic_membership"]
-            by_label = by_label + (shares @ constants["founding"]) * self._unless_torn(first)
+            by_label = by_label + (shares @ constants["founding"]) * self._unless_torn(self._softened(first))
         return self.doubted(by_label, (_STEEPNESS * (1 - remoteness)).sigmoid())
 
     def doubted(self, probabilities: Probabilities, kept: Float[Tensor, "batch one_or_each"]) -> Probabilities:
         """Moves all but the share `kept` to `unknown`."""
         return kept * probabilities + ((1 - kept) * probabilities).sum(1, keepdim=True) * self.constants["unknown"]
 
+    def _softened(self, probabilities: Probabilities) -> Probabilities:
+        """Each anatomy keeps its share."""
+        kin = self.constants["kin"]
+        softer = (probabilities + 1e-12) ** self.constants["kin_power"]
+        return softer / (softer @ kin) * (probabilities @ kin)
+
     def _unless_torn(self, probabilities: Probabilities) -> Probabilities:
         """A frame that is as much like one anatomy as another is most likely of neither."""
-        likeliest = (probabilities @ self.constants["kin"]).amax(1, keepdim=True)
-        share = likeliest / (probabilities @ (1 - self.constants["unknown"][:, None]) + 1e-6)
+        planes = probabilities * (1 - self.constants["unknown"])
+        share = (planes @ self.constants["kin"]).amax(1, keepdim=True) / (planes.sum(1, keepdim=True) + 1e-6)
         return self.doubted(probabilities, ((share - _TORN[0]) / (_TORN[1] - _TORN[0])).clamp(0, 1))
 
     def clusters(self, described: Descriptors) -> tuple[Float[Tensor, "batch clusters"], Float[Tensor, "batch 1"]]:

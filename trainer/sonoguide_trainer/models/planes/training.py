@@ -136,20 +136,14 @@ def _with_temperature(known: PlaneStatistics, features: Features) -> PlaneStatis
     truth = torch.tensor([known.labels.index(str(still.plane)) for still in stills])
 
     @torch.no_grad()
-    def answers(candidate: PlaneStatistics) -> Tensor:
-        return ServedClassifier(candidate, features.layout)(*map(torch.from_numpy, inputs))
-
     def error(candidate: PlaneStatistics) -> float:
         """The Brier score, which one mislabelled image cannot swing."""
-        return (answers(candidate) - torch.eye(len(known.labels))[truth]).square().sum().item()
-
-    def boast(candidate: PlaneStatistics) -> float:
-        confidences, labels = answers(candidate).max(1)
-        return abs((confidences - (labels == truth).float()).mean().item())
+        found = ServedClassifier(candidate, features.layout)(*map(torch.from_numpy, inputs))
+        return (found - torch.eye(len(known.labels))[truth]).square().sum().item()
 
     assert known.logistic is not None
     known = min(
         (replace(known, logistic=known.logistic * sharpness) for sharpness in torch.logspace(-0.3, 0.5, 17)), key=error
     )
     # Experts differ on an anatomy's neighbouring planes, however plain the image. One temperature cannot say that.
-    return min((replace(known, kin_doubt=doubt) for doubt in torch.linspace(0, 0.4, 21)), key=boast)
+    return min((replace(known, kin_temperature=each) for each in torch.linspace(1, 3, 21)), key=error)
