@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from sonoguide.anatomy import DEFAULT_TARGET
@@ -20,6 +21,7 @@ from sonoguide.sensors.mounting import MOVEMENTS, estimate_mounting
 from sonoguide.server.settings import Settings
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import follow_advice
+from sonoguide.simulation.hands import CueFollower
 from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEPS_PER_SECOND
 
@@ -31,12 +33,12 @@ def demo(
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A running server's gRPC port. By default, starts its own.")
     ] = None,
-    seconds: Annotated[int, typer.Option(min=1, help="The length of the scan.")] = 8,
+    seconds: Annotated[int, typer.Option(min=1, help="The length of the scan.")] = 15,
     seed: Annotated[int, typer.Option(min=0, help="Picks the starting pose and how the fetus lies.")] = 0,
     real_time: Annotated[bool, typer.Option(help="Run at a scanner's pace.")] = True,
     model_repository: options.Repository = None,
 ) -> None:
-    """Stream a generated scan through gRPC, while a virtual hand follows the advice."""
+    """Stream a generated scan through gRPC, while a virtual hand follows the cue."""
     from sonoguide.server import lifecycle
 
     async def run() -> None:
@@ -46,7 +48,9 @@ def demo(
             scan = await stack.enter_async_context(open_scan(grpc_address, target, retry_seconds=_RETRY_SECONDS))
             typer.echo(f"Scanning the phantom's {target} through {grpc_address}.\n\n  truth{display.HEADER}")
             render = partial(phantom.render, target)
-            async for each in follow_advice(scan.step, render, steps=seconds * STEPS_PER_SECOND, seed=seed):
+            steps = seconds * STEPS_PER_SECOND
+            follow = CueFollower(np.random.default_rng([seed, 1]))
+            async for each in follow_advice(scan.step, render, steps=steps, seed=seed, follow=follow):
                 typer.echo(f"{each.true_distance_deg:6.1f}°{display.step_line(each.step)}")
                 await asyncio.sleep(real_time / STEPS_PER_SECOND)
 

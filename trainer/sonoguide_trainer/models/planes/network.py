@@ -175,7 +175,7 @@ class Classifier(nn.Module):
     def _softened(self, probabilities: Probabilities) -> Probabilities:
         """Each anatomy keeps its share."""
         kin = self.constants["kin"]
-        softer = (probabilities + 1e-12) ** self.constants["kin_power"]
+        softer = probabilities.clamp(min=1e-12) ** self.constants["kin_power"]  # the exporter drops so small a sum
         return softer / (softer @ kin) * (probabilities @ kin)
 
     def _unless_torn(self, probabilities: Probabilities) -> Probabilities:
