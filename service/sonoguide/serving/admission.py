@@ -20,7 +20,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _STEP_SECONDS = 1 / STEPS_PER_SECOND
 _BUSY_SHARE = 0.6  # of the threads' time; p99 reaches 100 ms at about 0.75
-_ROOM_BESIDE_CLIPS = 0.6  # of the capacity: clips and bulky requests can be slowed, but not stopped
+_ROOM_BESIDE_CLIPS = 0.5  # of the capacity: clips and bulky requests can be slowed, but not stopped
 _OVERFULL = 1.4  # times the capacity: where every scan suffers
 _LEAST_SCANS = 8  # plain ones, however slow the machine is
 _LATE_SECONDS = 0.06

@@ -88,7 +88,7 @@ def test_a_crowd_fills_the_room_that_is_left_and_no_more(seed, crowd):
 def test_more_room_is_kept_while_clips_are_about():
     simulation = Simulation()
     simulation.admission.rest_after(0.01)
-    assert 0.25 < simulation.play(group(90, 0, random.Random(0)), seconds=8) < 0.42
+    assert 0.2 < simulation.play(group(90, 0, random.Random(0)), seconds=8) < 0.36
     assert simulation.play(group(90, 3, random.Random(0))) > 0.5
 
 
