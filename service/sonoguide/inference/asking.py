@@ -11,7 +11,7 @@ import numpy as np
 from sonoguide.arrays import Floats
 from sonoguide.inference import cues
 from sonoguide.inference.course import FASTEST_DEG
-from sonoguide.inference.evidence import Evidence
+from sonoguide.inference.evidence import Evidence, twist_of
 from sonoguide.inference.records import StateRecord
 from sonoguide.messages import Cue
 
@@ -52,7 +52,7 @@ class Asking(StateRecord):
     def turn_deg(self) -> tuple[float, float, float]:
         """To the target by the pose. Its tilt and twist are as they are if the side is 1."""
         tilt_deg, bearing_deg, nod_deg, facing = self.seen
-        return tilt_deg, bearing_deg, -nod_deg * math.tanh(2.5 * facing)
+        return tilt_deg, bearing_deg, twist_of(nod_deg, facing)
 
     def question(self) -> Cue | None:
         """None once there is nothing to ask. Each goes to and fro, so that a drift cannot pass for an answer."""

@@ -35,8 +35,9 @@ class Course(StateRecord):
         return np.reshape(self.asked[_LAG_STEPS], (-1, 3)).sum(0) / (_LAG_STEPS.stop - _LAG_STEPS.start)
 
     def moved(self, orientation: Floats | None) -> "Course":
-        turn = self.expected_deg
-        if orientation is not None and self.orientation is not None:
+        if orientation is None or self.orientation is None:
+            turn = self.expected_deg
+        else:
             turn = quaternions.to_degrees(quaternions.turn_between(self.orientation, orientation))
         tilt, rock, twist = turn.tolist()
         return self.replace(

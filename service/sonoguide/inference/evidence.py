@@ -27,6 +27,11 @@ class Evidence(NamedTuple):
     is_promising: bool = False  # near enough the plane to search from
 
 
+def twist_of(nod_deg: float, facing: float) -> float:
+    """To the target, if the fetus's feet lie towards the probe's +y. It fades where front and back look alike."""
+    return -nod_deg * math.tanh(2.5 * facing)
+
+
 def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layout: Layout) -> Evidence:
     """Reads the encoder's `features`."""
     label = assessment.plane.label

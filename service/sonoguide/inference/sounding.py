@@ -7,7 +7,7 @@ A little nearer the feet, the orbits and the cerebellum give the twist away. So 
 import math
 
 from sonoguide.inference.course import Course, Place
-from sonoguide.inference.evidence import Evidence
+from sonoguide.inference.evidence import Evidence, twist_of
 from sonoguide.inference.records import StateRecord
 
 _ENOUGH_FRAMES = 4
@@ -35,7 +35,7 @@ class Sounding(StateRecord):
     def having_read(self, evidence: Evidence, side: int, course: Course) -> "Sounding":
         """`side` is 1 if the pose reads as it is, and −1 if it reads mirrored."""
         tilt = side * evidence.tilt_deg
-        twist = -side * evidence.nod_deg * math.tanh(2.5 * evidence.facing)
+        twist = side * twist_of(evidence.nod_deg, evidence.facing)
         known = course.turn_to(self.place)
         if is_telling(evidence):
             turn = known + max(1 / (self.frames + 1), _RATE) * (complex(tilt, twist) - known)
