@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,38 +12,39 @@ from selectors import SelectSelector
 from typing import Annotated
 
 import typer
-from joblib import cpu_count
 
-from benchmarks import clips, report
+from benchmarks import clips, features, report
 from benchmarks.bare import bare_cost
 from benchmarks.load import Trial, trial
 from benchmarks.report import Extras, Results, Row
-from benchmarks.stacks import STACKS, Stack, started
+from benchmarks.stacks import STACKS, Stack, on_cores, started
 from benchmarks.workload import Workload
 from sonoguide.messages import NewSession
 from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
 from sonoguide.timing import STEPS_PER_SECOND
 
-_SESSIONS_PER_CORE = 10  # a load that every stack but the papers' can hold
-_STRIDES = (0, 0.12, 0.1, 0.07, 0.05, 0.05, 0.02)  # of the search, as shares of the load
+_SESSIONS_PER_CORE = 20  # a load that every stack but the papers' can hold
+_PARTS = (*STACKS, "extras", "features")
+_STRIDES = (0, 0.12, 0.1, 0.06, 0.04, 0.03)  # of the search, as shares of the load
 
 
 def main(
-    data: Annotated[Path, typer.Option(envvar="SONOGUIDE_TEST_DATA", exists=True, help="With samples/ and devices/.")],
+    data: Annotated[Path, typer.Option(envvar="SONOGUIDE_TEST_DATA", exists=True, help="A data folder.")],
     output: Annotated[Path, typer.Option(help="For the figures, tables and plot.")] = Path("build/benchmark"),
-    seconds: Annotated[float, typer.Option(min=1, help="Of each trial. One session runs for five times that.")] = 6,
-    only: Annotated[list[str] | None, typer.Option(help=f"Repeatable: {', '.join(STACKS)} or extras.")] = None,
+    seconds: Annotated[float, typer.Option(min=1, help="Of each trial. One session runs for three times that.")] = 5,
+    only: Annotated[list[str] | None, typer.Option(help=f"Repeatable: {', '.join(_PARTS)}.")] = None,
 ) -> None:
-    if set(parts := only or [*STACKS, "extras"]) - {*STACKS, "extras"}:
+    if set(parts := only or _PARTS) - set(_PARTS):
         raise typer.BadParameter("--only names no part of the benchmark.")
     bench = _Bench(Workload(data), seconds)
     results = Results(
         machine=report.machine(),
         bare=bare_cost(bench.workload.jpegs, 1000),
-        bare_paced=bare_cost(bench.workload.jpegs, round(5 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
+        bare_paced=bare_cost(bench.workload.jpegs, round(3 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
         rows=bench.rows([name for name in STACKS if name in parts]),
         extras=bench.extras() if "extras" in parts else None,
+        features=list(features.measure(data, bench.workload)) if "features" in parts else [],
     )
     typer.echo(report.write(results, output))
 
@@ -51,7 +53,11 @@ class _Bench:
     def __init__(self, workload: Workload, seconds: float) -> None:
         self.workload = workload
         self._seconds = seconds
-        self._cores = cpu_count()
+        # Where stacks race, the load generator has a core of its own, so that its cost is in no stack's way.
+        first, *others = sorted(os.sched_getaffinity(0))
+        self._generator_cores = [first]
+        self._stack_cores = others or [first]
+        self._cores = len(self._stack_cores)
         self._light = _SESSIONS_PER_CORE * self._cores
 
     def rows(self, names: Collection[str]) -> dict[str, Row]:
@@ -60,18 +66,20 @@ class _Bench:
             stacks = {}
             pauses = {name: ExitStack() for name in names}
             for name in names:
-                stacks[name] = running.enter_context(self._stack(name))
+                with on_cores(self._stack_cores):
+                    stacks[name] = running.enter_context(self._stack(name))
                 running.enter_context(pauses[name]).enter_context(stacks[name].paused())
 
             def turn(name: str, sessions: int, seconds: float = 0, slowdown: float = 1) -> Trial:
                 pauses[name].close()
-                found = self._trial(stacks[name], sessions, seconds, slowdown=slowdown)
+                with on_cores(self._generator_cores):
+                    found = self._trial(stacks[name], sessions, seconds, slowdown=slowdown)
                 pauses[name].enter_context(stacks[name].paused())
                 typer.echo(f"{name}: {found}", err=True)
                 return found
 
             # The papers' networks cannot keep up with one scanner, so it waits for them.
-            alone = {n: turn(n, 1, slowdown=4) if n == "papers" else turn(n, 1, 5 * self._seconds) for n in names}
+            alone = {n: turn(n, 1, slowdown=4) if n == "papers" else turn(n, 1, 3 * self._seconds) for n in names}
             rows = {name: Row(stacks[name].ready_seconds, alone[name], [], []) for name in names}
             racing = [name for name in names if name != "papers"]
             for name in racing * 3:
@@ -109,7 +117,7 @@ class _Bench:
             for packet in self.workload.packets(30, 150):
                 await service.step(session_id, packet)
                 stored = await service.store.load(session_id)
-                sizes.append(len(stored.state) if stored else 0)
+                sizes.append(len(bytes(stored.state)) if stored else 0)
         return max(sizes)
 
     def _trial(self, stack: Stack, sessions: int, seconds: float = 0, hertz: int = 6, slowdown: float = 1) -> Trial:

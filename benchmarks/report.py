@@ -14,12 +14,16 @@ from pydantic_core import to_json
 
 from benchmarks.bare import Cost
 from benchmarks.clips import Analysis
+from benchmarks.features import Feature, Timing
 from benchmarks.load import P99_LIMIT_MS, Trial
+from benchmarks.stacks import EARLIER
 
 _TITLES = {
     "grpc": "Sonoguide, gRPC",
     "rest": "Sonoguide, REST",
     "triton": "Sonoguide, Redis and Triton",
+    f"{EARLIER}-grpc": f"{EARLIER}, gRPC",
+    f"{EARLIER}-rest": f"{EARLIER}, REST",
     "mlserver": "MLServer, workers",
     "mlserver-alone": "MLServer, one process",
     "litserve": "LitServe",
@@ -65,6 +69,7 @@ class Results:
     bare_paced: Cost
     rows: dict[str, Row]
     extras: Extras | None
+    features: Sequence[Feature] = ()
 
 
 def machine() -> str:
@@ -78,6 +83,7 @@ def write(results: Results, folder: Path) -> str:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "results.json").write_bytes(to_json(results, indent=1))
     parts = [results.machine, _stacks(results), *([_extras(results.extras)] if results.extras else [])]
+    parts += [_features(results.features)] if results.features else []
     (folder / "results.md").write_text(text := "\n\n".join(parts) + "\n", "utf-8")
     _plot(results.rows).savefig(folder / "performance.png", dpi=110)
     return text
@@ -85,11 +91,11 @@ def write(results: Results, folder: Path) -> str:
 
 def _stacks(results: Results) -> str:
     def cost(trial: Trial | None) -> str:
-        return f"{trial.cpu_ms:.1f} ({trial.times_bare:.2f}×)" if trial else ""
+        return f"{trial.cpu_ms:.2f} ({trial.times_bare:.2f}×)" if trial else ""
 
     head = ["Stack", "Sessions held", "One session: p50, p99 in ms", "CPU ms a step, shared load", "At the most held"]
     lines = [
-        [f"Bare cost, {pace}", "", f"{bare.p50_ms:.1f}, {bare.p99_ms:.1f}", f"{bare.cpu_ms:.1f}", "", "", ""]
+        [f"Bare cost, {pace}", "", f"{bare.p50_ms:.1f}, {bare.p99_ms:.1f}", f"{bare.cpu_ms:.2f}", "", "", ""]
         for pace, bare in (("back to back", results.bare), ("at 6 Hz", results.bare_paced))
     ]
     lines += [
@@ -127,6 +133,17 @@ def _extras(extras: Extras) -> str:
         ("A session's stored state", f"{extras.state_bytes / 1000:.1f} kB"),
     ]
     return _table(["Sonoguide, embedded", "Result"], lines)
+
+
+def _features(features: Sequence[Feature]) -> str:
+    def cell(timing: Timing | None) -> str:
+        return ", ".join(f"{ms:,.{int(ms < 100)}f}" for ms in timing) if timing else ""
+
+    lines = [
+        (name, cell(earlier), cell(now), f"{now.cpu_ms / earlier.cpu_ms:.2f}" if earlier else "")
+        for name, earlier, now in features
+    ]
+    return _table(["Feature", f"{EARLIER}: CPU, wall ms", "Now: CPU, wall ms", "Share of its CPU time"], lines)
 
 
 def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:

@@ -1,9 +1,10 @@
 """Starts each stack on loopback, and reads what its processes use."""
 
 import json
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,8 +16,10 @@ from tests.support import servers
 
 from benchmarks import senders
 
+EARLIER = "0.3.0"  # the release that `peers/install` unpacks
+
 _PEERS = servers.ROOT / ".tools/peers"
-_PEER_BATCH = 4
+_PEER_BATCH = 8
 _PEER_BATCH_SECONDS = 0.005
 
 
@@ -64,14 +67,14 @@ class Launcher:
         self._url = f"http://127.0.0.1:{self._http}"
         self._address = f"127.0.0.1:{self._grpc}"
 
-    def sonoguide(self, *, rest: bool = False, backends: bool = False) -> Stack:
+    def sonoguide(self, *, rest: bool = False, backends: bool = False, release: str | None = None) -> Stack:
         command = [*servers.SONOGUIDE, "serve", "--http-port", self._http, "--grpc-port", self._grpc]
         if backends:
             triton = self._running.enter_context(servers.triton(self._folder, servers.REPOSITORY))
             self._pids.append(triton.process.pid)
             command += ["--redis-url", self._redis(), "--triton-url", triton.url]
         sender = senders.sonoguide_rest(self._url) if rest else senders.sonoguide_grpc(self._address)
-        return self._ready([*command, "--drain-seconds", 0], "/readyz", sender)
+        return self._ready([*command, "--drain-seconds", 0], "/readyz", sender, release=release)
 
     def mlserver(self, *, workers: bool) -> Stack:
         """Its manual advises workers and adaptive batching for a model that is bound by the CPU."""
@@ -108,8 +111,15 @@ class Launcher:
         self._pids.append(redis.process.pid)
         return redis.url
 
-    def _ready(self, command: Sequence[object], path: str, sender: senders.Sender, redis_url: str = "") -> Stack:
-        variables = {"PYTHONPATH": f"{servers.ROOT}:{servers.ROOT}/service", "PEER_REDIS_URL": redis_url}
+    def _ready(
+        self,
+        command: Sequence[object],
+        path: str,
+        sender: senders.Sender,
+        redis_url: str = "",
+        release: str | None = None,
+    ) -> Stack:
+        variables = environment(release) | {"PEER_REDIS_URL": redis_url}
         with httpx.Client(base_url=self._url, trust_env=False) as http:
             server = self._running.enter_context(servers.process(command, self._folder / "server.log", variables))
             self._running.callback(server.kill)
@@ -127,11 +137,29 @@ STACKS: dict[str, Callable[[Launcher], Stack]] = {
     "grpc": Launcher.sonoguide,
     "rest": partial(Launcher.sonoguide, rest=True),
     "triton": partial(Launcher.sonoguide, backends=True),
+    f"{EARLIER}-grpc": partial(Launcher.sonoguide, release=EARLIER),
+    f"{EARLIER}-rest": partial(Launcher.sonoguide, rest=True, release=EARLIER),
     "mlserver": partial(Launcher.mlserver, workers=True),
     "mlserver-alone": partial(Launcher.mlserver, workers=False),
     "litserve": Launcher.litserve,
     "papers": Launcher.papers,
 }
+
+
+def environment(release: str | None) -> dict[str, str]:
+    """In which `sonoguide` is that release, or this checkout. Both run on the same libraries."""
+    return os.environ | {"PYTHONPATH": f"{_PEERS / release if release else servers.ROOT}/service:{servers.ROOT}"}
+
+
+@contextmanager
+def on_cores(cores: Collection[int]) -> Iterator[None]:
+    """Confines this thread, and whatever it starts meanwhile for good."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 @contextmanager

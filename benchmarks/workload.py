@@ -6,8 +6,9 @@ from pathlib import Path
 
 import av
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
+from sonoguide.arrays import Pixels
 from sonoguide.exams.playback import ClipFiles, Playback
 from sonoguide.imaging import frames
 from sonoguide.messages import ClipOptions, Frame, GazeSample, ImuSample, Packet, Quaternion
@@ -24,8 +25,8 @@ class Workload:
         samples = data / "samples"
         with (samples / "head-sweep.mp4").open("rb") as clip, (samples / "head-sweep.x-imu3.csv").open("rb") as imu:
             played = [(o.picture.decode(), o.imu) for o in Playback(ClipFiles(clip, imu), ClipOptions()) if o.picture]
-        self._pixels, self._imu = zip(*played, strict=True)
-        self.jpegs = [_jpeg(Image.fromarray(pixels)) for pixels in self._pixels]
+        self.pixels, self._imu = zip(*played, strict=True)
+        self.jpegs = [_jpeg(Image.fromarray(pixels)) for pixels in self.pixels]
         with (data / "devices/gaze/tobii-tx300.tsv").open("rb") as gaze:
             self._gaze = [(x, y) for _, x, y in read_gaze(gaze).tolist() if np.isfinite(x + y)]
 
@@ -50,8 +51,8 @@ class Workload:
             stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "b": "4M"})
             stream.width = 1280
             stream.height = 720
-            for pixels in self._pixels:
-                screen = np.pad(frames.prepare(pixels, frames.Size(926, 720)), ((0, 0), (177, 177)))
+            for pixels in self.pixels:
+                screen = on_screen(pixels, frames.Size(stream.width, stream.height))
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(screen, format="gray")))
             output.mux(stream.encode())
         return [_repeated(once, folder / f"{length}.mp4", 60 * length) for length in minutes]
@@ -71,6 +72,11 @@ class Workload:
         numbers = range((frame - 1) * _GAZE_PER_FRAME + 1, frame * _GAZE_PER_FRAME + 1)
         looks = ((_time_us(n / _GAZE_PER_FRAME), *self._gaze[n % len(self._gaze)]) for n in numbers)
         return [GazeSample(time_us=time_us, x=x, y=y) for time_us, x, y in looks]
+
+
+def on_screen(pixels: Pixels, size: frames.Size) -> Pixels:
+    """As large as fits, on black."""
+    return np.asarray(ImageOps.pad(Image.fromarray(pixels), size, Image.Resampling.BILINEAR))
 
 
 def _time_us(frame: float) -> int:

@@ -35,7 +35,7 @@ class Scans:
             zip(sessions, (outcome for outcome in finished if isinstance(outcome, StepResult)), strict=True)
         )
         if self._redis:
-            self._redis.mset({session: outcome.state.to_bytes() for session, outcome in outcomes.items()})
+            self._redis.mset({session: bytes(outcome.state) for session, outcome in outcomes.items()})
         else:
             self._here |= {session: outcome.state for session, outcome in outcomes.items()}
         return [outcome.step.model_dump_json() for outcome in outcomes.values()]

@@ -2,6 +2,7 @@
 
 from benchmarks import report
 from benchmarks.bare import bare_cost
+from benchmarks.inputs import Inputs
 from benchmarks.load import trial
 from benchmarks.stacks import started
 from benchmarks.workload import Workload
@@ -18,3 +19,8 @@ async def test_a_trial_gets_advice_and_is_reported(real_data, tmp_path):
     table = report.write(report.Results(report.machine(), cost, cost, {"grpc": row}, None), tmp_path)
     assert f"| {found.p50_ms:.1f}, {found.p99_ms:.1f} |" in table
     assert (tmp_path / "performance.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_features_inputs_are_ones_that_the_service_takes(real_data, server, tmp_path):
+    inputs = Inputs.write(tmp_path, real_data, Workload(real_data))
+    assert len(server.clip(clip=inputs.short_cine.read_bytes(), imu=inputs.long_imu.read_bytes()).json()["steps"]) == 18

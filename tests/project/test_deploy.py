@@ -14,9 +14,8 @@ import pytest
 import yaml
 from tests.support import certificates, servers
 from tritonclient.grpc.service_pb2 import ServerReadyRequest
-from typer.main import get_command
 
-from sonoguide.cli.app import app
+from sonoguide.cli.app import command_named
 from sonoguide.engines.triton import Triton, tls_credentials
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.repository import read_manifest
@@ -87,7 +86,7 @@ def test_kubernetes_has_probes_autoscaling_and_only_real_settings(folder):
         "sonoguide",
         "triton",
     }
-    known = {option.envvar for option in get_command(app).commands["serve"].params}
+    known = {option.envvar for option in command_named("serve").params}
     assert {variable["name"] for variable in pods["sonoguide"]["containers"][0]["env"]} < known
 
 

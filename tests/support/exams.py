@@ -5,7 +5,7 @@ from tests.support.medical_files import dicom
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.imaging import frames
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
 
 AGE_DAYS = 154
@@ -13,7 +13,7 @@ LENGTHS_MM = {"head": ("hc", 196), "abdomen": ("ac", 172), "femur": ("fl", 37)}
 
 
 def still(target, turn=(0, 0, 0), seed=0):
-    return phantom.render(target, quaternions.from_degrees(np.array(turn, dtype=float)), np.random.default_rng(seed))
+    return phantom.render(target, rotations.from_degrees(np.array(turn, dtype=float)), np.random.default_rng(seed))
 
 
 def png(target, **options):

@@ -11,7 +11,7 @@ from pydicom import encaps, uid
 from pydicom.dataset import Dataset, FileMetaDataset
 from scipy.spatial.transform import Rotation
 
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 PATIENT = "Doe^Jane"
 
@@ -101,7 +101,7 @@ def plus(scan, kind="mha", *, deflated=True, marker=None, **fields):
         return " ".join(map(str, matrix.ravel()))
 
     if marker:
-        fields["ImageToProbeTransform"] = transform(marker * quaternions.from_degrees([90, 0, 0]), 0.08)
+        fields["ImageToProbeTransform"] = transform(marker * rotations.from_degrees([90, 0, 0]), 0.08)
     for index in range(count):
         pose = Rotation.from_quat(scan.imu[scan.time_us(index) // 20_000, 1:], scalar_first=True)
         fields[f"Seq_Frame{index:04}_ProbeToTrackerTransform"] = transform(pose * marker.inv() if marker else pose)

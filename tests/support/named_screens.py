@@ -41,7 +41,7 @@ def named_screen(image, rng, font=ImageFont.load_default):
     if layout == "dual":
         place = place._replace(bottom=place.top + place.size.height * 2 // 3)
     if place.area:
-        place.cut(screen)[:] = frames.prepare(panes, place.size)
+        place.cut(screen)[:] = _resized(panes, place.size)
 
     ink = Image.new("L", (width, height))
     pen = ImageDraw.Draw(ink)
@@ -72,7 +72,7 @@ def annotated(image, rng, font=ImageFont.load_default):
     ink = Image.new("L", (width, height))
     ImageDraw.Draw(ink).text(rng.uniform(0.1, (0.5, 0.85)) * ink.size, _name(rng), 255, font(size))
     ink = np.asarray(ink)
-    under = frames.prepare(image, frames.Size(width, height)).astype(np.float32)
+    under = _resized(image, (width, height)).astype(np.float32)
     pixels, capture = captured(under + ink / 255 * (level - under), rng)
     return NamedScreen(pixels, ink, f"{size} px, grey {level}, {capture}")
 
@@ -126,3 +126,8 @@ def ink_shown(screen, crop):
     size = frames.Size(*picture.shape[::-1])
     shown = ndimage.grey_closing(picture, 3) > np.maximum(crop.prepare(screen.pixels, size) // 2, 4)
     return crop.prepare(screen.ink, size)[shown].sum() * crop.window.area / picture.size / max(screen.ink.sum(), 1)
+
+
+def _resized(pixels, size):
+    """As a scanner scales its image."""
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))

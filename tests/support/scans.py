@@ -12,7 +12,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from sonoguide.imaging import frames
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
 
 
@@ -65,13 +65,13 @@ def approach(target="head", seconds=5, fps=6, start=(16, 0, -10), mirrored=False
     room = Rotation.from_quat(rng.normal(size=4))
 
     def pose(second):
-        return quaternions.from_degrees(np.multiply(start, max(1 - second / (0.85 * seconds), 0)))
+        return rotations.from_degrees(np.multiply(start, max(1 - second / (0.85 * seconds), 0)))
 
     def seen(second):
-        return quaternions.from_degrees(pose(second).as_rotvec(degrees=True) * ([-1, 1, -1] if mirrored else 1))
+        return rotations.from_degrees(pose(second).as_rotvec(degrees=True) * ([-1, 1, -1] if mirrored else 1))
 
     times = np.arange(seconds * fps) / fps
-    imu = [(time, *quaternions.to_quaternion(room * pose(time / 1e6))) for time in range(0, seconds * 10**6, 20_000)]
+    imu = [(time, *rotations.to_quaternion(room * pose(time / 1e6))) for time in range(0, seconds * 10**6, 20_000)]
     gaze = [(time, *rng.normal((0.39, 0.5), 0.005)) for time in range(0, seconds * 10**6, 11_111)]
     pictures = [phantom.render(target, seen(time), rng) for time in times]
     return Scan(fps, pictures, np.array(imu), np.array(gaze), [pose(time) for time in times])

@@ -4,15 +4,15 @@ import io
 
 import numpy as np
 
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 X_IMU3 = "Timestamp (us),W,X,Y,Z"
 
 
 def turning(count=500, interval_us=20_000):
     """Rows of a probe that turns steadily, by 0.2° a sample."""
-    turns = quaternions.from_degrees(np.arange(count)[:, None] * [0.16, 0, 0.12] + [0, 40, 0])
-    return np.column_stack([np.arange(count) * interval_us, quaternions.to_quaternion(turns).round(6)])
+    turns = rotations.from_degrees(np.arange(count)[:, None] * [0.16, 0, 0.12] + [0, 40, 0])
+    return np.column_stack([np.arange(count) * interval_us, rotations.to_quaternion(turns).round(6)])
 
 
 def looking(count=600, interval_us=16_000):

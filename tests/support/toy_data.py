@@ -5,7 +5,7 @@ import SimpleITK
 from PIL import Image
 from tests.support.scans import approach
 
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
 from sonoguide_trainer.datasets.splits import split_of
 
@@ -29,7 +29,7 @@ outlines = ["outlines.csv"]
 classifier = { examples = 120, steps = 3, batch_size = 8, gaze_strand = true }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
-evaluation = { runs = 1, scans = 3, ablation_steps = 2, sequences = 1 }
+evaluation = { runs = 1, scans = 3, ablation_steps = 2, ablation_seeds = 2, sequences = 1 }
 
 [skill]
 examples = 12
@@ -39,9 +39,30 @@ patient_share = 0.5
 window = { definition = "top", top_share = 0.5, window_steps = 3, stride_steps = 2 }
 bilevel = { steps = 1, rounds = 2, batch_size = 2, selection_batches = 1 }
 
-[comparisons]
-skill = { steps = 2, rounds = 1, batch_size = 2, selection_batches = 1, size = [64, 48], unet_width = 2 }
-twin = { backbone = "test_resnet", pretrained = false, steps = 2, new_steps = 1, batch_size = 4, size = [32, 32] }
+[comparisons.skill]
+steps = 2
+batch_size = 2
+selection_batches = 1
+size = [64, 48]
+unet_width = 2
+pretrained = false
+start = { steps = 2, batch_size = 2 }
+windows = 4
+batch_sizes = [4]
+seeds = 2
+site = "Site"
+site_shares = [0.6]
+site_steps = 1
+
+[comparisons.twin]
+backbone = "test_resnet"
+pretrained = false
+size = [64, 64]
+trained_blocks = 1
+views = 2
+steps = 2
+new_steps = 1
+batch_size = 4
 
 [encoder]
 backbone = "test_efficientnet"
@@ -49,11 +70,13 @@ pretrained = false
 size = [64, 64]
 frozen_stages = 1
 phases = [{ steps = 4, batch_size = 8, learning_rate = 1e-3 }]
+eight_bit = true
 """
     + _VOLUME.format(name="first")
     + _VOLUME.format(name="second")
 )
 
+_AT_THE_SITE = (201, 202)
 _VIEWS = [
     ("head", "Fetal brain", "Trans-ventricular", 0),
     ("head", "Fetal brain", "Trans-cerebellum", 15),
@@ -104,12 +127,14 @@ def write_recording(folder, scan, *, split="train", standard_plane_s=4.5):
     (folder / "recording.toml").write_text(f"format = 1\n{about}\n")
 
 
-def write_clips(folder, splits):
+def write_clips(folder, splits, tilt_deg=8):
     """As CVAT exports a video task, with the video put beside it."""
     rows = ["Clip;Patient;Label;Split"]
     for number, split in enumerate(splits):
         (folder / f"clip {number}").mkdir(parents=True)
-        (folder / f"clip {number}/video.mp4").write_bytes(approach(seconds=2, start=(8, 0, 0), seed=number).mp4())
+        (folder / f"clip {number}/video.mp4").write_bytes(
+            approach(seconds=2, start=(tilt_deg, 0, 0), seed=number).mp4()
+        )
         (folder / f"clip {number}/annotations.xml").write_text(cvat_tracks(12))
         rows.append(f"clip {number};p{number};{2 * number},5;{split}")
     (folder / "clips.csv").write_text("\n".join(rows))
@@ -136,7 +161,7 @@ def cvat_tracks(count, shapes=SHAPES):
 
 
 def ellipse(centre, radii):
-    x, _, z = phantom.image_points(quaternions.from_degrees([0, 0, 0]))
+    x, _, z = phantom.image_points(rotations.from_degrees([0, 0, 0]))
     return np.hypot((x - centre[0]) / radii[0], (z - centre[1]) / radii[1]) < 1
 
 
@@ -151,14 +176,15 @@ def _write_planes(folder, rng):
     validation = next(n for n in range(10, 200) if split_of(f"planes-{n}", is_test=False) == "validation")
     rows = ["Image_name;Patient_num;Plane;Brain_plane;Operator;US_Machine;Train "]
     outlines = ["image,landmark,shape,points"]
-    for patient in (*range(6), validation):
+    for patient in (*range(6), validation, *_AT_THE_SITE):
+        machine = "Site" if patient in _AT_THE_SITE or patient == 0 else "Phantom"
         for number, (target, plane, brain_plane, twist) in enumerate(_VIEWS):
             name = f"Case{patient}_View{number}"
-            Image.fromarray(phantom.render(target, quaternions.from_degrees([0, 0, twist]), rng)).save(
+            Image.fromarray(phantom.render(target, rotations.from_degrees([0, 0, twist]), rng)).save(
                 images / f"{name}.png"
             )
             outlines += [f"{name},{row}" for row in _OUTLINES.get(plane, ())]
-            rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;Phantom;{int(patient > 1)}")
+            rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;{machine};{int(patient > 1)}")
         Image.fromarray(colours).save(masks / f"Case{patient}_View0.png")
     (folder / "outlines.csv").write_text("\n".join(outlines))
     (folder / "fetal-planes/FETAL_PLANES_DB_data.csv").write_text("\n".join(rows))
@@ -171,9 +197,7 @@ def _write_hc18(folder, rng):
     outline = ellipse((0, 0), (1, 0.74)) & ~ellipse((0, 0), (0.97, 0.71))
     rows = ["filename,pixel size(mm),head circumference (mm)"]
     for exam in range(12):
-        Image.fromarray(phantom.render("head", quaternions.from_degrees([0, 0, 0]), rng)).save(
-            images / f"{exam}_HC.png"
-        )
+        Image.fromarray(phantom.render("head", rotations.from_degrees([0, 0, 0]), rng)).save(images / f"{exam}_HC.png")
         Image.fromarray(outline).save(images / f"{exam}_HC_Annotation.png")
         rows.append(f"{exam}_HC.png,0.4,219.9")
     (folder / "training_set_pixel_size_and_HC.csv").write_text("\n".join(rows))
@@ -185,7 +209,7 @@ def _write_other_sets(folder, rng):
     rows = ["image,plane,country,patient"]
     for country in ("EGY", "MWI"):
         for target, plane in (("head", "brain"), ("femur", "femur")):
-            pixels = phantom.render(target, quaternions.from_degrees([0, 0, 0]), rng)
+            pixels = phantom.render(target, rotations.from_degrees([0, 0, 0]), rng)
             Image.fromarray(pixels[:, 50:-50]).save(folder / f"african-planes/{country}_{plane}.jpg")
             rows.append(f"{country}_{plane},{plane},{country},{country}-001")
     (folder / "african-planes/labels.csv").write_text("\n".join(rows))

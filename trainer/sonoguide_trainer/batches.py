@@ -13,8 +13,8 @@ Columns = dict[str, Tensor]
 
 
 def stacked(rows: Sequence[Row]) -> Columns:
-    columns = {name: torch.from_numpy(np.stack([row[name] for row in rows])) for name in rows[0]}
-    return {name: column.float() if column.is_floating_point() else column for name, column in columns.items()}
+    columns = {name: torch.from_numpy(np.stack([row[name] for row in rows])).contiguous() for name in rows[0]}
+    return {name: column.float() if column.dtype == torch.float64 else column for name, column in columns.items()}
 
 
 def joined(tables: Sequence[Columns]) -> Columns:

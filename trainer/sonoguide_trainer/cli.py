@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-import cv2
 import numpy as np
 import torch
 import typer
@@ -211,7 +210,6 @@ def _output(output: Path | None, model_repository: Path | None) -> Path:
 
 
 def _runner(folder: Path, seed: int, workers: int = 0) -> Runner:
-    cv2.setNumThreads(0)  # its images are small, and its threads would fight torch's
     torch.set_flush_denormal(True)
     # Without `cpu`, Accelerate would run each of several CPU processes as if it were alone.
     accelerator = Accelerator(cpu=not torch.accelerator.is_available())

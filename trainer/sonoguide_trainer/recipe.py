@@ -9,6 +9,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
@@ -24,7 +25,7 @@ from sonoguide.releases.manifest import SkillDefinition
 
 DEFAULT_RECIPE = Path(__file__).with_name("default_recipe.toml")
 
-Weighting = Literal["rank", "minmax"]
+Weighting = Literal["rank", "minmax", "none"]
 
 
 class Section(BaseModel):
@@ -84,6 +85,7 @@ class EncoderRecipe(Section):
     size: Size
     frozen_stages: NonNegativeInt
     phases: tuple[EncoderPhase, ...]
+    eight_bit: bool = False  # the served convolutions, and the segmenter's
 
 
 class HeadRecipe(Schedule):
@@ -134,6 +136,7 @@ class GuideNetShape(Section):
     probe: bool = True
     pathway: bool = True
     variance: bool = True
+    quaternion_prior: NonNegativeFloat = 50  # η
 
 
 class GuideNetRecipe(Schedule):
@@ -148,32 +151,46 @@ class EvaluationRecipe(Section):
     runs: PositiveInt  # closed-loop scans for each volume
     phantom_runs: PositiveInt | None = None  # for each of the phantom's, if not as many
     scans: PositiveInt  # scripted scans for each volume
-    ablation_steps: PositiveInt
+    ablation_steps: PositiveInt | None = None  # if not as many as GuideNet's own first stage
+    ablation_seeds: PositiveInt = 3
     sequences: PositiveInt = 200  # at most, for skill
 
 
 class PaperSkill(Bilevel):
-    size: Size = Size(96, 64)
-    unet_width: PositiveInt = 8
+    """The schedule is each variant's. All go on from one U-Net, which `start` trains on single frames."""
+
+    size: Size = Size(128, 96)
+    unet_width: PositiveInt = 24
+    pretrained: bool = True  # the ResNet-18
+    start: Schedule = Schedule(steps=5000, batch_size=16, learning_rate=3e-3, weight_decay=0.05)
+    windows: PositiveInt = 2400  # cached for each predictor, so that every variant learns from the same ones
+    batch_sizes: tuple[PositiveInt, ...] = (16, 32, 64)  # each sees as many windows as `batch_size` does
+    seeds: PositiveInt = 3  # of one variant, to show the noise
+    site: str = "Aloka"  # the scanner or group of stills that only the meta evaluation sees
+    site_shares: tuple[PositiveFloat, ...] = (0.2, 0.4, 0.6)
+    site_steps: PositiveInt = 80
 
 
 class TwinRecipe(Schedule):
     backbone: str = "resnet50.a1_in1k"
     pretrained: bool = True
-    size: Size = Size(64, 64)
-    new_steps: PositiveInt = 30  # in the second stage
+    size: Size = Size(160, 128)
+    trained_blocks: PositiveInt = 3  # the last ones; what the others make of each view is cached
+    views: PositiveInt = 5  # of each training image
+    new_steps: PositiveInt = 150  # in the second stage
+    new_learning_rate: PositiveFloat = 1e-3
 
 
 class Comparisons(Section):
-    """The papers' own networks, which are trained only to be compared."""
+    """The papers' own networks and variants, which are trained only to be compared. A release keeps none of this."""
 
-    skill: PaperSkill = PaperSkill(steps=100, batch_size=8, learning_rate=2e-3, rounds=2)
-    twin: TwinRecipe = TwinRecipe(steps=60, batch_size=16, learning_rate=1e-3)
+    skill: PaperSkill = PaperSkill(steps=360, batch_size=8, learning_rate=5e-4, selection_batches=2)
+    twin: TwinRecipe = TwinRecipe(steps=60, batch_size=24, learning_rate=1e-3)
 
 
 class Recipe(Section):
     seed: NonNegativeInt
-    hold_out: tuple[str, ...]  # volumes, planes and groups of stills that no stage may see
+    hold_out: tuple[str, ...]  # volumes, planes, scanners and groups of stills that no stage may see
     volumes: tuple[MarkedVolume, ...]
     recordings: Path | None = None  # a folder of real recordings, in the data folder
     clips: Path | None = None  # and one of annotated clips

@@ -54,7 +54,6 @@ def analyze(
     model_repository: options.Repository = None,
     release: options.Release = None,
 ) -> None:
-    """Analyse stills and clips. Needs no server."""
     is_batch = len(paths) > 1 or paths[0].is_dir()
     clips = clips_among(paths)
     if len(clips) > 1 and (imu or gaze):

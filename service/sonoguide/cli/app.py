@@ -1,28 +1,68 @@
-"""The list of commands."""
+"""The list of commands. Each is imported only when it is run, so that none waits for another's libraries."""
 
-from importlib import metadata
-from importlib.util import find_spec
-from typing import Annotated
+from importlib import import_module
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
-from sonoguide.cli import analyze, exam, igtl, models, scanner, serve
-from sonoguide.errors import InvalidInput
+_COMMANDS = {  # each one's module, and what it does
+    "serve": ("serve", "Serve REST, gRPC and the page. By default the models and the sessions stay in this process."),
+    "exam": (
+        "exam",
+        "Assess an exam: which planes are good, the measurements, the age and the weight. Needs no server.",
+    ),
+    "analyze": ("analyze", "Analyse stills and clips. Needs no server."),
+    "demo": ("scanner", "Stream a generated scan through gRPC, while a virtual hand follows the cue."),
+    "replay": (
+        "scanner",
+        "Stream a recording to a server at real speed. The API key, if one is needed, is SONOGUIDE_API_KEY.",
+    ),
+    "mounting": ("scanner", "Estimate how the IMU sits on the probe, and print it as W,X,Y,Z."),
+    "igtl": ("igtl", "Guide a scan that PLUS or 3D Slicer sends over OpenIGTLink, until it is interrupted."),
+    "models": ("models", "List, promote and roll back a repository's releases."),
+    "train": ("train", "Train, extend or evaluate a release. Needs the `train` extra."),
+}
+
+
+class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name, help=text) for name, (_, text) in _COMMANDS.items()}
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _COMMANDS:
+            self.commands[args[0]] = command_named(args[0])
+        return super().resolve_command(ctx, args)
+
+
+def command_named(name: str) -> Any:
+    """A module has a function of each command's name, or an `app` with subcommands."""
+    module_name, text = _COMMANDS[name]
+    module = import_module(f"sonoguide.cli.{module_name}")
+    commands = getattr(module, "app", None) or typer.Typer(add_completion=False)
+    if not hasattr(module, "app"):
+        commands.command()(getattr(module, name))
+    command = typer.main.get_command(commands)
+    command.name = name
+    command.help = text
+    return command
+
 
 app = typer.Typer(
+    cls=_Commands,
     help="Guidance for fetal ultrasound. Research software, not a medical device.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (serve.serve, exam.exam, analyze.analyze, scanner.demo, scanner.replay, scanner.mounting, igtl.igtl):
-    app.command()(command)
-app.add_typer(models.app, name="models")
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         typer.echo(f"sonoguide {metadata.version('sonoguide')}")
         raise typer.Exit
 
@@ -34,13 +74,3 @@ def _before_any_command(
     ] = False,
 ) -> None:
     pass
-
-
-@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True}, add_help_option=False)
-def train(context: typer.Context) -> None:
-    """Train, extend or evaluate a release. Needs the `train` extra."""
-    if not all(map(find_spec, ("torch", "timm", "accelerate"))):
-        raise InvalidInput("missing_extra", "Training needs the `train` extra: pip install '.[train]' in a checkout.")
-    from sonoguide_trainer.cli import app as trainer
-
-    trainer(context.args, prog_name="sonoguide train")

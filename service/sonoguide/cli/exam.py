@@ -56,7 +56,6 @@ def exam(
     model_repository: options.Repository = None,
     release: options.Release = None,
 ) -> None:
-    """Assess an exam: which planes are good, the measurements, the age and the weight. Needs no server."""
     options.check_output(output, formats, _RESULTS)
     written = (formats or [Format.JSON, Format.CSV, Format.HTML]) if output else []
     chosen = options.validated(ExamOptions, age_days=age_days, previews=bool(written))

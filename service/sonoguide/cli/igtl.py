@@ -49,7 +49,6 @@ def igtl(
     tls_key: options.PemFile = None,
     model_repository: options.Repository = None,
 ) -> None:
-    """Guide a scan that PLUS or 3D Slicer sends over OpenIGTLink, until it is interrupted."""
     from sonoguide.client import Tls
     from sonoguide.server.wiring import open_service
     from sonoguide.transports.igtl.bridge import Bridge, Console, SessionOpener

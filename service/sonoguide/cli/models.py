@@ -20,7 +20,7 @@ _HEADLINES = {  # the scores on real images that each column shows the lowest of
     "skill, ρ": "Skill against Dice on clean stills",
 }
 
-app = typer.Typer(help="List, promote and roll back a repository's releases.")
+app = typer.Typer(add_completion=False)
 
 
 @app.callback(invoke_without_command=True)

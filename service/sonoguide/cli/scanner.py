@@ -38,7 +38,6 @@ def demo(
     real_time: Annotated[bool, typer.Option(help="Run at a scanner's pace.")] = True,
     model_repository: options.Repository = None,
 ) -> None:
-    """Stream a generated scan through gRPC, while a virtual hand follows the cue."""
     from sonoguide.server import lifecycle
 
     async def run() -> None:
@@ -77,7 +76,6 @@ def replay(
     tls_certificate: options.PemFile = None,
     tls_key: options.PemFile = None,
 ) -> None:
-    """Stream a recording to a server at real speed. The API key, if one is needed, is SONOGUIDE_API_KEY."""
     chosen = options.clip_options(
         imu_offset_s=imu_offset,
         gaze_offset_s=gaze_offset,
@@ -111,7 +109,6 @@ def mounting(
     file: Annotated[Path, typer.Argument(help=f"An IMU log of this. {MOVEMENTS}")],
     imu_convention: options.ImuConvention = None,
 ) -> None:
-    """Estimate how the IMU sits on the probe, and print it as W,X,Y,Z."""
     convention = options.clip_options(imu_convention).imu_convention
     notes: list[str] = []
     with opened(file) as log:

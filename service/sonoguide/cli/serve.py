@@ -61,7 +61,6 @@ def serve(
         float, _flag("DRAIN_SECONDS", "How long to stay up, unready, after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
 ) -> None:
-    """Serve REST, gRPC and the page. By default the models and the sessions stay in this process."""
     from sonoguide.server.workers import serve
 
     logs.log_as_json()

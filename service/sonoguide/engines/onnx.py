@@ -1,9 +1,9 @@
 """ONNX Runtime in this process."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from typing import Any
 
-import numpy as np
 import onnxruntime
 
 from sonoguide.engines import Device, Tensors
@@ -37,18 +37,14 @@ class OnnxModel:
 
 class OnnxEngine:
     def __init__(self, graphs: Mapping[ModelName, bytes], device: Device = "cpu") -> None:
-        self._models = {name: OnnxModel(graph, device=device) for name, graph in graphs.items()}
-        self._device = device
+        # A step needs only two of the graphs, so each is loaded when it is first asked for.
+        self._model = cache(lambda name: OnnxModel(graphs[name], device=device))
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
-        if model != "encoder" or self._device != "cpu" or len(inputs["frame"]) == 1:
-            return self._models[model](inputs)
-        # A batch of images is no faster on a CPU, and its memory would never be given back.
-        rows = [self._models[model]({"frame": frame[None]})["features"] for frame in inputs["frame"]]
-        return {"features": np.concatenate(rows)}
+        return self._model(model)(inputs)
 
     def signature(self, model: ModelName) -> Signature:
-        return self._models[model].signature
+        return self._model(model).signature
 
     def is_ready(self) -> bool:
         return True

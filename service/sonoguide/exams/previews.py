@@ -1,7 +1,9 @@
 """The picture that a person is shown of a frame."""
 
 import numpy as np
+from PIL import Image
 
+from sonoguide.arrays import Pixels
 from sonoguide.imaging import frames
 from sonoguide.imaging.crops import ASPECT, Box, CroppedFrame
 from sonoguide.imaging.privacy import echoes_alone
@@ -21,7 +23,7 @@ def preview_of(cropped: CroppedFrame) -> Preview | None:
     enlargement = np.clip(_LEAST_WIDTH / crop.window.size.width, 1, _MOST_ENLARGEMENT)
     scale = np.minimum(np.divide(size, crop.window.size), enlargement)
     kept, window = (Box(*(np.tile(scale, 2) * box).round().astype(int).tolist()) for box in (crop.kept, crop.window))
-    echoes = echoes_alone(frames.prepare(crop.kept.cut(cropped.pixels), kept.size)) if kept.area else None
+    echoes = echoes_alone(_smoothly(crop.kept.cut(cropped.pixels), kept.size)) if kept.area else None
     if echoes is None:
         return None
     margins = (
@@ -30,3 +32,8 @@ def preview_of(cropped: CroppedFrame) -> Preview | None:
     )
     picture = frames.prepare(np.pad(echoes, margins), size)
     return Preview(jpeg=frames.encode_jpeg(picture), frame=crop.frame, window=crop.window)
+
+
+def _smoothly(pixels: Pixels, size: frames.Size) -> Pixels:
+    """A model's quicker resizing keeps more of a screen's noise, which could pass for echoes around its text."""
+    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
@@ -20,6 +21,7 @@ FORMATS = ("PNG", "JPEG")
 _STRIP_PIXELS = 2**17
 
 warnings.filterwarnings("ignore", module="PIL")  # they quote a file's metadata
+cv2.setNumThreads(0)  # cores are better spent on other frames than on splitting one
 
 
 class Size(NamedTuple):
@@ -119,7 +121,14 @@ def encode_png(pixels: Pixels) -> bytes:
 
 def prepare(pixels: Pixels, size: Size) -> Pixels:
     """Stretches a frame to a model's size, so that a fraction of one is the same fraction of the other."""
-    return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))
+    while True:  # halving is quick, and keeps speckle from aliasing
+        height, width = pixels.shape
+        across = 2 if width >= 2 * size.width else 1
+        down = 2 if height >= 2 * size.height else 1
+        if across == down == 1:
+            return np.asarray(cv2.resize(pixels, size))
+        even = pixels[: height - height % down, : width - width % across]
+        pixels = np.asarray(cv2.resize(even, (width // across, height // down), interpolation=cv2.INTER_AREA))
 
 
 def _strips(image: Image.Image) -> Iterator[Image.Image]:

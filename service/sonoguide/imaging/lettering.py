@@ -4,17 +4,17 @@ A beam is wide, so echoes are blurred from left to right. Letters are rows of sh
 """
 
 import numpy as np
-from scipy import ndimage
 
 from sonoguide.arrays import Floats
-from sonoguide.imaging.texture import Mask, Texture, at_least
+from sonoguide.imaging import filters
+from sonoguide.imaging.filters import Mask
+from sonoguide.imaging.texture import Texture, at_least
 
 _WORD = (2, 11)  # cells
 _STROKES_IN_A_WORD = 7
 _LARGE_STROKES = 4
 _MARGIN = (3, 5)
 _SPACE = (1, 13)
-_ALONG_ROWS = ((0, 0, 0), (1, 1, 1), (0, 0, 0))
 _FAINTEST = 4  # grey levels
 _SHARP = 0.16  # an edge, as a share of the contrast nearby
 _FAIRLY_SHARP = 0.1
@@ -36,11 +36,11 @@ def lettering(texture: Texture, echoes: Mask) -> Mask:
     words = at_least(_STROKES_IN_A_WORD, strokes(_SHARP, _CLEAR), _WORD)
     words |= at_least(_LARGE_STROKES, strokes(_HARD, _GLARING), _WORD)  # large letters have few strokes
     # A line goes on through fainter strokes, as where it crosses a bone.
-    lines, count = ndimage.label(
-        words | at_least(_STROKES_IN_A_WORD, strokes(_FAIRLY_SHARP, _FAIRLY_CLEAR), _WORD), _ALONG_ROWS
-    )
-    has_a_word = np.bincount(lines[words], minlength=count + 1) > 0
-    return np.asarray(ndimage.grey_closing(ndimage.maximum_filter(has_a_word[lines], _MARGIN), _SPACE))
+    faint = words | at_least(_STROKES_IN_A_WORD, strokes(_FAIRLY_SHARP, _FAIRLY_CLEAR), _WORD)
+    starts = np.diff(faint, prepend=False) & faint
+    lines = starts.cumsum().reshape(faint.shape) * faint
+    has_a_word = np.bincount(lines[words], minlength=lines.max() + 1) > 0
+    return filters.closed(filters.greatest(has_a_word[lines], _MARGIN), _SPACE)
 
 
 def _edges_of_speckle(texture: Texture, echoes: Mask) -> Floats:
@@ -48,6 +48,6 @@ def _edges_of_speckle(texture: Texture, echoes: Mask) -> Floats:
     brightness = texture.brightness
     bright = echoes & (brightness >= np.percentile(brightness[echoes], 70))
     by_brightness = brightness * min(np.median(texture.edge[bright] / (brightness[bright] + 1)), _ROUGHEST)
-    around = ndimage.grey_opening(ndimage.uniform_filter(texture.edge, (1, 7)), (11, 1))
+    around = filters.opened(filters.mean(texture.edge, (1, 7)), (11, 1))
     most = 2 * np.maximum(by_brightness, np.median(texture.edge[echoes]))  # in a paragraph, all around is text too
     return np.asarray(np.clip(around, by_brightness, most))

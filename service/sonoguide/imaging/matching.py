@@ -1,8 +1,8 @@
 """How alike two small pictures are, and whether one is the other magnified."""
 
+import cv2
 import numpy as np
 from PIL import Image
-from scipy import fft, ndimage
 
 from sonoguide.arrays import Floats, Pixels
 
@@ -42,10 +42,10 @@ class _Search:
 
     def __init__(self, pixels: Pixels) -> None:
         values = pixels.astype(np.float32)
-        detail = values - ndimage.gaussian_filter(values, _DETAIL_PIXELS)
+        detail = values - cv2.GaussianBlur(values, (0, 0), _DETAIL_PIXELS, borderType=cv2.BORDER_REFLECT)
         detail = np.tanh(detail / _FAINT)  # or one bright ring would decide, and rings of all sizes are alike
         self._image = Image.fromarray(detail)
-        self._spectrum = fft.rfft2(detail)
+        self._detail = detail
         self._energy = np.pad(np.square(detail, dtype=float).cumsum(0).cumsum(1), ((1, 0), (1, 0)))
 
     def best_match(self, closer: "_Search", ratio: float) -> float:
@@ -55,10 +55,9 @@ class _Search:
         half = np.multiply((width, height), ratio / 2)
         box = (*(size / 2 - half), *(size / 2 + half))
         template = np.asarray(closer._image.resize((width, height), Image.Resampling.BICUBIC, box))
-        shape = self._image.size[::-1]
-        products = fft.irfft2(self._spectrum * fft.rfft2(template, shape).conj(), shape)
+        products = cv2.matchTemplate(self._detail, template, cv2.TM_CCORR)
         sums = self._energy
         energy = sums[height:, width:] - sums[:-height, width:] - sums[height:, :-width] + sums[:-height, :-width]
         least = _LEAST_TEXTURE * template.size
         norms = np.sqrt(np.maximum(energy, least) * max(np.square(template).sum(), least))
-        return float((products[: energy.shape[0], : energy.shape[1]] / norms).max())
+        return float((products / norms).max())

@@ -1,11 +1,12 @@
 """Keeps what a scanner prints out of the pictures that people are shown. docs/privacy.md gives the measured limits."""
 
 import numpy as np
-from scipy import ndimage
 
 from sonoguide.arrays import Floats, Pixels
+from sonoguide.imaging import filters
+from sonoguide.imaging.filters import Mask
 from sonoguide.imaging.lettering import lettering
-from sonoguide.imaging.texture import CELL, Mask, Texture
+from sonoguide.imaging.texture import CELL, Texture
 
 _THINNEST = 9  # cells; a line of text is thinner than any patch of echoes
 _LEAST_ECHOES = 0.04  # of the picture
@@ -33,7 +34,7 @@ def echoes_alone(pixels: Pixels) -> Pixels | None:
     if echoes.mean() < max(_LEAST_ECHOES, (text & speckled).mean()):
         return None
     echoes = _with_bones(texture, echoes, speckled & ~text)
-    shown = ndimage.minimum_filter(_with_gaps(texture, echoes), 3) & ~text
+    shown = filters.least(_with_gaps(texture, echoes), 3) & ~text
     return np.asarray(pixels * shown.repeat(CELL, 0).repeat(CELL, 1)[: pixels.shape[0], : pixels.shape[1]])
 
 
@@ -42,7 +43,7 @@ def _between_banners(pixels: Pixels) -> Mask:
     height, width = pixels.shape
     stretches = pixels[:, : width - width % _STRETCH].reshape(height, -1, _STRETCH).mean(2, dtype=np.float32)
     steps = abs(stretches[2:] - stretches[:-2])
-    abrupt = steps > 2 * ndimage.uniform_filter1d(steps, 17, axis=0) + 1
+    abrupt = steps > 2 * filters.mean(steps, (17, 1)) + 1
     edges = np.flatnonzero(abrupt.mean(1) > 0.45) + 1
     tops = np.arange(0, height, CELL)
     below_header = tops > edges[edges < height / 3].max(initial=-1)
@@ -51,8 +52,7 @@ def _between_banners(pixels: Pixels) -> Mask:
 
 def _tissue(texture: Texture, speckled: Mask) -> Mask:
     """Large, thick patches with light and dark parts. Under text, or on a patterned panel, the ground stays level."""
-    patches, count = ndimage.label(ndimage.grey_opening(speckled & (texture.brightness > _LIT), _THINNEST))
-    areas = np.bincount(patches[patches > 0], minlength=count + 1)
+    patches, areas = filters.regions(filters.opened(speckled & (texture.brightness > _LIT), _THINNEST))
     is_tissue = areas > _LEAST_PATCH * areas.max()
     grounds = (texture.darkest, texture.lightest)
     for patch in np.flatnonzero(is_tissue):
@@ -69,13 +69,14 @@ def _relief(levels: Floats, patch: Mask) -> float:
 
 def _with_bones(texture: Texture, echoes: Mask, speckled: Mask) -> Mask:
     """A skull runs on between fluid and shadow, as thin as text but much softer."""
-    soft = ndimage.maximum_filter(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
+    soft = filters.greatest(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
     bone = speckled & soft & (texture.contrast > _BONE_CONTRAST)
     # The far side of a dark head lies alone, below the other echoes.
-    arcs, count = ndimage.label(bone & np.maximum.accumulate(echoes))
-    is_long = np.bincount(arcs[arcs > 0], minlength=count + 1) > _LEAST_ARC
-    echoes = echoes | is_long[arcs]
-    return np.asarray(ndimage.binary_dilation(echoes, np.ones((3, 3)), _BONE_REACH, bone))
+    arcs, areas = filters.regions(bone & np.maximum.accumulate(echoes))
+    echoes = echoes | (areas > _LEAST_ARC)[arcs]
+    for _ in range(_BONE_REACH):
+        echoes |= filters.greatest(echoes, 3) & bone
+    return echoes
 
 
 def _with_gaps(texture: Texture, echoes: Mask) -> Mask:

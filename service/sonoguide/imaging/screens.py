@@ -1,14 +1,16 @@
 """Finds the ultrasound image on a scanner's screen."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from scipy import ndimage
 
 from sonoguide.arrays import Pixels
+from sonoguide.imaging import filters
 from sonoguide.imaging.crops import ASPECT, Box, Corners, Crop
-from sonoguide.imaging.texture import Mask, at_least, both_ways
+from sonoguide.imaging.filters import Mask
+from sonoguide.imaging.texture import at_least, both_ways
 
 _THUMBNAIL_WIDTH = 480
 _CELL = 6
@@ -63,6 +65,8 @@ def echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
     stride = max(round(max(pixels.shape) / _THUMBNAIL_WIDTH), 1)
     small = np.ascontiguousarray(pixels[::stride, ::stride])
     rows, columns = (max((length - 2) // _CELL, 0) for length in small.shape)
+    if not rows * columns:
+        return np.zeros((rows, columns), bool), np.zeros((rows, columns), bool), stride * _CELL
 
     def shifted(down: int, right: int) -> Pixels:
         return small[down : down + rows * _CELL, right : right + columns * _CELL]
@@ -77,16 +81,14 @@ def echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
     steps = np.maximum(beside, here) - np.minimum(beside, here)
     printed = more_than(0.1, steps > 45)
     varied = _without_noise(varied & ~printed, _sums(here, np.int16), _sums(steps, np.int16))
-    patches, count = ndimage.label(_nearby(np.maximum, _nearby(np.minimum, varied)))
-    areas = np.bincount(patches.ravel(), minlength=count + 1)
-    areas[0] = 0
+    patches, areas = filters.regions(_nearby(filters.opened, varied))
     # A shadow may cut the image in pieces. Thumbnails of earlier images are smaller than those.
     return (areas > 0.15 * areas.max())[patches], printed, stride * _CELL
 
 
 def _without_noise(varied: Mask, brightness: NDArray[Any], grain: NDArray[Any]) -> Mask:
     """A frame grabber's noise varies too, but evens out over a cell. Takes each cell's sums of pixels and of steps."""
-    spread = _nearby(np.maximum, brightness) - _nearby(np.minimum, brightness)
+    spread = _nearby(filters.greatest, brightness) - _nearby(filters.least, brightness)
     ground = varied & (spread < 0.5 * _CELL**2 + 0.6 * grain)
     if ground.sum() <= _LEAST_NOISY_GROUND * ground.size:
         return varied
@@ -100,9 +102,8 @@ def _sums(values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     return np.asarray(sum(in_rows[:, start::_CELL] for start in range(_CELL)))
 
 
-def _nearby(combine: np.ufunc, cells: NDArray[Any]) -> NDArray[Any]:
-    """Over each cell and the eight around it, with zeros outside. SciPy's filters take several times as long."""
+def _nearby(apply: Callable[[NDArray[Any], int], NDArray[Any]], cells: NDArray[Any]) -> NDArray[Any]:
+    """A filter over each cell and the eight around it, with zeros outside."""
     padded = np.zeros(np.add(cells.shape, 2), cells.dtype)
     padded[1:-1, 1:-1] = cells
-    down = combine(combine(padded[:-2], padded[1:-1]), padded[2:])
-    return np.asarray(combine(combine(down[:, :-2], down[:, 1:-1]), down[:, 2:]))
+    return apply(padded, 3)[1:-1, 1:-1]

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ellipe
 
 from sonoguide.arrays import Points
 
@@ -37,8 +36,10 @@ class Ellipse(NamedTuple):
 
     @property
     def perimeter(self) -> float:
+        """Ramanujan's second formula, which errs by under a millionth for any head or abdomen."""
         major, minor = np.linalg.norm([self.long_radius, self.short_radius], axis=1)
-        return float(4 * major * ellipe(1 - (minor / major) ** 2))
+        flatness = 3 * ((major - minor) / (major + minor)) ** 2
+        return float(np.pi * (major + minor) * (1 + flatness / (10 + np.sqrt(4 - flatness))))
 
 
 def fit_ellipse(points: Points) -> Ellipse | None:

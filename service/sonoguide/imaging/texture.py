@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from sonoguide.arrays import Floats, Pixels
-
-Mask = NDArray[np.bool_]
+from sonoguide.imaging import filters
+from sonoguide.imaging.filters import Mask
 
 CELL = 4
 
@@ -28,16 +27,16 @@ class Texture(NamedTuple):
         padded = np.pad(pixels, ((0, -height % CELL + 1), (1, -width % CELL + 1)), "edge").astype(np.int16)
         inner = padded[:-1, 1:-1]
         means = _pooled(np.add, inner) / np.float32(CELL**2)
-        brightness = ndimage.uniform_filter(means, 3)
+        brightness = filters.mean(means, 3)
         columns = _down(np.add, padded[:-1])
         bends = abs(2 * columns[:, 1:-1] - columns[:, 2:] - columns[:, :-2])
         # White noise is four times weaker from cell to cell than from pixel to pixel. Echoes are stronger.
-        noise = ndimage.uniform_filter(_pooled(np.add, both_ways(padded[:, 1:], 1)) / np.float32(CELL**2), 5)
+        noise = filters.mean(_pooled(np.add, both_ways(padded[:, 1:], 1)) / np.float32(CELL**2), 5)
         varied = both_ways(np.pad(means, 1, "edge"), 2) > np.maximum(0.7 * noise, 2.5)
         return cls(
             brightness - np.percentile(brightness, 2),
-            ndimage.minimum_filter(_pooled(np.minimum, inner), 3),
-            ndimage.maximum_filter(_pooled(np.maximum, inner), 3),
+            filters.least(_pooled(np.minimum, inner), 3),
+            filters.greatest(_pooled(np.maximum, inner), 3),
             _down(np.maximum, bends.T).T / np.float32(CELL),
             at_least(3, varied, (3, 3)),
         )
@@ -55,7 +54,7 @@ def both_ways(values: NDArray[Any], reach: int) -> NDArray[Any]:
 
 def at_least(count: int, found: Mask, shape: tuple[int, int]) -> Mask:
     """Where so many are found in a window of this shape."""
-    return np.asarray(ndimage.uniform_filter(found, shape, np.float32) * shape[0] * shape[1] > count - 0.5)
+    return np.asarray(filters.mean(found, shape) * shape[0] * shape[1] > count - 0.5)
 
 
 def _pooled(combine: np.ufunc, values: NDArray[Any]) -> NDArray[Any]:

@@ -35,7 +35,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def of_degrees(cls, tilt_rock_twist: ArrayLike, spreads_deg: ArrayLike) -> "Turn":
-        mean = quaternions.to_quaternion(quaternions.from_degrees(tilt_rock_twist))
+        mean = quaternions.of_degrees(tilt_rock_twist)
         variances = (np.radians(spreads_deg) / 2) ** 2
         return cls(mean, np.diag([mean[1:] ** 2 @ variances + variances @ variances / 2, *variances]))
 

@@ -4,6 +4,7 @@ Positions come in from −0.5 to 0.5 of the crop, and go out as fractions of the
 """
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.random import Generator
 from sonoguide.arrays import Floats
 from sonoguide.imaging import frames
 from sonoguide.imaging.crops import Crop
-from sonoguide.imaging.grid import pixel_positions
+from sonoguide.imaging.grid import pixel_centres
 from sonoguide.messages import GazeCentre, Include, Point, PointDistribution, Quaternion, RotationDistribution
 
 _SALIENCY_SIZE = frames.Size(144, 112)
@@ -45,9 +46,13 @@ def point(mean: Floats, covariance: Floats, draws: Draws | None) -> PointDistrib
 
 def in_frame(crop: Crop, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
     """From the crop to the whole frame. Both run from −0.5 to 0.5."""
-    if crop.is_whole:
-        return mean, covariance
-    return crop.to_fractions(mean) - 0.5, covariance * np.outer(crop.scale, crop.scale)
+    scale, middle, squared_scale = _placing(crop)
+    return mean * scale + middle, covariance * squared_scale
+
+
+@lru_cache(1024)  # a scan keeps its crop
+def _placing(crop: Crop) -> tuple[Floats, Floats, Floats]:
+    return crop.scale, crop.to_fractions((0, 0)) - 0.5, np.outer(crop.scale, crop.scale)
 
 
 def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | None) -> list[GazeCentre]:
@@ -61,10 +66,10 @@ def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | 
 
 def mixture_density(weights: Floats, means: Floats, covariances: Floats, size: frames.Size) -> Floats:
     """A mixture's density at the centre of each pixel of an image that covers the frame."""
-    offsets = pixel_positions(size) - means[:, None].astype(float)
-    squared = ((offsets @ np.linalg.inv(covariances)) * offsets).sum(axis=-1)
+    x, y = (centres - means[:, axis, None, None].astype(float) for axis, centres in enumerate(pixel_centres(size)))
+    (xx, xy), (_, yy) = np.linalg.inv(covariances).transpose(1, 2, 0)[..., None, None] / -2
     peaks = weights / (2 * np.pi * np.sqrt(np.linalg.det(covariances)))
-    return (peaks @ np.exp(-squared / 2)).reshape(size.height, size.width)
+    return np.tensordot(peaks, np.exp(xx * x * x + yy * y * y + 2 * xy * x * y), 1)
 
 
 def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
@@ -73,7 +78,10 @@ def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
 
 
 def _drawn(mean: Floats, covariance: Floats, draws: Draws | None) -> list[list[float]]:
-    return draws.rng.multivariate_normal(mean, covariance, draws.number, method="cholesky").tolist() if draws else []
+    if draws is None:
+        return []
+    noise = draws.rng.standard_normal((draws.number, len(mean)))
+    return (mean + noise @ np.linalg.cholesky(covariance.astype(float)).T).tolist()
 
 
 def _quaternion(w: float, x: float, y: float, z: float) -> Quaternion:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sonoguide.arrays import Pixels
-from sonoguide.imaging.texture import Mask
+from sonoguide.imaging.filters import Mask
 from sonoguide.inference.records import StateRecord
 from sonoguide.timing import STEPS_PER_SECOND
 

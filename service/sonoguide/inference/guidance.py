@@ -8,7 +8,6 @@ import numpy as np
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
-from sonoguide.engines import Tensors
 from sonoguide.imaging.crops import Crop
 from sonoguide.inference import distributions, steering
 from sonoguide.inference.climbing import Climb
@@ -87,9 +86,9 @@ class GuidanceStep(NamedTuple):
                 turn = None  # it spans steps that the network has already seen
         return cls(settings, track, orientation, turn, readings.gaze, frozen)
 
-    def inputs(self, features: Floats, target: Floats) -> Tensors:
+    def inputs(self, target: Floats) -> dict[str, Floats]:
+        """All but the frame's features."""
         return {
-            "features": features,
             "target": target,
             "turn": turn_input(self.turn),
             "gaze": gaze_input(self.gaze),

@@ -8,7 +8,6 @@ import numpy as np
 
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.anatomy.records import Anatomy
-from sonoguide.arrays import Floats
 from sonoguide.engines import Engine, Tensors
 from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.inference import faults, measuring, preparation
@@ -23,7 +22,7 @@ from sonoguide.inference.segmentation import Segmentation
 from sonoguide.inference.skill import window_score
 from sonoguide.inference.state import ScanState
 from sonoguide.messages import FrameReference, Landmarks, Region, Setup, Skill, Step
-from sonoguide.releases.contract import ModelName
+from sonoguide.releases.contract import STEP_MODELS, ModelName
 from sonoguide.releases.manifest import Manifest
 from sonoguide.telemetry.metrics import Metrics
 
@@ -48,6 +47,8 @@ class Pipeline:
         self.engine = engine
         self._metrics = metrics
         self._owner = manifest.state_owner
+        self._required = manifest.required_tensors()
+        self._target_inputs = {name: target_input(name, manifest.contract.targets) for name in ANATOMIES}
 
     def new_scan(self, target: Target, setup: Setup) -> ScanState:
         return ScanState(target=target, setup=setup, owner=self._owner)
@@ -102,7 +103,7 @@ class Pipeline:
         """The masks of an anatomy's landmarks."""
         first = self._look(cropped, anatomy)
         if self.manifest.preparation.second_look and (closer := first.close_up(anatomy.outline)):
-            return self._look(cropped._replace(crop=closer), anatomy).averaged_with(first)
+            return self._look(cropped._replace(crop=closer), anatomy, mirrored=True).averaged_with(first)
         return first
 
     def _prepared(self, pending: PendingStep) -> PreparedStep | Exception:
@@ -115,44 +116,36 @@ class Pipeline:
         return prepared
 
     def _inferred(self, batch: Sequence[PreparedStep]) -> list[StepResult]:
-        contract = self.manifest.contract
-        features = [row["features"] for row in self._run("encoder", [{"frame": each.frame} for each in batch])]
-        planes = self._run("classifier", list(map(self._classifier_inputs, batch, features)))
-        skills = self._run("skill", [{"features": row} for row in features])
-        guidances = list(map(self._guidance, batch, features))
-        targets = (target_input(each.state.target, contract.targets) for each in batch)
-        predictions = self._run("guidenet", list(map(GuidanceStep.inputs, guidances, features, targets)))
-        assessments = [
-            assess(self.manifest, each.cropped, row, plane["probabilities"], skill["score"])
-            for each, row, plane, skill in zip(batch, features, planes, skills, strict=True)
+        settings = self.manifest.guidance
+        guidances = [
+            GuidanceStep.begin(settings, each.state.track, each.readings, frozen=each.frozen) for each in batch
         ]
-        return list(map(self._result, batch, features, assessments, guidances, predictions))
+        inputs = list(map(self._inputs, batch, guidances))
+        outputs = self._run("combined", inputs) if "combined" in self.manifest.models else self._run_in_turn(inputs)
+        return list(map(self._result, batch, guidances, outputs))
 
-    def _classifier_inputs(self, prepared: PreparedStep, features: Floats) -> Tensors:
-        if (size := self.manifest.preparation.gaze_map_size) is None:
-            return {"features": features}
-        return {"features": features, "frame": prepared.frame, "gaze_map": prepared.attention(size)}
+    def _inputs(self, prepared: PreparedStep, guidance: GuidanceStep) -> Tensors:
+        size = self.manifest.preparation.gaze_map_size
+        images = {"frame": prepared.frame} | ({"gaze_map": prepared.attention(size)} if size else {})
+        return images | guidance.inputs(self._target_inputs[prepared.state.target])
 
-    def _guidance(self, prepared: PreparedStep, features: Floats) -> GuidanceStep:
-        track = prepared.state.track
-        guidance = GuidanceStep.begin(self.manifest.guidance, track, prepared.readings, frozen=prepared.frozen)
-        return guidance.having_seen(features[self.manifest.contract["upside_down"]].sum().item())
+    def _run_in_turn(self, rows: Sequence[Tensors]) -> Sequence[Tensors]:
+        """For a release that has no combined graph."""
+        for model in STEP_MODELS:
+            outputs = self._run(model, [{name: row[name] for name in self._required[model].inputs} for row in rows])
+            rows = [{**row, **output} for row, output in zip(rows, outputs, strict=True)]
+        return rows
 
-    def _result(
-        self,
-        prepared: PreparedStep,
-        features: Floats,
-        assessment: Assessment,
-        guidance: GuidanceStep,
-        predicted: Tensors,
-    ) -> StepResult:
+    def _result(self, prepared: PreparedStep, guidance: GuidanceStep, outputs: Tensors) -> StepResult:
+        features = outputs["features"]
+        assessment = assess(self.manifest, prepared.cropped, features, outputs["probabilities"], outputs["score"])
+        guidance = guidance.having_seen(sum(features[self.manifest.contract["upside_down"]].tolist()))
+        prediction = Prediction._make(map(outputs.__getitem__, Prediction._fields))
         state = prepared.state
         include = prepared.include
         skill, frame_scores = self._skill(assessment, state)
         evidence = evidence_of(ANATOMIES[state.target], assessment, features, self.manifest.contract)
-        probe, gaze, track = guidance.finish(
-            Prediction(**predicted), evidence, include, prepared.cropped.crop, live=prepared.live
-        )
+        probe, gaze, track = guidance.finish(prediction, evidence, include, prepared.cropped.crop, live=prepared.live)
         side_mm = include.pixel_size_mm or state.setup.pixel_size_mm
         pixel_size = (side_mm, side_mm) if side_mm else None
         landmarks = self.outline(assessment, state.target, pixel_size) if include.landmarks else None
@@ -211,12 +204,12 @@ class Pipeline:
         )
         return skill, frame_scores
 
-    def _look(self, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:
+    def _look(self, cropped: CroppedFrame, anatomy: Anatomy, *, mirrored: bool = False) -> Segmentation:
+        """In a mirror image the model errs differently, so the mean of two looks errs less."""
         contract = self.manifest.contract
         frame = cropped.at(self.manifest.preparation.landmarks_size)
-        masks = self._run("landmarks", [{"frame": frame}])[0]["masks"]
-        if self.manifest.preparation.second_look:
-            masks = (masks + self._run("landmarks", [{"frame": frame[:, ::-1]}])[0]["masks"][..., ::-1]) / 2
+        across = slice(None, None, -1 if mirrored else 1)
+        masks = self._run("landmarks", [{"frame": frame[:, across]}])[0]["masks"][..., across]
         own = {name: masks[contract.landmarks.index(name)] for name in contract.anatomies[anatomy.name].landmarks}
         return Segmentation(cropped.crop, frame, own)
 

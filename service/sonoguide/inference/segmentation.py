@@ -3,14 +3,16 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 from contourpy import contour_generator
 from jaxtyping import Bool, Float
-from scipy import ndimage
 
 from sonoguide.anatomy.records import Landmark
 from sonoguide.arrays import Pixels, Points
+from sonoguide.imaging import filters
 from sonoguide.imaging.crops import Crop
+from sonoguide.imaging.filters import Mask
 
 _SURE = 0.5
 _FAINTEST = 0.02
@@ -47,8 +49,9 @@ class Segmentation(NamedTuple):
         corners = (earlier.crop.from_pixels(own_corners)[:, ::-1] + 0.5) * earlier.frame.shape
         zoom = (corners[1] - corners[0]) / shape
         offset = corners[0] + zoom / 2 - 0.5
+        places = np.array([[zoom[1], 0, offset[1]], [0, zoom[0], offset[0]]])
         masks = {
-            name: ndimage.affine_transform(mask, zoom, offset, tuple(shape), order=1, mode="grid-constant")
+            name: cv2.warpAffine(mask, places, self.frame.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
             for name, mask in earlier.masks.items()
         }
         return self._replace(masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()})
@@ -60,16 +63,26 @@ class Segmentation(NamedTuple):
 
     def in_sector(self, points: Points) -> Bool[np.ndarray, " points"]:
         """The model draws a whole outline even where the scanner shows nothing."""
-        cells = (self.crop.from_pixels(points)[:, ::-1] + 0.5) * self.frame.shape - 0.5
-        lit = ndimage.map_coordinates(ndimage.maximum_filter(self.frame, 7), cells.T, order=0) > 3
-        return lit & self.in_frame(points)
+        cells = (self.crop.from_pixels(points)[:, ::-1] + 0.5) * self.frame.shape
+        rows, columns = cells.clip(0, np.subtract(self.frame.shape, 1)).astype(int).T
+        return filters.greatest(self.frame > 3, 7)[rows, columns] & self.in_frame(points)
 
     def _contour(self, name: str, level: float, least_area: float) -> Points | None:
         mask = self.masks[name]
-        regions, _ = ndimage.label(mask > level)
-        areas = np.bincount(regions.ravel())[1:]
-        if not len(areas) or areas.max() < least_area * mask.size:
+        if (box := _around(mask > level)) is None:
             return None
-        alone = np.where(ndimage.binary_dilation(regions == areas.argmax() + 1), mask, 0)
+        part = mask[box]
+        regions, areas = filters.regions(part > level)
+        if areas.max() < least_area * mask.size:
+            return None
+        largest = regions == areas.argmax()
+        alone = part * (filters.greatest(largest, (1, 3)) | filters.greatest(largest, (3, 1)))
         lines = contour_generator(z=np.pad(alone, 1), line_type="Separate").lines(level)  # padded so that they close
-        return self.crop.to_pixels((max(map(np.asarray, lines), key=np.size)[:-1] - 0.5) / mask.shape[::-1] - 0.5)
+        cells = max(map(np.asarray, lines), key=np.size)[:-1] + np.array([box[1].start, box[0].start]) - 0.5
+        return self.crop.to_pixels(cells / mask.shape[::-1] - 0.5)
+
+
+def _around(found: Mask) -> tuple[slice, slice] | None:
+    """Its rows and columns, and one more on each side. A landmark is small, so the rest need not be looked at."""
+    left, top, width, height = cv2.boundingRect(found.view(np.uint8))
+    return (slice(max(top - 1, 0), top + height + 1), slice(max(left - 1, 0), left + width + 1)) if width else None

@@ -78,5 +78,5 @@ class ScanState(StateRecord):
             stillness=Stillness(), frame_scores=(), track=Track(), before_leap=None, reset=self.reset or reason
         )
 
-    def to_bytes(self) -> bytes:
+    def __bytes__(self) -> bytes:
         return to_json(self)

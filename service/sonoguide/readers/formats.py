@@ -1,8 +1,9 @@
 """Opens a clip with the reader that its content calls for."""
 
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import BinaryIO
 
@@ -59,16 +60,17 @@ def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
 
 def _reader_of(file: BinaryIO) -> ModuleType:
     start = _start(file)
-    for reader in _readers():
+    for reader in _readers(start):
         if reader.recognises(start):
             return reader
     raise NotAClip("bad_clip", f"The file is not an {FORMATS} file." if start else "The file is empty.")
 
 
-def _readers() -> tuple[ModuleType, ...]:
-    from sonoguide.readers import dicom, images, plus, video  # a server is ready sooner without their libraries
-
-    return dicom, images, video, plus  # DICOM comes first, since its preamble may be a TIFF header
+def _readers(start: bytes) -> Iterator[ModuleType]:
+    """Each is imported only when those before it have declined, since their libraries are slow to load."""
+    # A DICOM's preamble may be a TIFF header.
+    names = ("dicom",) if start[128:132] == b"DICM" else ("images", "video", "dicom", "plus")
+    return (import_module(f"sonoguide.readers.{name}") for name in names)
 
 
 def _start(file: BinaryIO) -> bytes:

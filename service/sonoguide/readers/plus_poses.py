@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from sonoguide.arrays import Floats
 from sonoguide.readers.clocks import Indices, Source
 from sonoguide.readers.pacing import paced, pause
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 Series = Mapping[str, Mapping[int, str]]  # by a field's name, and then by frame
 
@@ -23,7 +23,7 @@ _TRANSFORM = re.compile(rf"{_ENDS}to{_ENDS}transform")
 _LONGEST_NAME = 100
 _POSES_PER_PAUSE = 2048
 # PLUS images have y down the beam, where the probe frame has z.
-_PROBE_TO_IMAGE = quaternions.from_degrees([-90, 0, 0])
+_PROBE_TO_IMAGE = rotations.from_degrees([-90, 0, 0])
 _UNCALIBRATED = "The sequence has no ImageToProbe transform, so advice assumes that the marker's axes are the probe's."
 _NO_POSE = "The sequence has no valid pose of one probe, such as ProbeToTrackerTransform or ProbeToReferenceTransform."
 
@@ -59,11 +59,9 @@ def orientations(
     for start in range(0, len(numbers), _POSES_PER_PAUSE):
         pause()
         axes = np.array([_axes(valid[track.name].get(number)) for number in numbers[start : start + _POSES_PER_PAUSE]])
-        seen, rotations = _rotations(axes)
+        seen, poses = _rotations(axes)
         if len(seen):
-            found[start + seen] = quaternions.to_quaternion(
-                (rotations.inv() if track.is_inverse else rotations) * mounting
-            )
+            found[start + seen] = rotations.to_quaternion((poses.inv() if track.is_inverse else poses) * mounting)
     is_lost = np.isnan(found[:, 0])
     source.note(np.flatnonzero(is_lost), "the pose is marked invalid or is no rotation, and is skipped")
     return np.flatnonzero(~is_lost), found[~is_lost]

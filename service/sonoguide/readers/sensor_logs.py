@@ -9,7 +9,7 @@ import numpy as np
 from sonoguide import limits
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers import devices, plus
+from sonoguide.readers import devices
 from sonoguide.readers.columns import read_columns
 from sonoguide.readers.devices import Dialect
 from sonoguide.readers.dropouts import check_pauses
@@ -38,6 +38,8 @@ _PREAMBLE_BYTES = 4096
 
 def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[str] | None = None) -> Floats:
     """Quaternions that map the IMU to the world. What was assumed, mended or skipped is added to `notes`."""
+    from sonoguide.readers import plus  # a clip with no IMU file need not wait for its library
+
     notes = [] if notes is None else notes
     if plus.recognises(_preamble(file, _IMU)):
         if convention == "world_to_sensor":

@@ -43,6 +43,8 @@ _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _START_BYTES = 2**16
 _MAY_END_EARLY_SECONDS = 0.25
 _FRAMES_AHEAD = 5  # a step's worth, at the usual rate
+_DECODING_THREADS = 3
+_MOST_PIXELS_IN_PARALLEL = 1920 * 1200
 _BYTES_AHEAD = 16 * 2**20
 
 _Decoded = tuple[int | None, av.VideoFrame]  # microseconds since the first frame
@@ -76,6 +78,9 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
     if demuxer == "mpegvideo" or (demuxer in _BROADCAST and seconds > _WRAPPED_SECONDS):
         seconds = 0  # it is only a guess
     check_extent(stream.width, stream.height, stream.frames, seconds)
+    if stream.width * stream.height <= _MOST_PIXELS_IN_PARALLEL:  # each thread holds frames of its own
+        stream.thread_type = "FRAME"
+        stream.thread_count = _DECODING_THREADS
     count = stream.frames or round(seconds * (stream.average_rate or 0)) or None
     aspect = stream.sample_aspect_ratio or Fraction(1)
 
@@ -127,7 +132,7 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
 
 
 def _ahead(decoded: list[_Decoded], rest: Iterator[_Decoded]) -> Iterator[_Decoded]:
-    """Decodes the next frames while the models look at these. Each job takes about half of a clip's time."""
+    """Decodes the next frames while the models look at these. Decoding takes most of a clip's time."""
     with ThreadPoolExecutor(1, "video") as decoder:
         while decoded:
             # Of frames that are too large for that, the decoder's own are enough to hold.

@@ -2,14 +2,16 @@
 
 from collections.abc import Mapping
 from itertools import accumulate
-from typing import Literal, get_args
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, PositiveInt
 
 from sonoguide.anatomy import Target
 
-ModelName = Literal["encoder", "classifier", "skill", "guidenet", "landmarks"]
-MODELS: tuple[ModelName, ...] = get_args(ModelName)
+ModelName = Literal["encoder", "classifier", "skill", "guidenet", "landmarks", "combined"]
+# Every step runs these. `combined` is all of them in one graph, which saves three calls, if a release has it.
+STEP_MODELS: tuple[ModelName, ...] = ("encoder", "classifier", "skill", "guidenet")
+MODELS: tuple[ModelName, ...] = (*STEP_MODELS, "landmarks")
 
 FeatureName = Literal[
     "appearance", "pose", "facing", "points", "visibility", "texture", "faults", "outlines", "upside_down"

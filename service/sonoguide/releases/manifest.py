@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field, JsonValue, PositiveInt, model_validat
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.imaging.frames import Size
-from sonoguide.releases.contract import MODELS, Contract, ModelName, Record, Signature, TensorSpec
+from sonoguide.releases.contract import MODELS, STEP_MODELS, Contract, ModelName, Record, Signature, TensorSpec
 
 MANIFEST_FORMAT = 3
 
@@ -24,7 +24,7 @@ class Preparation(Record):
 
     encoder_size: Size
     landmarks_size: Size
-    second_look: bool = False  # landmarks are averaged over mirror images, and over a close-up of the anatomy
+    second_look: bool = False  # landmarks are averaged with those of a mirrored close-up of the anatomy
     gaze_map_size: Size | None = None  # for a classifier with a gaze strand
 
 
@@ -106,7 +106,7 @@ class Manifest(Record):
     @model_validator(mode="after")
     def _names_only_what_exists(self) -> Self:
         contract = self.contract
-        if set(self.models) != set(MODELS) or UNKNOWN not in self.labels:
+        if not set(MODELS) <= set(self.models) or UNKNOWN not in self.labels:
             raise ValueError(f"it must pin {', '.join(MODELS)}, and have the label {UNKNOWN}")
         if set(contract.anatomies) != set(contract.targets):
             raise ValueError("the contract's anatomies are not its targets")
@@ -121,7 +121,7 @@ class Manifest(Record):
         return self
 
     def required_tensors(self) -> dict[ModelName, Signature]:
-        """What the step sends to each graph and reads from it, as the rest of the manifest implies."""
+        """What the step sends to each graph that it runs, and reads from it, as the rest of the manifest implies."""
         contract = self.contract
         preparation = self.preparation
         features = {"features": _floats(contract.feature_width)}
@@ -134,7 +134,7 @@ class Manifest(Record):
             policies |= {f"{name}_mean": _floats(size), f"{name}_covariance": _floats(size, size)}
         centres = {"weights": _floats(None), "means": _floats(None, 2), "covariances": _floats(None, 2, 2)}
         policies |= {f"centre_{name}": spec for name, spec in centres.items()}
-        return {
+        graphs: dict[ModelName, Signature] = {
             "encoder": Signature(inputs=frame, outputs=features),
             "classifier": Signature(inputs=features | gaze, outputs={"probabilities": _floats(len(self.labels))}),
             "skill": Signature(inputs=features, outputs={"score": _floats(len(contract.scored_planes))}),
@@ -144,6 +144,10 @@ class Manifest(Record):
                 outputs={"masks": _floats(len(contract.landmarks), *preparation.landmarks_size[::-1])},
             ),
         }
+        if "combined" not in self.models:
+            return graphs
+        outputs = {name: spec for model in STEP_MODELS for name, spec in graphs[model].outputs.items()}
+        return {"combined": Signature(inputs=frame | gaze | sensors, outputs=outputs), "landmarks": graphs["landmarks"]}
 
     @property
     def state_owner(self) -> str:

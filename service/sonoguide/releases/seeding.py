@@ -15,7 +15,7 @@ def seed(source: Path, target: Path) -> Manifest:
     is_new = _is_cut_short(target / MANIFEST, source / MANIFEST)
     current = shipped if is_new else read_manifest(target)
     for name, pinned in current.models.items():
-        if pinned == shipped.models[name]:
+        if pinned == shipped.models.get(name):
             version = shipped.model_path(source, name).parent
             for original in version.iterdir():
                 _copy(original, target / original.relative_to(source))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from sonoguide.messages import ClipEvent
-from sonoguide.reports import documents, overlay
+from sonoguide.reports import documents
 from sonoguide.stores.files import whole_or_absent
 
 
@@ -15,11 +15,17 @@ class Writer(NamedTuple):
     open: Callable[[Path], AbstractContextManager[Callable[[ClipEvent], object]]]
 
 
+def _video_writer(path: Path) -> AbstractContextManager[Callable[[ClipEvent], object]]:
+    from sonoguide.reports.overlay import video_writer  # other results need not wait for its library
+
+    return video_writer(path)
+
+
 WRITERS = {
     "json": Writer("json", documents.json_writer),
     "csv": Writer("csv", documents.csv_writer),
     "html": Writer("html", documents.html_writer),
-    "video": Writer("webm", overlay.video_writer),
+    "video": Writer("webm", _video_writer),
 }
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 
 MOVEMENTS = (
     "Hold the probe still. Then, returning to the start after each: rock it about 30° so that the beam swings towards "
@@ -41,4 +41,4 @@ def estimate_mounting(imu: Floats) -> Mounting:
     error_deg = float(np.degrees(np.arccos((mounting.apply(_AXES) * axes).sum(axis=1).clip(-1, 1))).max())
     if error_deg > _MOST_ERROR_DEG:
         raise InvalidInput("bad_movements", f"A movement is {error_deg:.0f}° off its axis. {MOVEMENTS}")
-    return Mounting(quaternions.to_quaternion(mounting), error_deg)
+    return Mounting(rotations.to_quaternion(mounting), error_deg)

@@ -3,9 +3,11 @@
 Tilt turns about x, rock about y and twist about z. Arrays hold quaternions as w, x, y, z.
 """
 
+import math
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
 
@@ -13,18 +15,17 @@ NO_TURN = np.array([1.0, 0.0, 0.0, 0.0])
 _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
 
 
-def to_quaternion(rotation: Rotation) -> Floats:
-    """Of q and −q, the one with w ≥ 0."""
-    return rotation.as_quat(canonical=True, scalar_first=True)
-
-
-def from_degrees(tilt_rock_twist: ArrayLike) -> Rotation:
-    return Rotation.from_rotvec(np.array(tilt_rock_twist, dtype=float), degrees=True)
+def of_degrees(tilt_rock_twist: ArrayLike) -> Floats:
+    """Of one turn, of under 180°."""
+    x, y, z = np.asarray(tilt_rock_twist, dtype=float).tolist()
+    half = math.radians(math.hypot(x, y, z)) / 2
+    scale = math.radians(0.5) * (math.sin(half) / half if half else 1)
+    return np.array([math.cos(half), x * scale, y * scale, z * scale])
 
 
 def to_degrees(wxyz: ArrayLike) -> Floats:
     """The rotation vector: tilt, rock and twist."""
-    w, x, y, z = np.array(wxyz, dtype=float).T
+    w, x, y, z = _parts(wxyz)
     sine = np.maximum((x * x + y * y + z * z) ** 0.5, 1e-300)
     scale = np.copysign(np.arctan2(sine, abs(w)) / sine * (360 / np.pi), w)
     return np.array([x * scale, y * scale, z * scale]).T
@@ -32,8 +33,8 @@ def to_degrees(wxyz: ArrayLike) -> Floats:
 
 def product(first: ArrayLike, second: ArrayLike) -> Floats:
     """Of unit length, with w ≥ 0. Written out, since SciPy is slow on the single quaternions of a live step."""
-    a, b, c, d = np.array(first, dtype=float).T
-    w, x, y, z = np.array(second, dtype=float).T
+    a, b, c, d = _parts(first)
+    w, x, y, z = _parts(second)
     w, x, y, z = (
         a * w - b * x - c * y - d * z,
         a * x + b * w + c * z - d * y,
@@ -51,3 +52,9 @@ def turn_between(before: ArrayLike, after: ArrayLike) -> Floats:
 def at_most(turn_deg: Floats, degrees: float) -> Floats:
     """The same turn, shortened if it is longer than `degrees`."""
     return turn_deg * degrees / max(degrees, float(np.linalg.norm(turn_deg)))
+
+
+def _parts(wxyz: ArrayLike) -> Any:
+    """A column for each of w, x, y and z or, of one quaternion, plain numbers, which are far quicker to work with."""
+    values = np.asarray(wxyz, dtype=float)
+    return values.tolist() if values.ndim == 1 else values.T

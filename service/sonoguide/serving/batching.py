@@ -12,7 +12,7 @@ from sonoguide.errors import Unavailable
 from sonoguide.inference.pipeline import Pipeline, StepResult
 from sonoguide.inference.preparation import PendingStep
 
-_MOST_IN_BATCH = 4  # more would save little, and every step of a batch waits for the last
+_MOST_IN_BATCH = 8  # more would save little, and every step of a batch waits for the last
 _LINGER_SECONDS = 0.012
 _TIMER_SECONDS = 0.001  # an event loop can wait no less
 

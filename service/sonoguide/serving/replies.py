@@ -7,6 +7,7 @@ replies are kept whole: the latest few, and those that the client has not acknow
 import struct
 import zlib
 from enum import IntEnum
+from functools import lru_cache
 
 from sonoguide import limits
 from sonoguide.inference.state import Reply, ScanState
@@ -15,6 +16,7 @@ from sonoguide.messages import Packet, Step
 _LATEST_BYTES = 6000
 _SAMPLED_BYTES = 4096
 _RECEIPT = struct.Struct("<IB")  # a packet's mark, and its outcome
+_text = lru_cache(256)(repr)  # most packets have the same options
 _NOT_KEPT = "This packet was stepped before, and its reply is no longer kept. Set `acknowledged` in every packet."
 
 
@@ -40,7 +42,7 @@ def with_reply(state: ScanState, packet: Packet, step: Step) -> ScanState:
     outcome = _Outcome.DROPPED if step.dropped else _Outcome.SKIPPED if step.skipped else _Outcome.STEPPED
     receipts = state.receipts + _RECEIPT.pack(_mark(packet, digest), outcome)
     replies = state.replies
-    if not step.skipped or step != _from_receipt(packet, outcome, step.release):
+    if not step.skipped or step.notes:  # the receipt holds all else that a skipped packet is told
         deflated = zlib.compress(step.model_dump_json(exclude_none=True).encode(), level=1, wbits=11)
         replies += (Reply(sequence=packet.sequence, packet_digest=digest, step=deflated),)
     return state.replace(
@@ -75,9 +77,9 @@ def _digest(packet: Packet) -> int:
     """Tells a repeat from another packet with the same number. A sample of the frame is enough for that."""
     frame = packet.frame
     image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
-    outline = frame and frame.time_us, len(image), len(packet.imu), len(packet.gaze), packet.include, packet.target
-    setup = repr(packet.setup) if packet.setup else ""
-    return zlib.crc32(f"{outline}{setup}".encode() + image[:: len(image) // _SAMPLED_BYTES + 1])
+    counts = f"{frame and frame.time_us}, {len(image)}, {len(packet.imu)}, {len(packet.gaze)}"
+    outline = f"({counts}, {_text(packet.include)}, {packet.target!r}){_text(packet.setup) if packet.setup else ''}"
+    return zlib.crc32(outline.encode() + image[:: len(image) // _SAMPLED_BYTES + 1])
 
 
 def _mark(packet: Packet, digest: int) -> int:

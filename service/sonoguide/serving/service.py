@@ -91,7 +91,7 @@ class Service:
         self.admission.check_room()
         session_id = secrets.token_hex(16)
         state = self.pipeline.new_scan(request.target, request.setup)
-        await self.store.create(_key(session_id, tenant), state.to_bytes())
+        await self.store.create(_key(session_id, tenant), state)
         self.metrics.sessions.labels(request.target).inc()
         return session_id
 
@@ -186,7 +186,7 @@ class Service:
         step, state, _ = await self._finish(pipeline, begun, seat) if isinstance(begun, PendingStep) else begun
         state = replies.with_reply(state, packet, step)
         saving = time.perf_counter()
-        revision = await self.store.replace(key, session.revision, state.to_bytes())
+        revision = await self.store.replace(key, session.revision, state)
         self.metrics.time_stage("save", saving)
         if revision is None:
             return None
@@ -212,8 +212,10 @@ class Service:
         if stored is None:
             self.admission.leave(key)
             raise _no_such_session()
+        if isinstance(stored.state, ScanState):
+            return _Session(stored.revision, stored.state)
         try:
-            return _Session(stored.revision, ScanState.model_validate_json(stored.state))
+            return _Session(stored.revision, ScanState.model_validate_json(bytes(stored.state)))
         except ValidationError:  # damaged, or written by a later version
             raise _no_such_session() from None
 

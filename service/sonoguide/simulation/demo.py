@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging import frames
 from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, Step
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide.simulation.hands import Follower, follow_to_target
 from sonoguide.simulation.virtual_probe import VirtualProbe
 from sonoguide.timing import STEP_US
@@ -58,4 +58,4 @@ async def follow_advice(
         advice = follow(step.probe) if step.probe else None
         drift = 0.6 * drift + rng.normal(0, _SWEEP_DEG if advice is None else _TREMOR_DEG, 3)
         move = np.zeros(3) if advice is None else _GAIN * advice
-        probe.turn(quaternions.from_degrees(drift + quaternions.at_most(move, _FASTEST_DEG)))
+        probe.turn(rotations.from_degrees(drift + quaternions.at_most(move, _FASTEST_DEG)))

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from sonoguide.arrays import Floats
 from sonoguide.inference.cues import turn_of
 from sonoguide.messages import Cue, Probe
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 
 Follower = Callable[[Probe], Floats | None]  # tilt, rock and twist in degrees, or None to wander
 
@@ -45,7 +45,7 @@ class CueFollower:
 
     def __init__(self, rng: Generator) -> None:
         self._heard: deque[Cue | None] = deque([None] * _REACTION_STEPS)
-        self._askew = quaternions.from_degrees(rng.normal(0, _ASKEW_DEG, 3))
+        self._askew = rotations.from_degrees(rng.normal(0, _ASKEW_DEG, 3))
         self._eagerness = rng.uniform(*_EAGERNESS)
 
     def __call__(self, probe: Probe) -> Floats | None:

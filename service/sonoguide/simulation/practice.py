@@ -11,7 +11,7 @@ from sonoguide.inference.observations import LazyFrame, Observation
 from sonoguide.inference.pipeline import Pipeline
 from sonoguide.inference.state import ScanState
 from sonoguide.messages import Message, Preview, Problem, Setup, Step
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation.phantom import FRAME_SIZE, render
 from sonoguide.simulation.virtual_probe import VirtualProbe
 from sonoguide.timing import STEP_US
@@ -42,7 +42,7 @@ class Practice:
 
     def step(self, pipeline: Pipeline, turn: Turn) -> PracticeReply:
         state = self._state or pipeline.new_scan(self._target, Setup())
-        self._probe.turn(quaternions.from_degrees([turn.tilt, turn.rock, turn.twist]))
+        self._probe.turn(rotations.from_degrees([turn.tilt, turn.rock, turn.twist]))
         pixels = render(self._target, self._probe.seen_as, self._rng)
         time_us = round((state.sequence + 1) * STEP_US)
         imu = [(time_us, *self._probe.orientation)] if turn.imu else []

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 
 class VirtualProbe:
@@ -15,10 +15,8 @@ class VirtualProbe:
     def __init__(self, rng: np.random.Generator) -> None:
         heading = rng.uniform(0, 2 * np.pi)
         degrees = rng.uniform(15, 25)
-        self._pose = quaternions.from_degrees(
-            [degrees * np.cos(heading), rng.uniform(-5, 5), degrees * np.sin(heading)]
-        )
-        self._lie = quaternions.from_degrees([0, 0, rng.choice([0, 180])])
+        self._pose = rotations.from_degrees([degrees * np.cos(heading), rng.uniform(-5, 5), degrees * np.sin(heading)])
+        self._lie = rotations.from_degrees([0, 0, rng.choice([0, 180])])
         self._mirror = rng.choice([-1, 1]) ** np.array([1, 0, 1])
         self._room = Rotation.from_quat(rng.normal(size=4))
 
@@ -28,12 +26,12 @@ class VirtualProbe:
     @property
     def seen_as(self) -> Rotation:
         """The pose to render."""
-        return self._lie * quaternions.from_degrees(self._pose.as_rotvec(degrees=True) * self._mirror)
+        return self._lie * rotations.from_degrees(self._pose.as_rotvec(degrees=True) * self._mirror)
 
     @property
     def orientation(self) -> Floats:
         """What its IMU reads."""
-        return quaternions.to_quaternion(self._room * self._pose)
+        return rotations.to_quaternion(self._room * self._pose)
 
     @property
     def to_plane_deg(self) -> Floats:

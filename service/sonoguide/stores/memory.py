@@ -1,5 +1,7 @@
 """Sessions in this process."""
 
+from typing import SupportsBytes
+
 from cachetools import TTLCache
 
 from sonoguide import limits
@@ -13,7 +15,7 @@ class MemoryStore:
     ) -> None:
         self._sessions: TTLCache[str, Stored] = TTLCache(capacity, idle_seconds)
 
-    async def create(self, session_id: str, state: bytes) -> None:
+    async def create(self, session_id: str, state: SupportsBytes) -> None:
         if len(self._sessions) >= self._sessions.maxsize:  # the cache would make room by dropping a live scan
             raise Overloaded("too_many_sessions", "Too many sessions are open. Delete those that have ended.")
         self._sessions[session_id] = Stored(0, state)
@@ -21,7 +23,7 @@ class MemoryStore:
     async def load(self, session_id: str) -> Stored | None:
         return self._sessions.get(session_id)
 
-    async def replace(self, session_id: str, revision: int, state: bytes) -> int | None:
+    async def replace(self, session_id: str, revision: int, state: SupportsBytes) -> int | None:
         stored = self._sessions.get(session_id)
         if stored is None or stored.revision != revision:
             return None

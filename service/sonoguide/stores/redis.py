@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import secrets
-from typing import Any
+from typing import Any, SupportsBytes
 
 from redis.exceptions import RedisClusterException, RedisError
 
@@ -42,16 +42,18 @@ class RedisStore:
         self._idle_ms = round(idle_seconds * 1000)
         self._problem: str | None = None
 
-    async def create(self, session_id: str, state: bytes) -> None:
+    async def create(self, session_id: str, state: SupportsBytes) -> None:
         await self.replace(session_id, -1, state)
 
     async def load(self, session_id: str) -> Stored | None:
         revision, state = await self._call("HMGET", _key(session_id), "revision", "state")
         return None if state is None else Stored(int(revision), state)
 
-    async def replace(self, session_id: str, revision: int, state: bytes) -> int | None:
+    async def replace(self, session_id: str, revision: int, state: SupportsBytes) -> int | None:
         fresh = secrets.randbits(44)  # a count could come round again, after a failover that lost writes
-        saved = await self._call("EVAL", _COMPARE_AND_SET, 1, _key(session_id), revision, state, self._idle_ms, fresh)
+        saved = await self._call(
+            "EVAL", _COMPARE_AND_SET, 1, _key(session_id), revision, bytes(state), self._idle_ms, fresh
+        )
         return fresh if saved else None
 
     async def delete(self, session_id: str) -> bool:

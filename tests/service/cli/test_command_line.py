@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 from tests.support import servers
 
 from sonoguide.imaging import frames
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 
 def test_demo_needs_no_data_or_server():
@@ -103,7 +103,7 @@ def test_mounting_is_estimated_from_the_prescribed_movements(tmp_path, axes, cau
         np.outer(30 * np.sin(np.linspace(0, np.pi, 60)) ** 2, np.eye(3)["xyz".index(a)] + rng.normal(0, 0.03, 3))
         for a in axes
     ]
-    readings = quaternions.to_quaternion(room * quaternions.from_degrees(np.concatenate(trips)) * mounting.inv())
+    readings = rotations.to_quaternion(room * rotations.from_degrees(np.concatenate(trips)) * mounting.inv())
     rows = np.column_stack([np.arange(len(readings)) / 50, readings])
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="time_s,qw,qx,qy,qz", comments="")
     result = servers.sonoguide("mounting", tmp_path / "log.csv")
@@ -112,3 +112,19 @@ def test_mounting_is_estimated_from_the_prescribed_movements(tmp_path, axes, cau
     else:
         found = Rotation.from_quat([*map(float, result.stdout.split(","))], scalar_first=True)
         assert np.degrees((found * mounting.inv()).magnitude()) < 3
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unneeded"),
+    [
+        (["--help"], {"numpy", "onnxruntime"}),
+        (["analyze", "still.png"], {"scipy", "av", "pydicom", "grpc", "fastapi", "torch"}),
+    ],
+)
+def test_a_command_loads_only_the_libraries_that_it_needs(tmp_path, scan, arguments, unneeded):
+    (tmp_path / "still.png").write_bytes(frames.encode_png(scan.frames[-1]))
+    result = servers.sonoguide(*arguments, cwd=tmp_path, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.returncode == 0
+    assert "typer" in loaded
+    assert not loaded & unneeded

@@ -14,7 +14,7 @@ from tests.support.medical_files import dicom, plus, region
 from tests.support.scans import assert_same
 
 from sonoguide.imaging import frames
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide_trainer.augment.whole_screens import on_screen
 
 LINES = {"accept": "application/x-ndjson"}
@@ -65,9 +65,9 @@ def test_a_dicom_screen_is_cropped_and_measured_by_its_region(server, scan):
 def test_offsets_and_mounting_align_the_side_files(server, reference):
     scan = scans.approach()
     mounting = Rotation.from_rotvec([0.5, 2, -1])
-    scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
+    scan.imu[:, 1:] = rotations.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
     scan.imu = np.vstack([*([time, 1, 0, 0, 0] for time in range(-2_000_000, 0, 20_000)), scan.imu])
-    options = {"imu_offset_s": -2, "mounting": ",".join(map(str, quaternions.to_quaternion(mounting)))}
+    options = {"imu_offset_s": -2, "mounting": ",".join(map(str, rotations.to_quaternion(mounting)))}
     assert_same(server.clip(options, clip=scan.mp4(), imu=scan.imu_csv()).json(), reference)
     assert "overlap" in refusal(server.clip({"imu_offset_s": 99}, clip=scan.mp4(), imu=scan.imu_csv()))
 

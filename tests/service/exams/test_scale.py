@@ -17,13 +17,12 @@ from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.playback import ClipFiles, playbacks
 from sonoguide.inference.measuring import NO_SCALE
 from sonoguide.messages import ClipOptions
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
 
 MM = 0.4
 HEAD, FEMUR = (
-    phantom.render(target, quaternions.from_degrees([0, 0, 0]), np.random.default_rng(0))
-    for target in ("head", "femur")
+    phantom.render(target, rotations.from_degrees([0, 0, 0]), np.random.default_rng(0)) for target in ("head", "femur")
 )
 HEIGHT, WIDTH = HEAD.shape
 WHOLE = (0, 0, WIDTH - 1, HEIGHT - 1)

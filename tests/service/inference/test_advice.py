@@ -15,7 +15,7 @@ from tests.support.scans import with_frame
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.client import open_scan
 from sonoguide.imaging import frames
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import follow_advice
 
@@ -83,7 +83,7 @@ def test_the_imus_world_frame_and_sign_do_not_matter(server):
     scan = scans.approach()
     expected = server.steps(scan.packets())[15]["probe"]["to_target"]["mean"]
     elsewhere = Rotation.from_rotvec([1, -2, 0.5]) * Rotation.from_quat(scan.imu[:, 1:], scalar_first=True)
-    scan.imu[:, 1:] = quaternions.to_quaternion(elsewhere) * np.random.default_rng(0).choice(
+    scan.imu[:, 1:] = rotations.to_quaternion(elsewhere) * np.random.default_rng(0).choice(
         [-0.998, 1], (len(scan.imu), 1)
     )
     assert server.steps(scan.packets())[15]["probe"]["to_target"]["mean"] == pytest.approx(expected, abs=1e-5)

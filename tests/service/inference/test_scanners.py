@@ -15,7 +15,7 @@ from tests.support.scans import assert_same, base64_png, shifted, with_frame
 
 from sonoguide.imaging import frames
 from sonoguide.messages import Packet
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide.transports.grpc import converters
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
@@ -81,8 +81,8 @@ def test_a_whole_log_in_the_first_packet_serves_every_step(server, scan, packets
 def test_the_imu_may_be_mounted_any_way(server, reference):
     scan = scans.approach()
     mounting = Rotation.from_rotvec([2, 0.4, -1])
-    scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
-    stated = dict(zip("wxyz", quaternions.to_quaternion(mounting), strict=True))
+    scan.imu[:, 1:] = rotations.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
+    stated = dict(zip("wxyz", rotations.to_quaternion(mounting), strict=True))
     assert_same(server.steps(scan.packets(), mounting=stated), reference)
 
 

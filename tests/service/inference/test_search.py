@@ -20,7 +20,7 @@ from sonoguide.inference.search import Pose, Search
 from sonoguide.messages import Probe
 from sonoguide.releases.manifest import Guidance
 from sonoguide.releases.repository import MANIFEST, read_manifest
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import follow_advice
 from sonoguide.simulation.hands import CueFollower, Seeker
@@ -38,10 +38,10 @@ def to_plane(pose):
 @given(st.lists(SMALL_TURNS, min_size=1, max_size=10))
 def test_a_course_leads_back_to_where_it_began(turns):
     pose = Rotation.identity()
-    course = Course().moved(quaternions.to_quaternion(ROOM))
+    course = Course().moved(rotations.to_quaternion(ROOM))
     for turn in turns:
-        pose = pose * quaternions.from_degrees(turn)
-        course = course.moved(quaternions.to_quaternion(ROOM * pose))
+        pose = pose * rotations.from_degrees(turn)
+        course = course.moved(rotations.to_quaternion(ROOM * pose))
     assert Course.model_validate_json(course.model_dump_json()) == course
     assert course.turn_to(0) == pytest.approx(to_plane(pose), abs=1)
 
@@ -49,19 +49,19 @@ def test_a_course_leads_back_to_where_it_began(turns):
 def followed(advise, start, steps, *, obedience=1, kick_at=None):
     """Each step's cue and true angle from the plane. At `kick_at` the fetus turns by 14°, which no IMU feels."""
     rng = np.random.default_rng(0)
-    pose = quaternions.from_degrees(start)
+    pose = rotations.from_degrees(start)
     room = ROOM
     follow = CueFollower(rng)
     run = []
     for step in range(steps):
         if step == kick_at:
-            kick = quaternions.from_degrees([14, 0, 0])
+            kick = rotations.from_degrees([14, 0, 0])
             pose, room = kick * pose, room * kick.inv()
-        cue = advise(pose, quaternions.to_quaternion(room * pose), run[-1][0].manoeuvre if run else None)
+        cue = advise(pose, rotations.to_quaternion(room * pose), run[-1][0].manoeuvre if run else None)
         run.append((cue, abs(to_plane(pose))))
         move = follow(Probe(status="ok", cue=cue))
         move = np.zeros(3) if move is None else quaternions.at_most(obedience * move / 4, 2)
-        pose = pose * quaternions.from_degrees(move + rng.normal(0, 0.2, 3))
+        pose = pose * rotations.from_degrees(move + rng.normal(0, 0.2, 3))
     return run
 
 

@@ -10,11 +10,11 @@ from tests.support.sensor_logs import turning
 from sonoguide.errors import InvalidInput
 from sonoguide.readers import plus
 from sonoguide.readers.sensor_logs import read_imu
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 POSES = turning(40, 100_000)
 PROBE = Rotation.from_quat(POSES[:, 1:], scalar_first=True)
-IMAGE = PROBE * quaternions.from_degrees([90, 0, 0])
+IMAGE = PROBE * rotations.from_degrees([90, 0, 0])
 IMAGE_TO_MARKER = Rotation.from_rotvec([1, -2, 0.3])
 MARKER = IMAGE * IMAGE_TO_MARKER.inv()
 OTHER = Rotation.from_rotvec(np.random.default_rng(0).normal(size=(40, 3)))
@@ -27,8 +27,8 @@ def text(rotation, scale=(1, 1, 1)):
     return " ".join(map(str, matrix.ravel()))
 
 
-def texts(rotations, **options):
-    return [text(rotation, **options) for rotation in rotations]
+def texts(poses, **options):
+    return [text(rotation, **options) for rotation in poses]
 
 
 def sequence(fields=None, kind="mha", **series):

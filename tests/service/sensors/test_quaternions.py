@@ -4,15 +4,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 
-rotations = st.tuples(*[st.floats(-100, 100)] * 3).map(quaternions.from_degrees)
+turns = st.tuples(*[st.floats(-100, 100)] * 3).map(rotations.from_degrees)
 
 
-@given(rotations, rotations, rotations, st.sampled_from([-1, 1, 0.998]))
+@given(turns, turns, turns, st.sampled_from([-1, 1, 0.998]))
 def test_a_turn_is_in_the_probe_frame_whatever_the_world_or_sign(world, before, turn, scale):
-    start, end = (quaternions.to_quaternion(world * pose) for pose in (before, before * turn))
-    assert quaternions.turn_between(start, scale * end) == pytest.approx(quaternions.to_quaternion(turn), abs=1e-9)
+    start, end = (rotations.to_quaternion(world * pose) for pose in (before, before * turn))
+    assert quaternions.turn_between(start, scale * end) == pytest.approx(rotations.to_quaternion(turn), abs=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -21,17 +21,22 @@ def test_a_turn_is_in_the_probe_frame_whatever_the_world_or_sign(world, before, 
     ids=["tilt swings the beam away", "rock swings it right", "twist turns about it"],
 )
 def test_the_axes(degrees, axis, lands_on):
-    turn = quaternions.from_degrees(degrees)
+    turn = rotations.from_degrees(degrees)
     assert turn.apply(axis) == pytest.approx(lands_on, abs=1e-9)
-    assert quaternions.to_quaternion(turn) == pytest.approx(np.array([90, *degrees]) / 90 / np.sqrt(2))
+    assert rotations.to_quaternion(turn) == pytest.approx(np.array([90, *degrees]) / 90 / np.sqrt(2))
 
 
-@given(st.lists(rotations, min_size=2, max_size=4), st.sampled_from([-1, 1]))
+@given(st.lists(turns, min_size=2, max_size=4), st.sampled_from([-1, 1]))
 def test_the_written_out_formulas_agree_with_scipy(turns, sign):
     first = turns[0]
     rest = Rotation.concatenate(turns[1:])
-    product = quaternions.product(sign * quaternions.to_quaternion(first), quaternions.to_quaternion(rest))
+    product = quaternions.product(sign * rotations.to_quaternion(first), rotations.to_quaternion(rest))
     assert (Rotation.from_quat(product, scalar_first=True).inv() * first * rest).magnitude() == pytest.approx(
         0, abs=1e-7
     )
-    assert quaternions.to_degrees(sign * quaternions.to_quaternion(rest)) == pytest.approx(rest.as_rotvec(degrees=True))
+    assert quaternions.to_degrees(sign * rotations.to_quaternion(rest)) == pytest.approx(rest.as_rotvec(degrees=True))
+
+
+@given(turns)
+def test_a_turn_in_degrees_has_the_quaternion_that_scipy_gives(turn):
+    assert quaternions.of_degrees(turn.as_rotvec(degrees=True)) == pytest.approx(rotations.to_quaternion(turn))

@@ -63,7 +63,7 @@ async def test_state_stays_small(manifest, engine):
     session_id = await service.open_session(NewSession())
     for packet in scans.approach(seconds=2, fps=30).packets():
         await service.step(session_id, Packet.model_validate(packet))
-    assert len((await store.load(session_id)).state) < 32_000
+    assert len(bytes((await store.load(session_id)).state)) < 32_000
 
 
 @pytest.mark.parametrize("version", ["0.1.0", "0.2.0", "0.3.0"])
@@ -75,7 +75,7 @@ async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine
     assert (step.reset, step.skipped, step.gaze.status) == (None, False, "ok")
     assert step.probe.status != "warming_up"
     state = ScanState.model_validate_json(json.dumps(stored))
-    assert json.loads(state.to_bytes())["format"] == 3
+    assert json.loads(bytes(state))["format"] == 3
     assert state.stillness.digest == stored["frame_digest"]
     assert (state.crop and json.loads(json.dumps(state.crop[:3]))) == stored.get("view")
 

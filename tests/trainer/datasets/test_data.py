@@ -9,7 +9,7 @@ from tests.support.toy_data import write_recording
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
 from sonoguide.imaging.shapes import fit_shaft
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide_trainer import keys
 from sonoguide_trainer.datasets.outline_tables import SHIPPED, Outline, read_outlines
 from sonoguide_trainer.datasets.recordings import read_recordings
@@ -77,11 +77,11 @@ def test_a_recording_states_its_mounting_offsets_and_flip(tmp_path):
     scan = scans.approach("abdomen")
     write_recording(tmp_path / "plain/one", scan)
     mounting = Rotation.from_rotvec([0.5, 2, -1])
-    scan.imu[:, 1:] = quaternions.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
+    scan.imu[:, 1:] = rotations.to_quaternion(Rotation.from_quat(scan.imu[:, 1:], scalar_first=True) * mounting.inv())
     scan.imu = np.vstack([*([time, *scan.imu[0, 1:]] for time in range(-1_000_000, 0, 20_000)), scan.imu])
     write_recording(tmp_path / "stated/one", scan)
     about = tmp_path / "stated/one/recording.toml"
-    setup = f"mounting = {quaternions.to_quaternion(mounting).tolist()}\nimu_offset_s = -1\nflipped = true\n"
+    setup = f"mounting = {rotations.to_quaternion(mounting).tolist()}\nimu_offset_s = -1\nflipped = true\n"
     about.write_text(about.read_text("utf-8").replace("format = 1", "format = 2") + setup)
     (plain,), (stated,) = (read_recordings(tmp_path / name, SIZE) for name in ("plain", "stated"))
     assert stated.to_target == pytest.approx(plain.to_target * [1, -1, -1, 1], abs=1e-6)

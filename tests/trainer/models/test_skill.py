@@ -60,8 +60,10 @@ def test_the_measures_on_a_sequence_with_one_good_moment():
     definition = SkillDefinition(window_steps=2)
     truth = (overlaps[1:, 0] + overlaps[:-1, 0]) / 2
     case = SequenceResult(overlaps, overlaps > 0, overlaps, truth + 0.1, -truth, chosen=14)
-    assert list(skill_measures([case], definition).values()) == pytest.approx([0.01, 1, 1, 1, 1, 1, 0], abs=2e-3)
-    assert list(skill_measures([case], definition, "sharpness").values())[1:] == pytest.approx(
+    assert list(skill_measures([case], definition).values()) == pytest.approx(
+        [0.01, truth.var(), 1, 1, 1, 1, 1, 0], abs=2e-3
+    )
+    assert list(skill_measures([case], definition, "sharpness").values())[2:] == pytest.approx(
         [-1, 0, 0, 0, 0, 13 / 6], abs=2e-3
     )
     radii = np.hypot(*(np.indices((288, 288)) - 144))
@@ -110,7 +112,7 @@ def test_a_bad_export_is_named(tmp_path, annotations, cause):
 
 
 def test_a_release_adapts_to_a_sites_way_of_marking(tmp_path):
-    write_clips(tmp_path / "site", [""] * 4)
+    write_clips(tmp_path / "site", [""] * 4, tilt_deg=4)  # further off, the head is smaller than its one ellipse
     repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
     before = read_manifest(repository)
     (tmp_path / "short.toml").write_text(

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tests.support.toy_data import head_volume
 
 from sonoguide.errors import InvalidInput
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.simulator.placement import Placement, off_plane
@@ -85,7 +85,7 @@ def test_every_volume_format_is_resliced_on_its_marked_plane(toy_data, tmp_path,
     image = SimpleITK.PermuteAxes(head_volume(), [2, 0, 1]) if name.startswith("permuted") else head_volume()
     write_series(image, tmp_path / name) if name == "series" else SimpleITK.WriteImage(image, tmp_path / name)
     marks = load_recipe(toy_data / "recipe.toml").volumes[0].model_copy(update={"path": name})
-    points = phantom.image_points(quaternions.from_degrees([8, 0, -12]))
+    points = phantom.image_points(rotations.from_degrees([8, 0, -12]))
     resliced = read_volume(tmp_path, marks).sample(np.moveaxis(points, 0, -1))
     scanned = resliced > 0
     assert scanned.mean() > 0.5

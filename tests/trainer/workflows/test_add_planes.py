@@ -15,7 +15,7 @@ from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.repository import read_manifest
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.sensors.gaze_maps import fixations, gaze_map
 from sonoguide.simulation import phantom
 from sonoguide_trainer.datasets.new_planes import read_new_planes
@@ -53,6 +53,15 @@ def test_both_methods_learn_the_new_plane(method):
     known, _ = first_stage()
     grown = learn(known, [cluster("c", 5)], method)
     assert (Classifier(grown).clusters(cluster("c", 5).described)[0].argmax(1) == 3).float().mean() > 0.95
+
+
+@pytest.mark.parametrize("method", ["analytic", "distillation"])
+def test_a_plane_that_lies_beyond_an_old_one_does_not_take_it(method):
+    """No new image says how far down the new logit must go on the old plane."""
+    known, _ = first_stage()
+    beyond = Cluster("c", cluster("a", 0).described + 0.6 * known.means[0], True)
+    grown = learn(known, [beyond], method)
+    assert (Classifier(grown).clusters(cluster("a", 0).described)[0].argmax(1) == 0).float().mean() > 0.95
 
 
 def test_forgetting_is_estimated_with_no_old_rows():
@@ -165,7 +174,7 @@ def test_a_release_that_forgets_is_not_published(real_data, tmp_path):
 
 
 def test_gaze_is_read_beside_its_image_and_a_bad_file_is_named(tmp_path):
-    write_plane(tmp_path / "=Aortic Arch", lambda rng: phantom.render("head", quaternions.from_degrees([0, 0, 0]), rng))
+    write_plane(tmp_path / "=Aortic Arch", lambda rng: phantom.render("head", rotations.from_degrees([0, 0, 0]), rng))
     (tmp_path / "=Aortic Arch/Jane Doe 0.csv").write_text("time_s,x,y\n0,0.255,0.505\n0.01,0.255,0.505")
     first, second, *_ = read_new_planes(tmp_path, Size(100, 100))["aortic_arch"]
     assert (first.gaze_map.argmax(), second.gaze_map.any()) == (5025, False)

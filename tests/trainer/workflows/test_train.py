@@ -6,7 +6,9 @@ import shutil
 import sys
 
 import numpy as np
+import onnx
 import pytest
+import torch
 from safetensors.torch import load_file
 from tests.support import scans, servers
 from tests.support.toy_data import write_recording
@@ -72,13 +74,21 @@ def test_triton_serves_the_new_repository(trained, scan, tmp_path):
     assert step["landmarks"] is not None
 
 
+@pytest.mark.parametrize("model", ["combined", "landmarks"])
+def test_no_sum_of_two_8_bit_products_can_saturate_without_vnni(trained, model):
+    graph = onnx.load(read_manifest(trained / "models").model_path(trained / "models", model)).graph
+    weights = [onnx.numpy_helper.to_array(x) for x in graph.initializer if x.data_type == x.INT8 and len(x.dims) == 4]
+    assert len(weights) > 10
+    assert 2 * 255 * max(int(abs(each.astype(int)).max()) for each in weights) < 2**15
+
+
 def test_the_gaze_strand_is_served(trained, scan):
     manifest = read_manifest(trained / "models")
     given = []
 
     class Listening(OnnxEngine):
         def run(self, model, inputs):
-            given.extend([inputs["gaze_map"][0]] if model == "classifier" else [])
+            given.extend([inputs["gaze_map"][0]] if model == "combined" else [])
             return super().run(model, inputs)
 
     async def step(**sensors):
@@ -94,28 +104,27 @@ def test_the_gaze_strand_is_served(trained, scan):
     assert not blind.any()
 
 
-@pytest.mark.parametrize(
-    ("paper", "table", "rows", "measures"),
-    [
-        (
-            "skill",
-            "Skill; real test clips",
-            {"sharpness", "shared encoder, minmax, min", "U-Net and ResNet-18", "ResNet-18, supervised by the label"},
-            {"MSE", "R_top1", "R_top5", "top 1 is chosen", "seconds from chosen"},
-        ),
-        (
-            "planes",
-            "Twin test_resnet; real images, simulated gaze",
-            {"weighted distillation, with gaze", "unweighted distillation, no gaze", "joint training, no gaze"},
-            {"AccDiff", "AUCDiff", "thorax PR-AUC"},
-        ),
-    ],
-)
-def test_the_papers_own_networks_train_and_evaluate(trained, toy_data, paper, table, rows, measures):
+def compared(trained, toy_data, paper):
     options = ["--data", toy_data, "--work", trained / "work", "--model-repository", trained / "models", "--json"]
-    found = json.loads(succeeded(servers.sonoguide("train", "compare", paper, *options)).stdout)["comparisons"][table]
-    assert rows < set(found)
-    assert all(measures < set(row) for row in found.values())
+    result = servers.sonoguide("train", "compare", paper, *options, "--config", toy_data / "recipe.toml")
+    return json.loads(succeeded(result).stdout)["comparisons"]
+
+
+def test_the_skill_papers_experiments_run_and_leave_no_image_behind(trained, toy_data):
+    tables = compared(trained, toy_data, "skill")
+    variants = tables["U-Net and ResNet-18; real test clips"]
+    assert {"sharpness", "minmax, top", "rank, min, minibatch of 4", "supervised by the label"} < set(variants)
+    assert variants["rank, average"]["MSE"] != variants["rank, average, seed +1"]["MSE"]
+    before, after = tables["Meta evaluation on Site; sequences simulated from its real test stills"].values()
+    assert before["MSE"] != after["MSE"]
+    cached = (column for path in trained.glob("work/*/*.safetensors") for column in load_file(path).values())
+    assert not any(column.dtype == torch.uint8 for column in cached)
+
+
+def test_the_continual_papers_experiments_run(trained, toy_data):
+    variants = compared(trained, toy_data, "planes")["Twin test_resnet; real images, simulated gaze"]
+    assert {"fine-tuning", "weighted distillation", "+ stand-ins"} < set(variants)
+    assert all({"AccDiff, own task", "AccDiff, all competing"} < set(row) for row in variants.values())
 
 
 def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
@@ -126,6 +135,7 @@ def test_evaluate_compares_every_baseline_and_ablation(trained, toy_data):
     assert rotations["no motion"]["angular error, degrees"] > 10  # which is what makes a step coarse
     assert rotations["repeat the last motion"]["direction accuracy"] > 0.5
     assert {"best of 100", "SIM", "CC", "KLD", "AUC-Judd", "NSS"} < set(gaze["no probe (Gaze-GuideNet)"])
+    assert rotations["η = 0"]["angular error, degrees ±"] > 0
     assert "OP, fine; real recordings" in report["comparisons"]
 
 

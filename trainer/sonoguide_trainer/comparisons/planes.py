@@ -1,200 +1,227 @@
-"""Two stages of plane learning: head, abdomen and femur, then the thorax, with all four competing in the test."""
+"""The continual-learning paper's two stages: abdomen, femur and thorax, and then the brain's three planes at once."""
 
 import copy
-import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import get_args
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from sonoguide.anatomy import UNKNOWN
+from sonoguide.anatomy.head import HEAD
 from sonoguide.imaging import frames
+from sonoguide_trainer.augment.painting import to_pixels
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.simulated_gaze import simulated_gaze_map
-from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.augment.still_cache import kept_size
 from sonoguide_trainer.augment.warps import Warp
-from sonoguide_trainer.batches import Columns, stacked
-from sonoguide_trainer.comparisons.twin import Twin
-from sonoguide_trainer.datasets.new_planes import Image
+from sonoguide_trainer.batches import Columns, Row
+from sonoguide_trainer.comparisons.additions import ADDED, compare_additions
+from sonoguide_trainer.comparisons.forgetting import forgetting
+from sonoguide_trainer.comparisons.twin import Stem, Twin
 from sonoguide_trainer.datasets.splits import Split
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.keys import code_key, fingerprint
-from sonoguide_trainer.labels import TARGETS, main_plane
-from sonoguide_trainer.models.planes.clusters import Method
-from sonoguide_trainer.models.planes.distillation import distillation_losses, pr_aucs
-from sonoguide_trainer.models.planes.network import Classifier, PlaneStatistics, descriptors
+from sonoguide_trainer.models.planes.distillation import distillation_losses, pr_aucs, stand_in_loss
 from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.recipe import Schedule, TwinRecipe
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.sampling.corpus import Corpus
-from sonoguide_trainer.workflows.add_planes import add_planes, describe_planes
 
-_CLASSES = (*TARGETS, "thorax")
-_OLD = 3
-_NEW = _CLASSES[-1]
+_FIRST = ("abdomen", "femur", "thorax")
+_CLASSES = (*_FIRST, *(plane.label for plane in HEAD.planes))
+_OLD = len(_FIRST)
+_FACTORS = 32  # of an old class's Gaussian
+_CHUNK = 64
+
+
+class Variant(NamedTuple):
+    """How the second stage learns. The last three are ours."""
+
+    distillation: Literal["weighted", "unweighted"] | None
+    fixed_statistics: bool = False  # batches of brains alone would move BatchNorm's, which no loss can hold
+    warm_head: bool = False  # a random head's first gradients are large, and say nothing
+    stand_ins: bool = False
+
+
+class Gaussian(NamedTuple):
+    """Over the stem's maps of one class. The stem never changes, so it stays true while the strands learn."""
+
+    mean: Tensor
+    factors: Tensor  # its main directions
+    rest: Tensor  # the spread that those leave
+
+    @classmethod
+    def of(cls, maps: Tensor) -> "Gaussian":
+        rows = (maps - maps.mean(0)).flatten(1) / len(maps) ** 0.5
+        factors = torch.linalg.eigh(rows @ rows.T).eigenvectors.T[-min(_FACTORS, -(-len(maps) // 4)) :] @ rows
+        return cls(maps.mean(0), factors, (rows.square().sum(0) - factors.square().sum(0)).relu().sqrt())
+
+    def draw(self, rng: Generator, count: int) -> Tensor:
+        along, besides = (
+            torch.from_numpy(rng.standard_normal((count, width), np.float32)) for width in self.factors.shape
+        )
+        return (self.mean + (along @ self.factors + besides * self.rest).view(count, *self.mean.shape)).half()
+
+
+_MENDED = Variant("weighted", fixed_statistics=True, warm_head=True, stand_ins=True)
+_PAPERS = {"fine-tuning": Variant(None), "weighted distillation": Variant("weighted")}
+_WITH_GAZE = _PAPERS | {
+    "+ BatchNorm fixed": Variant("weighted", fixed_statistics=True),
+    "+ head warmed up": _MENDED._replace(stand_ins=False),
+    "+ stand-ins": _MENDED,
+    "all three, unweighted": _MENDED._replace(distillation="unweighted"),
+    "all three, no distillation": _MENDED._replace(distillation=None),
+}
+_NO_GAZE = _PAPERS | {"all three": _MENDED}
 
 
 def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str, Comparison]:
-    stills = [
-        still
-        for still in read_stills(corpus.data)
-        if still.source == FETAL_PLANES and _class_of(still.plane) is not None
-    ]
+    stills = [still for still in read_stills(corpus.data) if still.source == FETAL_PLANES and still.plane in _CLASSES]
     by_split: dict[Split, list[Still]] = {split: [s for s in stills if s.split == split] for split in get_args(Split)}
-    backbone = corpus.recipe.comparisons.twin.backbone
-    tables = {f"Twin {backbone}; real images, simulated gaze": dict(_twins(runner, corpus, by_split))}
-    if _NEW in release.recipe.hold_out and release.statistics().strand is None:
-        tables["`add-planes`; real images"] = dict(_additions(runner, release, by_split))
+    recipe = corpus.recipe.comparisons.twin
+    views = Views(runner, recipe, by_split, fingerprint(corpus.key(), code_key(__name__)))
+    tables = {
+        f"Twin {recipe.backbone}; real images, {title}": dict(Stages(views, gaze).measured(variants))
+        for title, gaze, variants in (("simulated gaze", True, _WITH_GAZE), ("no gaze", False, _NO_GAZE))
+    }
+    if ADDED in release.recipe.hold_out and release.statistics().strand is None:
+        tables["`add-planes`; real images"] = dict(
+            compare_additions(runner, release, by_split["train"], by_split["test"])
+        )
     return tables
 
 
-def _additions(
-    runner: Runner, release: Release, stills: dict[Split, list[Still]]
-) -> Iterator[tuple[str, dict[str, float]]]:
-    described = descriptors(
-        torch.from_numpy(np.stack([release.encode(still.pixels()) for still in stills["test"]])), release.layout
-    )
+class Views:
+    """The stem's maps of each still and of its gaze: images × views × 2 × …. Only training images are varied."""
 
-    def answers(statistics: PlaneStatistics) -> Tensor:
-        """The last column is `unknown`, which competes too."""
-        merging = [_class_of(label) if label != UNKNOWN else len(_CLASSES) for label in statistics.labels]
-        return Classifier(statistics)(described) @ torch.eye(len(_CLASSES) + 1)[merging]
-
-    started = time.monotonic()
-    size = release.image_size
-    new = [
-        Image(still.patient, frames.prepare(still.pixels(), size), np.zeros(size[::-1], np.float32))
-        for still in stills["train"]
-        if still.plane == _NEW
-    ]
-    planes = describe_planes(release, {_NEW: new}, runner.rng("views"))
-    before = answers(release.statistics())
-    truth = _truth(stills["test"])
-    describing = time.monotonic() - started
-    yield "before", _measures(before, before, truth) | _extras(before, truth, 0, 0)
-    for method in get_args(Method):
-        started = time.monotonic()
-        addition = add_planes(release.statistics(), planes, method)
-        seconds = describing + time.monotonic() - started
-        after = answers(addition.statistics)
-        by_class = [[x for label, x in addition.forgetting.items() if _class_of(label) == old] for old in range(_OLD)]
-        estimate = np.mean([np.mean(losses or [0]) for losses in by_class])
-        yield method, _measures(before, after, truth) | _extras(after, truth, float(estimate), seconds)
-
-
-def _extras(answers: Tensor, truth: Tensor, estimate: float, seconds: float) -> dict[str, float]:
-    unknown = (answers[truth == _OLD].argmax(1) == len(_CLASSES)).float().mean().item()
-    return {"estimated AccDiff": estimate, "thorax called unknown": unknown, "seconds": seconds}
-
-
-def _twins(runner: Runner, corpus: Corpus, stills: dict[Split, list[Still]]) -> Iterator[tuple[str, dict[str, float]]]:
-    recipe = corpus.recipe.comparisons.twin
-    still_cache = StillCache(stills["train"], recipe.size)
-    truth = _truth(stills["test"])
-    second_stage = recipe.model_copy(update={"steps": recipe.new_steps, "learning_rate": recipe.learning_rate / 10})
-
-    def draw(classes: Sequence[int], gaze: bool, rng: Generator, count: int) -> Columns:
-        pool = [still for still in still_cache.stills if _class_of(still.plane) in classes]
-        chosen = [pool[index] for index in rng.integers(len(pool), size=count)]
-        views = [Warp.draw(rng, recipe.size).apply(still_cache.pixels[still]) for still in chosen]
-        return batch(
-            [ScannerStyle.of_real_image(rng, recipe.size).apply(view, rng) for view in views], chosen, gaze, rng
+    def __init__(self, runner: Runner, recipe: TwinRecipe, stills: dict[Split, list[Still]], key: str) -> None:
+        torch.manual_seed(runner.seed)
+        self.runner = runner
+        self.recipe = recipe
+        self.stem = Stem(recipe)
+        self.key = fingerprint(
+            key, recipe.model_dump(include={"backbone", "pretrained", "size", "trained_blocks", "views"})
         )
-
-    def batch(pictures: Sequence[np.ndarray], chosen: Sequence[Still], gaze: bool, rng: Generator) -> Columns:
-        maps = [simulated_gaze_map(picture, recipe.size, rng) * gaze for picture in pictures]
-        return stacked([{"frame": p, "gaze": m} for p, m in zip(pictures, maps, strict=True)]) | {
-            "class": _truth(chosen)
+        self.truth = {split: torch.tensor([_CLASSES.index(str(s.plane)) for s in x]) for split, x in stills.items()}
+        self.maps = {
+            split: runner.collect_each(f"twin-{split}", self.key, each, self._of)["maps"]
+            for split, each in stills.items()
         }
 
+    def _of(self, still: Still, rng: Generator) -> Row:
+        size = self.recipe.size
+        pixels = frames.prepare(still.pixels(), kept_size(size))
+        pictures = [frames.prepare(pixels, size)]
+        for _ in range(1, self.recipe.views if still.split == "train" else 1):
+            view = Warp.draw(rng, size, strength=0.6).apply(pixels)
+            pictures.append(ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.05).apply(view, rng))
+        pairs = np.array([[picture, to_pixels(simulated_gaze_map(picture, size, rng))] for picture in pictures])
+        return {"maps": self.stem(torch.from_numpy(pairs).flatten(0, 1)).unflatten(0, (-1, 2)).half()}
+
+
+@dataclass
+class Stages:
+    views: Views
+    gaze: bool  # without it, the second strand reads the image too
+
+    def measured(self, variants: dict[str, Variant], split: Split = "test") -> Iterator[tuple[str, dict[str, float]]]:
+        before = self._answers(self.first, split)
+        for name, variant in variants.items():
+            after = self._answers(self.second(variant), split)
+            yield name, forgetting(before, after, self.views.truth[split], _OLD)
+
+    @cached_property
+    def first(self) -> Twin:
+        torch.manual_seed(self.views.runner.seed)
+        twin = Twin(self.views.stem, _OLD)
+        self._fit("twin", twin, self.views.recipe, partial(self._draw, range(_OLD)), _first_losses)
+        return twin
+
+    def second(self, variant: Variant) -> Twin:
+        recipe = self.views.recipe
+        torch.manual_seed(self.views.runner.seed)
+        twin = copy.deepcopy(self.first)
+        twin.add_classes(len(_CLASSES) - _OLD)
+        schedule = recipe.model_copy(update={"steps": recipe.new_steps, "learning_rate": recipe.new_learning_rate})
+        draw = partial(self._draw_new, variant)
+        losses = partial(self._second_losses, variant, twin)
+        if variant.warm_head:
+            twin.requires_grad_(False).heads[-1].requires_grad_(True)
+            warming = schedule.model_copy(update={"steps": -(-schedule.steps // 8), "learning_rate": 1e-2})
+            self._fit("twin-head", twin, warming, draw, losses, variant)
+            twin.requires_grad_(True)
+        self._fit("twin-second", twin, schedule, draw, losses, variant)
+        return twin
+
+    def _fit(
+        self,
+        name: str,
+        twin: Twin,
+        schedule: Schedule,
+        draw: Callable[[Generator, int], Columns],
+        losses: Callable[[nn.Module, Columns], Losses],
+        variant: Variant | None = None,
+    ) -> None:
+        first = self.views.recipe.model_dump(include=set(Schedule.model_fields))
+        key = fingerprint(self.views.key, self.gaze, first, variant and (variant, schedule))
+        self.views.runner.fit(name, key, twin, schedule, draw, losses)
+
+    def _inputs(self, maps: Tensor) -> Tensor:
+        return maps if self.gaze else maps[:, [0, 0]]
+
+    def _draw(self, classes: Sequence[int], rng: Generator, count: int) -> Columns:
+        """Each class comes up equally often."""
+        truth = self.views.truth["train"]
+        maps = self.views.maps["train"]
+        present = [each for each in classes if each in truth]
+        images = torch.tensor([rng.choice(np.flatnonzero(truth == each)) for each in rng.choice(present, count)])
+        views = torch.from_numpy(rng.integers(maps.shape[1], size=count))
+        return {"maps": self._inputs(maps[images, views]), "class": truth[images]}
+
+    def _draw_new(self, variant: Variant, rng: Generator, count: int) -> Columns:
+        """The stand-ins come last, and have no class."""
+        batch = self._draw(range(_OLD, len(_CLASSES)), rng, count)
+        if not variant.stand_ins:
+            return batch
+        stand_ins = torch.cat([gaussian.draw(rng, -(-count // (2 * _OLD))) for gaussian in self._gaussians])
+        return batch | {"maps": torch.cat([batch["maps"], self._inputs(stand_ins)])}
+
+    def _second_losses(self, variant: Variant, twin: Twin, trained: nn.Module, batch: Columns) -> Losses:
+        twin.train(not variant.fixed_statistics)
+        count = len(batch["class"])
+        logits = trained(batch["maps"])
+        with torch.no_grad():
+            old_logits = self.first.to(logits.device)(batch["maps"])
+        difficulty = self._pr_aucs if variant.distillation == "weighted" else torch.ones(_OLD)
+        losses = dict(distillation_losses(logits[:count], batch["class"], old_logits[:count], difficulty.to(logits)))
+        if variant.distillation is None:
+            del losses["distillation"]
+        if variant.stand_ins:
+            losses["stand-ins"] = stand_in_loss(logits[count:], old_logits[count:])
+        return losses
+
+    @cached_property
+    def _gaussians(self) -> list[Gaussian]:
+        """All that the second stage keeps of the old images."""
+        maps = self.views.maps["train"]
+        return [Gaussian.of(maps[self.views.truth["train"] == each, 0].float()) for each in range(_OLD)]
+
+    @cached_property
+    def _pr_aucs(self) -> Tensor:
+        truth = self.views.truth["validation"]
+        return pr_aucs(self._answers(self.first, "validation")[truth < _OLD], truth[truth < _OLD])
+
     @torch.no_grad()
-    def answers(twin: Twin, split: Split, gaze: bool, classes: int) -> Tensor:
-        pictures = [frames.prepare(still.pixels(), recipe.size) for still in stills[split]]
-        table = batch(pictures, stills[split], gaze, runner.rng("gaze"))
-        logits = torch.cat(
-            [twin(*part) for part in zip(table["frame"].split(32), table["gaze"].split(32), strict=True)]
-        )
-        return nn.functional.pad(logits[:, :classes].softmax(1), (0, len(_CLASSES) - classes))
-
-    for gaze in (True, False):
-        suffix = f", {'with' if gaze else 'no'} gaze"
-        key = fingerprint(corpus.key(), recipe, gaze, code_key(__name__))
-        torch.manual_seed(runner.seed)
-        first = Twin(recipe, len(_CLASSES))
-        joint = copy.deepcopy(first)
-        runner.fit("twin", key, first, recipe, partial(draw, range(_OLD), gaze), partial(_plain_losses, _OLD))
-        before = answers(first, "test", gaze, _OLD)
-        yield f"first stage{suffix}", _measures(before, before, truth)
-        difficulty = pr_aucs(answers(first, "validation", gaze, _OLD), _truth(stills["validation"]))[:_OLD]
-        for name, losses in {
-            "weighted distillation": partial(_distilling_losses, first, difficulty),
-            "unweighted distillation": partial(_distilling_losses, first, torch.ones(_OLD)),
-            "fine-tuning": partial(_plain_losses, len(_CLASSES)),
-        }.items():
-            twin = copy.deepcopy(first)
-            runner.fit(
-                f"twin-{name.split()[0]}",
-                key,
-                twin,
-                second_stage,
-                partial(draw, [_OLD], gaze),
-                _on_fixed_statistics(twin, losses),
-            )
-            yield name + suffix, _measures(before, answers(twin, "test", gaze, len(_CLASSES)), truth)
-        everything = range(len(_CLASSES))
-        runner.fit(
-            "twin-joint", key, joint, recipe, partial(draw, everything, gaze), partial(_plain_losses, len(_CLASSES))
-        )
-        yield f"joint training{suffix}", _measures(before, answers(joint, "test", gaze, len(_CLASSES)), truth)
+    def _answers(self, twin: Twin, split: Split) -> Tensor:
+        chunks = self.views.maps[split][:, 0].split(_CHUNK)
+        return torch.cat([twin.cpu()(self._inputs(chunk)) for chunk in chunks]).double().softmax(1)
 
 
-def _on_fixed_statistics(
-    twin: Twin, losses: Callable[[nn.Module, Columns], Losses]
-) -> Callable[[nn.Module, Columns], Losses]:
-    """Batches of one class would shift the batch statistics, which is forgetting of another kind than the paper's."""
-
-    def fixed(trained: nn.Module, batch: Columns) -> Losses:
-        twin.eval()
-        return losses(trained, batch)
-
-    return fixed
-
-
-def _plain_losses(classes: int, twin: nn.Module, batch: Columns) -> Losses:
-    return {"class": nn.functional.cross_entropy(twin(batch["frame"], batch["gaze"])[:, :classes], batch["class"])}
-
-
-def _distilling_losses(teacher: Twin, difficulty: Tensor, twin: nn.Module, batch: Columns) -> Losses:
-    device = batch["frame"].device
-    with torch.no_grad():
-        old_logits = teacher.to(device)(batch["frame"], batch["gaze"])[:, :_OLD]
-    return distillation_losses(twin(batch["frame"], batch["gaze"]), batch["class"], old_logits, difficulty.to(device))
-
-
-def _measures(before: Tensor, after: Tensor, truth: Tensor) -> dict[str, float]:
-    """The first stage's PR-AUC is on its own classes' images, as it was when that stage ended."""
-    was, now = (
-        torch.tensor([(p[truth == c].argmax(1) == c).float().mean() for c in range(len(_CLASSES))])
-        for p in (before, after)
-    )
-    old_areas = pr_aucs(before[truth < _OLD], truth[truth < _OLD])
-    areas = pr_aucs(after, truth)
-    return {
-        **{f"{name} accuracy": now[index].item() for index, name in enumerate(_CLASSES)},
-        **{f"{name} PR-AUC": areas[index].item() for index, name in enumerate(_CLASSES)},
-        "AccDiff": (was - now)[:_OLD].mean().item(),
-        "AUCDiff": (old_areas - areas)[:_OLD].mean().item(),
-    }
-
-
-def _truth(stills: Sequence[Still]) -> Tensor:
-    return torch.tensor([_class_of(still.plane) for still in stills])
-
-
-def _class_of(label: str | None) -> int | None:
-    return _CLASSES.index(main) if (main := main_plane(label)) in _CLASSES else None
+def _first_losses(twin: nn.Module, batch: Columns) -> Losses:
+    return {"class": nn.functional.cross_entropy(twin(batch["maps"]), batch["class"])}

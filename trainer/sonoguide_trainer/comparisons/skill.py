@@ -1,90 +1,208 @@
-"""The skill paper's variants: its weightings and definitions, its own networks, and its supervised baseline."""
+"""The skill paper's experiments on its own networks: weightings, definitions, minibatches and a new site."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from itertools import product
-from typing import get_args
 
 import numpy as np
 import torch
+from numpy.random import Generator
 
 from sonoguide.anatomy.head import HEAD
-from sonoguide.arrays import Floats, Pixels
-from sonoguide.imaging.frames import Size
+from sonoguide.errors import InvalidInput
+from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.batches import Columns, Row, random_rows, stacked
+from sonoguide_trainer.comparisons.skill_networks import PaperPair, UNet
+from sonoguide_trainer.datasets.splits import lot_of
+from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
-from sonoguide_trainer.keys import fingerprint
+from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.labels import LANDMARKS
+from sonoguide_trainer.models.landmarks.training import segmentation_losses
 from sonoguide_trainer.models.runner import Runner
-from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair, train_supervised
-from sonoguide_trainer.models.skill.pairs import PaperPair, SkillPair
-from sonoguide_trainer.recipe import Weighting
+from sonoguide_trainer.models.skill.bilevel import Draw, WindowSampler, train_pair, train_supervised
+from sonoguide_trainer.recipe import PaperSkill, Weighting
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.sampling import sequences
 from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.sequences import FrameSequence, SequenceSampler
 
-_PAPER = HEAD.standard_plane  # the only one that it studies
-
-_Trained = tuple[str, SkillPair, Size, Callable[[Pixels], Floats] | None]
+_LANDMARKS = HEAD.standard_plane.landmarks  # the paper studies no other plane
+_WEIGHTINGS: tuple[Weighting, ...] = ("rank", "minmax")
+_DEFINITIONS = ("min", "average", "top")
+_FULLY_LABELLED_SHARE = 0.7
+_SPOILT_SHARE = 0.4
 
 
 def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str, Comparison]:
+    study = Study.without_site(runner, corpus)
+    recipe = study.recipe
+    tests = study.corpus.stills("test")
+    subjects = {
+        "sequences simulated from real test stills": study.sequences(tests),
+        "real test clips": [
+            sequences.of_clip(clip)
+            for clip in corpus.clips("test", recipe.size)
+            if all(clip.labelled) and clip.anatomy == HEAD.name
+        ],
+    }
     tables: dict[str, Comparison] = {}
-    for name, pair, size, encode in (*_shared_variants(runner, corpus, release), *_paper_networks(runner, corpus)):
-        subjects = {
-            "sequences built from real test stills": skill.sequences_of(
-                HEAD.name, corpus.still_cache("test", size), corpus.recipe.evaluation.sequences
-            ),
-            "real test clips": [
-                sequences.of_clip(clip)
-                for clip in corpus.clips("test", size)
-                if all(clip.labelled) and clip.anatomy == HEAD.name
-            ],
-        }
+    for name, pair in study.variants():
         for title, scans in subjects.items():
-            if judged := skill.judge(skill.as_trained(pair, encode), scans, pair.definition):
-                tables.setdefault(f"Task; {title}", {})[name] = skill.task_measures(judged)
-                rows = tables.setdefault(f"Skill; {title}", {})
+            if judged := skill.judge(skill.as_trained(pair, None), scans, pair.definition):
+                rows = tables.setdefault(f"U-Net and ResNet-18; {title}", {})
                 rows.setdefault(skill.SHARPNESS, skill.skill_measures(judged, pair.definition, skill.SHARPNESS))
-                rows[name] = skill.skill_measures(judged, pair.definition)
+                rows[name] = skill.task_measures(judged) | skill.skill_measures(judged, pair.definition)
+    scans = study.sequences([still for still in study.site if still.split == "test"])
+    tables[f"Meta evaluation on {recipe.site}; sequences simulated from its real test stills"] = {
+        name: skill.measures(pair, None, scans) for name, pair in study.adaptations() if scans
+    }
+    at_its_size = skill.sequences_of(
+        HEAD.name, StillCache(tests, release.recipe.landmarks.size), corpus.recipe.evaluation.sequences
+    )
+    tables["The release's pair; sequences simulated from the same stills"] = {
+        "the release": skill.measures(release.skill_pair(), release.encode, at_its_size)
+    }
     return tables
 
 
-def _shared_variants(runner: Runner, corpus: Corpus, release: Release) -> Iterator[_Trained]:
-    """Each goes on from the release for one more round."""
-    recipe = corpus.recipe.skill
-    size = corpus.recipe.landmarks.size
-    scans = corpus.bilevel_scans(anatomies=[HEAD.name])
-    yield "the release", release.skill_pair(), size, release.encode
-    for weighting, definition in product(get_args(Weighting), ("min", "average", "top")):
-        pair = release.skill_pair()
-        pair.definition = recipe.window.model_copy(update={"definition": definition})
-        schedule = recipe.bilevel.model_copy(update={"weighting": weighting, "rounds": 1, "selection_batches": 1})
-        key = fingerprint(release.manifest.release, schedule, pair.definition, corpus.clips_key())
-        train_pair(runner, key, pair, schedule, *(WindowSampler(group, pair, release.encode) for group in scans))
-        yield f"shared encoder, {weighting}, {definition}", pair, size, release.encode
+@dataclass
+class Study:
+    runner: Runner
+    corpus: Corpus
+    site: list[Still]  # the heads that the corpus leaves out
+
+    @classmethod
+    def without_site(cls, runner: Runner, corpus: Corpus) -> "Study":
+        name = corpus.recipe.comparisons.skill.site
+        rest = Corpus(corpus.data, corpus.recipe.model_copy(update={"hold_out": (*corpus.recipe.hold_out, name)}))
+        site = [s for s in rest.held_out_stills() if name in s.kinds and s.anatomy == HEAD.name and s.has_masks]
+        if len({still.patient for still in site if still.split != "test"}) < 2:
+            raise InvalidInput("missing_data", f"The site {name} needs two training patients with head masks.")
+        return cls(runner, rest, site)
+
+    @property
+    def recipe(self) -> PaperSkill:
+        return self.corpus.recipe.comparisons.skill
+
+    def sequences(self, stills: Sequence[Still]) -> list[FrameSequence]:
+        """Rendered once, since every variant is scored on them."""
+        heads = StillCache([still for still in stills if still.anatomy == HEAD.name], self.recipe.size)
+        scans = skill.sequences_of(HEAD.name, heads, self.corpus.recipe.evaluation.sequences)
+        return [replace(scan, at=cache(scan.at)) for scan in scans]
+
+    def variants(self) -> Iterator[tuple[str, PaperPair]]:
+        """The seeds show how large a difference is only noise."""
+        recipe = self.recipe
+        for weighting, definition in product(_WEIGHTINGS, _DEFINITIONS):
+            yield f"{weighting}, {definition}", self.trained(weighting, definition)
+        yield "unweighted, average", self.trained("none", "average")
+        for seed in range(1, recipe.seeds):
+            yield f"rank, average, seed +{seed}", self.trained("rank", "average", seed=seed)
+        for size in recipe.batch_sizes:
+            yield f"rank, min, minibatch of {size}", self.trained("rank", "min", batch_size=size)
+        labelled = [clip for clip in self.corpus.clips("train", recipe.size) if not np.isnan(clip.label)]
+        if len(labels := sorted({clip.label for clip in labelled})) > 1:
+            baseline = self._untrained("average")
+            windows = WindowSampler(SequenceSampler(None, labelled, fully_labelled=False), baseline, None)
+            key = fingerprint(self._key, recipe, [clip.label for clip in labelled])
+            train_supervised(self.runner, key, baseline, recipe, windows, (labels[0], labels[-1]))
+            yield "supervised by the label", baseline
+
+    def adaptations(self) -> Iterator[tuple[str, PaperPair]]:
+        """The site's test patients count in its size, but are never trained on."""
+        recipe = self.recipe
+        start = self.trained("rank", "average")
+        yield "not adapted", start
+        patients = sorted({still.patient for still in self.site if still.split != "test"}, key=lot_of)
+        schedule = recipe.model_copy(update={"steps": recipe.site_steps, "learning_rate": recipe.learning_rate / 2})
+        for share in recipe.site_shares:
+            taught = patients[: max(round(share * len({still.patient for still in self.site})), 2)]
+            pair = copy.deepcopy(start)
+            task, judging = (self._site_windows(group, pair) for group in (taught[::2], taught[1::2]))
+            train_pair(self.runner, fingerprint(self._key, schedule, taught), pair, schedule, task, judging, task)
+            yield f"on {share:.0%} of its patients ({len(taught)})", pair
+
+    def trained(self, weighting: Weighting, definition: str, *, seed: int = 0, batch_size: int = 0) -> PaperPair:
+        runner = replace(self.runner, seed=self.runner.seed + seed)
+        recipe = self.recipe
+        batch_size = batch_size or recipe.batch_size
+        steps = max(recipe.steps * recipe.batch_size // batch_size, 1)
+        schedule = recipe.model_copy(update={"weighting": weighting, "batch_size": batch_size, "steps": steps})
+        torch.manual_seed(runner.seed)
+        pair = self._untrained(definition)
+        train_pair(
+            runner,
+            fingerprint(self._key, schedule, pair.definition, seed, self.corpus.clips_key()),
+            pair,
+            schedule,
+            *self._windows,
+        )
+        return pair
+
+    @cached_property
+    def start(self) -> UNet:
+        """Single frames are six times as varied as windows, for the same cost."""
+        examples = cache(partial(self.corpus.examples_of, "task", self.recipe.size))
+        heads = cache(partial(_heads, examples))
+        layers = [LANDMARKS.index(name) for name in _LANDMARKS]
+
+        def make(rng: Generator) -> Row:
+            pool = heads(fully_labelled=rng.random() < _FULLY_LABELLED_SHARE)
+            example = examples().of_still(pool[rng.integers(len(pool))], rng)
+            while rng.random() < _SPOILT_SHARE:
+                example.spoil(rng)
+            return {"frame": example.frame, "masks": example.masks[layers]}
+
+        def draw(rng: Generator, count: int) -> Columns:
+            return stacked([make(rng) for _ in range(count)])
+
+        torch.manual_seed(self.runner.seed)
+        unet = UNet(_LANDMARKS, self.recipe.unet_width)
+        self.runner.fit("unet", self._key, unet, self.recipe.start, draw, partial(segmentation_losses, _LANDMARKS))
+        return unet
+
+    def _untrained(self, definition: str) -> PaperPair:
+        window = self.corpus.recipe.skill.window.model_copy(update={"definition": definition})
+        return PaperPair(window, self.start, pretrained=self.recipe.pretrained)
+
+    @cached_property
+    def _key(self) -> str:
+        start = self.recipe.model_dump(include={"size", "unet_width", "start"})
+        return fingerprint(self.corpus.key(), self.corpus.recipe.skill.patient_share, start, code_key(__name__))
+
+    @cached_property
+    def _windows(self) -> list[Draw]:
+        """For the task predictor, for the skill predictor, and to select between rounds."""
+        pair = self._untrained("average")
+        samplers = [WindowSampler(s, pair, None) for s in self.corpus.bilevel_scans(self.recipe.size, [HEAD.name])]
+        # They stay in memory, since the work folder holds no images.
+        task, judging = (
+            stacked([_packed(sampler, self.runner.rng(name, number)) for number in range(self.recipe.windows)])
+            for name, sampler in (("task-windows", samplers[2]), ("skill-windows", samplers[1]))
+        )
+        return [partial(_unpacked, task), partial(_unpacked, judging), samplers[2]]
+
+    def _site_windows(self, patients: Sequence[str], pair: PaperPair) -> WindowSampler:
+        stills = StillCache([still for still in self.site if still.patient in patients], self.recipe.size)
+        examples = Examples(stills, [], [], self.corpus.recipe.encoder.phases[-1].mix)
+        return WindowSampler(SequenceSampler(examples, [], [HEAD.name], fully_labelled=True), pair, None)
 
 
-def _paper_networks(runner: Runner, corpus: Corpus) -> Iterator[_Trained]:
-    recipe = corpus.recipe.comparisons.skill
-    window = corpus.recipe.skill.window
-    key = fingerprint(corpus.key(), corpus.clips_key(), recipe, window)
-    torch.manual_seed(runner.seed)
-    pair = PaperPair(window, _PAPER.landmarks, recipe.unet_width)
-    untrained = copy.deepcopy(pair.skill)
-    train_pair(
-        runner,
-        key,
-        pair,
-        recipe,
-        *(WindowSampler(group, pair, None) for group in corpus.bilevel_scans(recipe.size, [HEAD.name])),
-    )
-    yield "U-Net and ResNet-18", pair, recipe.size, None
+def _heads(examples: Callable[[], Examples], *, fully_labelled: bool) -> list[Still]:
+    return [still for still in examples().masked_stills(fully_labelled=fully_labelled) if still.anatomy == HEAD.name]
 
-    labelled = [clip for clip in corpus.clips("train", recipe.size) if not np.isnan(clip.label)]
-    if len(labels := sorted({clip.label for clip in labelled})) > 1:
-        baseline = copy.deepcopy(pair)
-        baseline.skill = untrained
-        windows = WindowSampler(sequences.SequenceSampler(None, labelled, fully_labelled=False), baseline, None)
-        key = fingerprint(key, [clip.label for clip in labelled])
-        train_supervised(runner, key, baseline, recipe, windows, (labels[0], labels[-1]))
-        yield "ResNet-18, supervised by the label", baseline, recipe.size, None
+
+def _packed(sampler: WindowSampler, rng: Generator) -> Row:
+    """A fully labelled window, with its masks in a quarter of the memory."""
+    row = {name: column[0] for name, column in sampler(rng, 1).items()}
+    return row | {"masks": (255 * row["masks"]).round().byte()}
+
+
+def _unpacked(table: Columns, rng: Generator, count: int) -> Columns:
+    batch = random_rows(table, rng, count)
+    return batch | {"masks": batch["masks"] / 255}

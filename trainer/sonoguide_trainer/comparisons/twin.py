@@ -1,24 +1,51 @@
 """The continual-learning paper's network: one strand for the image and one for the gaze map."""
 
+import copy
+
 import timm
 import torch
+from jaxtyping import Float
 from torch import Tensor, nn
 
-from sonoguide_trainer.models.layers import standardised
-from sonoguide_trainer.models.planes.network import gaze_or_image
+from sonoguide_trainer.models.layers import FeatureMaps, Frames, half_precision, standardised
 from sonoguide_trainer.recipe import TwinRecipe
+
+_FUSED_WIDTH = 512
+
+
+class Stem(nn.Module):
+    """The backbone's first blocks. They stay as ImageNet left them, so both strands share them."""
+
+    def __init__(self, recipe: TwinRecipe) -> None:
+        super().__init__()
+        net = timm.create_model(recipe.backbone, pretrained=recipe.pretrained, in_chans=1, features_only=True)
+        net.to(memory_format=torch.channels_last).eval()
+        blocks = [block for part in net.children() for block in (part if isinstance(part, nn.Sequential) else [part])]
+        self.frozen = nn.Sequential(*blocks[: -recipe.trained_blocks])
+        self.rest = nn.Sequential(*blocks[-recipe.trained_blocks :])
+        self.width: int = self.rest(self(torch.zeros(1, *recipe.size[::-1]))).shape[1]
+
+    @torch.no_grad()
+    def forward(self, frames: Frames) -> FeatureMaps:
+        with half_precision():
+            return self.frozen(standardised(frames[:, None])).float()
 
 
 class Twin(nn.Module):
-    def __init__(self, recipe: TwinRecipe, classes: int) -> None:
-        super().__init__()
-        self.image, self.gaze = (
-            timm.create_model(recipe.backbone, pretrained=recipe.pretrained, in_chans=1, num_classes=0)
-            for _ in range(2)
-        )
-        width = self.image.eval()(torch.zeros(1, 1, *recipe.size[::-1])).shape[1]
-        self.fusion = nn.Sequential(nn.Linear(2 * width, 512), nn.ReLU(), nn.Linear(512, classes))
+    """From the stem's maps of an image, and of its gaze or of the image again."""
 
-    def forward(self, frames: Tensor, gaze_maps: Tensor) -> Tensor:
-        second = standardised(255 * gaze_or_image(frames, gaze_maps))
-        return self.fusion(torch.cat([self.image(standardised(frames[:, None])), self.gaze(second)], dim=1))
+    def __init__(self, stem: Stem, classes: int) -> None:
+        super().__init__()
+        self.strands = nn.ModuleList(copy.deepcopy(stem.rest) for _ in range(2))
+        self.fusion = nn.Sequential(nn.LayerNorm(2 * stem.width), nn.Linear(2 * stem.width, _FUSED_WIDTH), nn.ReLU())
+        self.heads = nn.ModuleList([nn.Linear(_FUSED_WIDTH, classes)])
+
+    def add_classes(self, classes: int) -> None:
+        self.heads.append(nn.Linear(_FUSED_WIDTH, classes))
+
+    def forward(self, maps: Float[Tensor, "batch 2 channels rows columns"]) -> Float[Tensor, "batch classes"]:
+        with half_precision():
+            inputs = (each.float().contiguous(memory_format=torch.channels_last) for each in maps.unbind(1))
+            outputs = [strand(each) for strand, each in zip(self.strands, inputs, strict=True)]
+        fused = self.fusion(torch.cat(outputs, dim=1).float().mean((2, 3)))
+        return torch.cat([head(fused) for head in self.heads], dim=1)

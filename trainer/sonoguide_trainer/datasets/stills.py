@@ -52,6 +52,11 @@ class Still:
         return self.planes[0] if len(self.planes) == 1 else None
 
     @property
+    def kinds(self) -> set[str]:
+        """The names by which it can be held out."""
+        return {name for name in (self.plane, self.group, self.machine) if name}
+
+    @property
     def is_unknown(self) -> bool:
         return self.plane == UNKNOWN
 

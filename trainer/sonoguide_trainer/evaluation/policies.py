@@ -1,6 +1,6 @@
 """The paper's measures of the four policies, by stage, beside its baselines and ablations."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -11,11 +11,11 @@ from sonoguide.arrays import Floats
 from sonoguide.inference.distributions import mixture_density
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.releases.manifest import Score
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
-from sonoguide_trainer.evaluation.scores import Comparison, scored
+from sonoguide_trainer.evaluation.scores import Comparison, over_seeds, scored
 from sonoguide_trainer.models.guidance.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
 from sonoguide_trainer.models.guidance.guide import CALIBRATED, Guide
 from sonoguide_trainer.models.guidance.loss import future_gaze
@@ -27,8 +27,22 @@ _PAPER_PIXELS = np.array([288, 224])
 _MOST_MAPS = 500
 
 
-def compare(guides: Mapping[str, Guide], scans: Columns, layout: Layout) -> dict[str, Comparison]:
-    """One comparison for each policy and stage."""
+def compare(seeded: Mapping[str, Sequence[Guide]], scans: Columns, layout: Layout) -> dict[str, Comparison]:
+    """One comparison for each policy and stage. A variant with several seeds has their mean and spread."""
+    by_seed = [
+        _compare({name: guides[seed] for name, guides in seeded.items() if seed < len(guides)}, scans, layout)
+        for seed in range(max(map(len, seeded.values())))
+    ]
+    return {
+        title: {
+            name: over_seeds([each[title][name] for each in by_seed[: len(seeded[name])]]) if name in seeded else row
+            for name, row in rows.items()
+        }
+        for title, rows in by_seed[0].items()
+    }
+
+
+def _compare(guides: Mapping[str, Guide], scans: Columns, layout: Layout) -> dict[str, Comparison]:
     outputs = {name: run_scans(guide, scans) for name, guide in guides.items()}
     fine = scans["to_target"][..., 0] >= np.cos(np.radians(_FINE_DEG) / 2)
     steering = {name: found for name, found in outputs.items() if guides[name].network.shape.probe}
@@ -117,7 +131,7 @@ def _rotations(
     turns = {
         "no motion": _unlearned(scans, policy, repeat=False)[steps].numpy(),
         "repeat the last motion": _unlearned(scans, policy, repeat=True)[steps].numpy(),
-        "image only (PoseReg)": quaternions.to_quaternion(quaternions.from_degrees(image_only)),
+        "image only (PoseReg)": rotations.to_quaternion(rotations.from_degrees(image_only)),
         **{name: found[f"{policy}_mean"][steps].numpy() for name, found in outputs.items()},
     }
     errors = {name: _apart_deg(turn, truth) for name, turn in turns.items()}
@@ -134,6 +148,10 @@ def _next_gaze(outputs: Mapping[str, Columns], scans: Columns, steps: Tensor) ->
     for name, repeat in (("no motion", False), ("repeat the last motion", True)):
         mean = _unlearned(scans, "gaze", repeat=repeat)[steps].numpy()
         gaussians[name] = mean, np.broadcast_to(_spread(truth - mean), (len(mean), 2, 2))
+    still = gaussians["no motion"][0]
+    variance = np.quantile(np.square(_pixels(truth - still)), REGION) / chi2.ppf(REGION, 2)
+    round_spread = np.broadcast_to(np.diag(variance / _PAPER_PIXELS**2 + 1e-9), (len(still), 2, 2))
+    gaussians["no motion, in a circle that holds 90%"] = still, round_spread
     for name, found in outputs.items():
         gaussians[name] = found["gaze_mean"][steps].numpy(), found["gaze_covariance"][steps].numpy()
     noise = np.random.default_rng(0).standard_normal((100, len(truth), 2, 1))

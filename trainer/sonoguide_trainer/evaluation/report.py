@@ -19,18 +19,20 @@ from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of
 from sonoguide_trainer.keys import code_key, fingerprint
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.guidance.guide import Guide
-from sonoguide_trainer.models.guidance.training import recorded_scans, train_on_scripted_hands
+from sonoguide_trainer.models.guidance.training import recorded_scans, train_variant
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.simulator.rollouts import simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.volumes import Volume, read_volume
 
-_ABLATIONS = {
-    "complete, as the ablations are trained": {},
+_ABLATIONS: dict[str, dict[str, float]] = {
+    "complete": {},
     "no gaze (US-GuideNet)": {"gaze": False},
     "no probe (Gaze-GuideNet)": {"probe": False},
     "no pathway": {"pathway": False},
     "no variance": {"variance": False},
+    "η = 0": {"quaternion_prior": 0},
+    "η = 500": {"quaternion_prior": 500},
 }
 
 
@@ -63,14 +65,13 @@ def guidance_report(features: Features, guide: Guide, *, ablations: bool) -> Rep
     unseen = _unseen(corpus)
     volumes = unseen or [volume for volume in corpus.volumes if volume.real] or corpus.volumes
     title = "Unseen volumes" if unseen else "Training volumes"
-    guides = {"the release": guide}
-    if ablations:
-        for name, switches in _ABLATIONS.items():
-            changes = {
-                "shape": guide.network.shape.model_copy(update=switches),
-                "steps": corpus.recipe.evaluation.ablation_steps,
-            }
-            guides[name], _ = train_on_scripted_hands(features, corpus.recipe.guidenet.model_copy(update=changes))
+    guides = {"the release": [guide]}
+    recipe = corpus.recipe
+    steps = recipe.evaluation.ablation_steps or recipe.guidenet.steps
+    for name, switches in _ABLATIONS.items() if ablations else ():
+        shape = guide.network.shape.model_copy(update=switches)
+        variant = recipe.guidenet.model_copy(update={"shape": shape, "steps": steps})
+        guides[name] = [train_variant(features, variant, seed) for seed in range(recipe.evaluation.ablation_seeds)]
 
     any_hand, expert = (_test_scans(features, volumes, expert=expert) for expert in (False, True))
     scores = [*policies.score_distributions(guide, any_hand, title), *policies.score_endurance(guide, expert, title)]

@@ -13,6 +13,8 @@ from sonoguide.releases.manifest import Score
 Data = Literal["real", "simulated"]
 Comparison = dict[str, dict[str, float]]  # method, then measure
 
+_SPREAD = " ±"
+
 
 def resting_on(models: tuple[ModelName, ...], scores: Iterable[Score]) -> list[Score]:
     return [score.model_copy(update={"depends_on": models}) for score in scores]
@@ -47,6 +49,13 @@ def calibration_error(name: str, data: Data, confidences: ArrayLike, right: Arra
     return scored(name, data, [error] * cases, "always sure", [1 - np.asarray(right).mean()])
 
 
+def over_seeds(rows: Sequence[dict[str, float]]) -> dict[str, float]:
+    """Each measure's mean and, with several rows, its standard deviation."""
+    values = {measure: [row[measure] for row in rows] for measure in rows[0]}
+    spreads = {measure + _SPREAD: float(np.std(each, ddof=1)) for measure, each in values.items() if len(each) > 1}
+    return {measure: float(np.mean(each)) for measure, each in values.items()} | spreads
+
+
 class Report(BaseModel):
     scores: list[Score] = []
     comparisons: dict[str, Comparison] = {}
@@ -55,9 +64,17 @@ class Report(BaseModel):
         rows = [(s.name, s.data, s.cases, s.value, s.baseline, s.baseline_value) for s in self.scores]
         tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
         for title, methods in self.comparisons.items():
-            measures = list(next(iter(methods.values())))
-            tables.append(_table((title, *measures), [(name, *row.values()) for name, row in methods.items()]))
+            measures = list(
+                dict.fromkeys(measure for row in methods.values() for measure in row if _SPREAD not in measure)
+            )
+            cells = [(name, *(_cell(row, measure) for measure in measures)) for name, row in methods.items()]
+            tables.append(_table((title, *measures), cells))
         return "\n\n".join(tables)
+
+
+def _cell(row: dict[str, float], measure: str) -> float | str:
+    spread = row.get(measure + _SPREAD)
+    return row.get(measure, "–") if spread is None else f"{row[measure]:.3g} ± {spread:.1g}"
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:

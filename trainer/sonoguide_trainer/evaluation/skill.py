@@ -12,6 +12,7 @@ from scipy.stats import spearmanr
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
+from sonoguide.errors import InvalidInput
 from sonoguide.inference.skill import window_score
 from sonoguide.releases.manifest import Score, SkillDefinition
 from sonoguide.timing import STEPS_PER_SECOND
@@ -27,6 +28,7 @@ from sonoguide_trainer.sampling import sequences
 from sonoguide_trainer.sampling.sequences import FrameSequence
 
 SHARPNESS = "sharpness"
+CONSTANTS_ERROR = "MSE of a constant"
 
 
 class SequenceResult(NamedTuple):
@@ -109,6 +111,15 @@ def judge(predict: Predictor, scans: Sequence[FrameSequence], definition: SkillD
     return judged
 
 
+def measures(
+    pair: SkillPair, encode: Callable[[Pixels], Floats] | None, scans: Sequence[FrameSequence]
+) -> dict[str, float]:
+    """Of both predictors."""
+    if not (judged := judge(as_trained(pair, encode), scans, pair.definition)):
+        raise InvalidInput("missing_data", "No held-out clip is longer than the skill window.")
+    return task_measures(judged) | skill_measures(judged, pair.definition)
+
+
 def task_measures(judged: Sequence[SequenceResult]) -> dict[str, float]:
     """Dice over the frames that show the landmark. ASSD is in pixels of 288 across."""
     overlaps: dict[str, list[Floats]] = defaultdict(list)
@@ -136,6 +147,7 @@ def skill_measures(
     names = ("R_top1", "R_top5", "top 1 is chosen", "top 5 hold chosen", "seconds from chosen")
     return {
         "MSE": _mean((scores - truths) ** 2) if by == "scores" else np.nan,
+        CONSTANTS_ERROR: float(truths.var()),
         "Spearman": float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else 0.0,
         **dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True)),
     }
@@ -147,9 +159,9 @@ def score_sequences(served: ServedRelease, scans: Sequence[FrameSequence], title
         return
     ours = skill_measures(judged, definition)
     sharp = skill_measures(judged, definition, SHARPNESS)
-    truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in judged])
+    constants_error = ours.pop(CONSTANTS_ERROR)
     for name, value in ours.items():
-        baseline = ("constant score", [truths.var()]) if name == "MSE" else (SHARPNESS, [sharp[name]])
+        baseline = ("constant score", [constants_error]) if name == "MSE" else (SHARPNESS, [sharp[name]])
         yield from scored(f"{title}: {name}", "simulated", [value] * len(judged), *baseline)
 
 

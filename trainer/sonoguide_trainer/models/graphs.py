@@ -58,6 +58,29 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
     return model.SerializeToString()
 
 
+def combined(graphs: Sequence[bytes]) -> bytes:
+    """One graph that runs them all. An input takes an earlier graph's output of the same name, if there is one."""
+    models = [onnx.load_from_string(graph) for graph in graphs]
+    whole = onnx.GraphProto(name="combined")
+    for number, graph in enumerate(model.graph for model in models):
+        known = {each.name for each in (*whole.input, *whole.output)}
+        whole.input.extend(each for each in graph.input if each.name not in known)
+        whole.output.extend(each for each in graph.output if each.name != ECHO)
+        shared = {"", *(each.name for each in (*graph.input, *graph.output))}
+        for tensor in (tensor for tensor in graph.initializer if not tensor.name.startswith(ECHO)):
+            tensor.name = tensor.name if tensor.name in shared else f"{number}/{tensor.name}"
+            whole.initializer.append(tensor)
+        for node in (node for node in graph.node if not node.output[0].startswith(ECHO)):
+            node.name = f"{number}/{node.name}"
+            for names in (node.input, node.output):
+                names[:] = [name if name in shared else f"{number}/{name}" for name in names]
+            whole.node.append(node)
+    add_echo(whole)
+    return onnx.helper.make_model(
+        whole, opset_imports=models[0].opset_import, ir_version=_IR_VERSION
+    ).SerializeToString()
+
+
 def add_echo(graph: onnx.GraphProto) -> None:
     """Gives the graph the output that `sonoguide.engines.echo` checks."""
     parts = []

@@ -25,7 +25,7 @@ class Backbone(nn.Module):
         self.channels: list[int] = net.feature_info.channels()
         self.freeze(frozen_stages)
         for layer in net.modules():
-            if type(layer) is nn.Conv2d and layer.groups > 1 and layer.stride != (1, 1):
+            if type(layer) is nn.Conv2d and layer.groups > 1 and max(layer.stride) * max(layer.kernel_size) > 3:
                 layer.__class__ = _FullPrecisionConv
 
     def freeze(self, stages: int) -> None:
@@ -57,7 +57,7 @@ class Backbone(nn.Module):
 
 
 class _FullPrecisionConv(nn.Conv2d):
-    """The gradient of a strided depthwise convolution is ten times as slow in bfloat16."""
+    """The gradient of a wide or strided depthwise convolution is three to ten times as slow in bfloat16."""
 
     def forward(self, input: Tensor) -> Tensor:  # noqa: A002
         if not self.training:

@@ -4,7 +4,7 @@ import math
 import time
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -30,6 +30,7 @@ _REPORTS = 20
 _CHUNKS = 4
 
 Batch = TypeVar("Batch")
+Item = TypeVar("Item")
 Losses = Mapping[str, Tensor]
 
 
@@ -47,8 +48,14 @@ class Runner:
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *counters])
 
     def collect(self, name: str, key: str, count: int, make: Callable[[Generator], Row]) -> Columns:
-        """Makes `count` rows, shared among the processes and cached in chunks, so that a resumed run keeps them."""
+        return self.collect_each(name, key, range(count), lambda _, rng: make(rng))
+
+    def collect_each(
+        self, name: str, key: str, items: Sequence[Item], make: Callable[[Item, Generator], Row]
+    ) -> Columns:
+        """Makes a row of each, shared among the processes and cached in chunks, so that a resumed run keeps them."""
         accelerator = self.accelerator
+        count = len(items)
         chunks = []
         started = time.monotonic()
         for number, indices in enumerate(np.array_split(np.arange(count), min(_CHUNKS, count))):
@@ -57,7 +64,7 @@ class Runner:
                 chunks.append(load_file(path))
                 continue
             share = indices[accelerator.process_index :: accelerator.num_processes].tolist()
-            rows = dict(gather_object([(index, make(self.rng(name, index))) for index in share]))
+            rows = dict(gather_object([(index, make(items[index], self.rng(name, index))) for index in share]))
             chunks.append(stacked([rows[index] for index in indices]))
             if accelerator.is_local_main_process:
                 with whole_or_absent(path) as draft:

@@ -13,19 +13,20 @@ from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
-from sonoguide.releases.contract import Layout, ModelName
+from sonoguide.releases.contract import STEP_MODELS, Layout, ModelName
 from sonoguide.releases.manifest import DataSource, Manifest, Score
 from sonoguide.releases.repository import MANIFEST, read_graphs, read_release
 from sonoguide_trainer.augment.still_cache import kept_size
 from sonoguide_trainer.batches import Columns
-from sonoguide_trainer.models.graphs import FrameModel
+from sonoguide_trainer.models.graphs import FrameModel, combined
 from sonoguide_trainer.models.guidance.guide import Guide
 from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
 from sonoguide_trainer.models.layers import Backbone
 from sonoguide_trainer.models.planes.network import PlaneStatistics
+from sonoguide_trainer.models.quantisation import quantised
 from sonoguide_trainer.models.skill.network import SkillHead
 from sonoguide_trainer.models.skill.pairs import SharedPair
-from sonoguide_trainer.recipe import Recipe
+from sonoguide_trainer.recipe import Comparisons, Recipe
 from sonoguide_trainer.release import export, publishing
 from sonoguide_trainer.release.contracts import contract_of
 from sonoguide_trainer.release.publishing import GRAPH, WEIGHTS, ModelFiles
@@ -48,7 +49,8 @@ class Release:
             weights = manifest.model_path(repository, name).with_name(WEIGHTS)
             models[name] = {GRAPH: graph} | ({WEIGHTS: weights.read_bytes()} if weights.exists() else {})
         contract = contract_of(manifest.contract, manifest.labels, graphs_of(models))
-        return cls(manifest.model_copy(update={"contract": contract}), models, Recipe.model_validate(manifest.recipe))
+        recipe = Recipe.model_validate(manifest.recipe).model_copy(update={"comparisons": Comparisons()})
+        return cls(manifest.model_copy(update={"contract": contract}), models, recipe)
 
     @property
     def layout(self) -> Layout:
@@ -99,6 +101,7 @@ class Release:
         if not (output / MANIFEST).exists():
             publishing.publish(self.manifest, self.models, output)
         models = self.models | changed
+        models = with_combined(models) if "combined" in models else models
         fields |= {
             "models": {name: publishing.pin(graph) for name, graph in graphs_of(models).items()},
             "contract": contract_of(self.layout, fields.get("labels", self.manifest.labels), graphs_of(models)),
@@ -129,9 +132,11 @@ def classifier_files(statistics: PlaneStatistics, layout: Layout, size: Size) ->
     }
 
 
-def skill_files(pair: SharedPair, layout: Layout, size: Size) -> Models:
+def skill_files(pair: SharedPair, layout: Layout, size: Size, calibration: Sequence[Pixels] = ()) -> Models:
+    """With `calibration` frames, the segmenter is served in 8 bits."""
+    graph = export_segmenter(pair.task, size)
     return {
-        "landmarks": {GRAPH: export_segmenter(pair.task, size), WEIGHTS: _halved(pair.task)},
+        "landmarks": {GRAPH: quantised(graph, calibration) if calibration else graph, WEIGHTS: _halved(pair.task)},
         "skill": {GRAPH: export.export_skill(pair.skill, layout), WEIGHTS: save(pair.skill.state_dict())},
     }
 
@@ -139,6 +144,10 @@ def skill_files(pair: SharedPair, layout: Layout, size: Size) -> Models:
 def _halved(module: nn.Module) -> bytes:
     """A start for adaptation needs no more than 16 bits."""
     return save({name: x.half().contiguous() if x.ndim > 1 else x for name, x in module.state_dict().items()})
+
+
+def with_combined(models: Models) -> Models:
+    return models | {"combined": {GRAPH: combined([models[name][GRAPH] for name in STEP_MODELS])}}
 
 
 def graphs_of(models: Mapping[ModelName, ModelFiles]) -> dict[ModelName, bytes]:

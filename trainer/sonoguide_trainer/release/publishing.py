@@ -12,7 +12,7 @@ from tritonclient.grpc.model_config_pb2 import ModelConfig
 
 from sonoguide.errors import InvalidInput
 from sonoguide.releases import repository, triton_configs
-from sonoguide.releases.contract import MODELS, ModelName
+from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import MANIFEST_FORMAT, Manifest, PinnedModel
 from sonoguide.releases.repository import MANIFEST, read_manifest
 from sonoguide.releases.triton_configs import CONFIG
@@ -51,8 +51,8 @@ def publish(
     """Earlier releases stay. Returns the manifest as it was written."""
     current = read_manifest(output) if (output / MANIFEST).exists() else None
     pins = {
-        name: _placed(name, manifest.models[name], models[name], output, current.folder(name) if current else name)
-        for name in MODELS
+        name: _placed(name, pinned, models[name], output, _in_use(name, current))
+        for name, pinned in manifest.models.items()
     }
     if current and current.release == manifest.release:
         return current
@@ -66,6 +66,11 @@ def publish(
     )
     repository.shelve(output, manifest)
     return repository.promote(output, manifest.release) if promote else manifest
+
+
+def _in_use(name: ModelName, current: Manifest | None) -> str:
+    """The folder whose tuning a model takes over. Most of a first combined graph's work was the encoder's."""
+    return current.folder(name if name in current.models else "encoder") if current else name
 
 
 def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path, in_use: str) -> PinnedModel:

@@ -39,11 +39,11 @@ class Corpus:
 
     def stills(self, split: Split, without: Collection[str] = ()) -> list[Still]:
         left_out = {*self.recipe.hold_out, *without}
-        return [still for still in self._stills if still.split == split and not {still.plane, still.group} & left_out]
+        return [still for still in self._stills if still.split == split and not still.kinds & left_out]
 
     def held_out_stills(self) -> list[Still]:
         """Of every split, since no stage saw any of them."""
-        return [still for still in self._stills if {still.plane, still.group} & set(self.recipe.hold_out)]
+        return [still for still in self._stills if still.kinds & set(self.recipe.hold_out)]
 
     def recordings(self, split: Split) -> list[Recording]:
         return [recording for recording in self._recordings if recording.split == split]
@@ -132,9 +132,13 @@ class Corpus:
     @cached_property
     def _stills(self) -> list[Still]:
         stills = read_stills(self.data, self.recipe.stills, self.recipe.outlines)
-        known = {*PLANES, *(still.group for still in stills), *(marks.name for marks in self.recipe.volumes)}
+        known = {
+            *PLANES,
+            *(kind for still in stills for kind in still.kinds),
+            *(marks.name for marks in self.recipe.volumes),
+        }
         if strays := ", ".join(sorted(set(self.recipe.hold_out) - known)):
-            raise InvalidInput("bad_config", f"hold_out names no volume, plane or group of stills: {strays}.")
+            raise InvalidInput("bad_config", f"hold_out names no volume, plane, scanner or group of stills: {strays}.")
         return stills
 
     @cached_property

@@ -73,6 +73,9 @@ class Examples:
             example.turn_over()
         return example
 
+    def of_still(self, still: Still, rng: Generator) -> Example:
+        return self._stills.of(still, rng)
+
     def of_any_still(self, rng: Generator) -> Example:
         return self._stills.of(
             self.still_cache.stills[rng.choice(len(self._still_chances), p=self._still_chances)], rng

@@ -120,7 +120,7 @@ class SequenceSampler:
         examples = self._examples
         if examples is None or (self._clips and rng.random() < 0.5):
             return of_clip(self._clips[rng.integers(len(self._clips))])
-        if not self._stills or rng.random() < 0.2:
+        if not self._stills or (self._volumes and rng.random() < 0.2):
             volume = self._volumes[rng.integers(len(self._volumes))]
             return of_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
         still = self._stills[rng.integers(len(self._stills))]

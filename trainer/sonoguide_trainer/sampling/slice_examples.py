@@ -6,7 +6,7 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.anatomy.records import Anatomy
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide_trainer.augment.still_cache import Layers
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, TARGETS, layers_of
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
@@ -70,7 +70,7 @@ def masks_of_slice(scene: Scene, placement: Placement, cut: Slice) -> Layers:
 
 def _lost(placement: Placement, rng: Generator) -> Placement:
     if rng.random() < 0.5:
-        quarter_turn = quaternions.from_degrees(np.eye(3)[rng.choice([0, 2])] * rng.choice([-90, 90]))
+        quarter_turn = rotations.from_degrees(np.eye(3)[rng.choice([0, 2])] * rng.choice([-90, 90]))
         placement = placement.after_fetus_turns(quarter_turn).turned(off_plane(rng, rng.uniform(0, 15)))
     while placement.distance_deg < _LOST_DEG:
         placement = placement.after_fetus_turns(Rotation.random(rng=rng)).turned(off_plane(rng, 20))

@@ -24,7 +24,7 @@ from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, O
 # Elevation, nod and slack in degrees, when the front landmark, the back one or both are erased as a cut above would.
 _LIFTS = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
 _UPRIGHT_WITHIN_DEG = 35
-_UNZOOMED_SHARE = 0.24
+_UNZOOMED_SHARE = 0.12
 _CUT_OFF_SHARE = 0.25  # of the outline's area, at the fault's full severity
 
 

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.simulation.phantom import PROBE_DEPTH
 
 
@@ -22,7 +22,7 @@ class Placement:
         lie = rng.uniform(-180, 180) if rng.random() < 0.12 else rng.normal(0, 12)
         mirror = rng.choice([-1, 1], 3, p=[0.5, 0.5])
         mirror[2] = -1 if rng.random() < 0.25 else 1  # upside down, the volume's shadows fall the wrong way
-        axes = mirror[:, None] * quaternions.from_degrees([0, lie, 0]).as_matrix()
+        axes = mirror[:, None] * rotations.from_degrees([0, lie, 0]).as_matrix()
         return cls(axes, -depth * axes[:, 2])
 
     def turned(self, turn: Rotation) -> "Placement":
@@ -79,4 +79,4 @@ class Placement:
 def off_plane(rng: Generator, degrees: float) -> Rotation:
     """A tilt and twist of that size in a random mix, with some rock."""
     heading = rng.uniform(0, 2 * np.pi)
-    return quaternions.from_degrees([degrees * np.cos(heading), rng.normal(0, 6), degrees * np.sin(heading)])
+    return rotations.from_degrees([degrees * np.cos(heading), rng.normal(0, 6), degrees * np.sin(heading)])

@@ -11,7 +11,7 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.inference.guidance import gaze_input, target_input, turn_input
 from sonoguide.inference.resampling import SensorReadings
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 from sonoguide_trainer.batches import Row
 from sonoguide_trainer.datasets.recordings import SCAN_STEPS, Recording
 from sonoguide_trainer.simulator.placement import Placement, off_plane
@@ -73,19 +73,19 @@ def simulate_scan(
                 features=features,
                 turn=turn_input(None if before is None or now is None else quaternions.turn_between(before, now)),
                 gaze=gaze_input(readings.gaze),
-                to_target=quaternions.to_quaternion(to_target),
-                next_step=quaternions.to_quaternion(quaternions.from_degrees(expert_move)),
+                to_target=rotations.to_quaternion(to_target),
+                next_step=rotations.to_quaternion(rotations.from_degrees(expert_move)),
                 eye=looked_at,
                 side=placement.side,
             )
         )
         before = now
-        turn = quaternions.from_degrees(hand.move(to_target_deg, expert_move, adviser and adviser(features, readings)))
+        turn = rotations.from_degrees(hand.move(to_target_deg, expert_move, adviser and adviser(features, readings)))
         imu.turn(turn)
         slide = 0.7 * slide + rng.normal(0, (sliding, sliding, 0))
         placement = placement.turned(turn).slid(slide)
         if rng.random() < 0.02:
-            placement = placement.after_fetus_turns(quaternions.from_degrees(rng.normal(0, 2.5, 3)))
+            placement = placement.after_fetus_turns(rotations.from_degrees(rng.normal(0, 2.5, 3)))
     source = Source.VOLUME if scene.volume.real else Source.PHANTOM
     return _columns(steps) | {"target": target_input(scene.volume.target, targets), "source": source.value}
 

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import quaternions, rotations
 
 Intent = Literal["expert", "mistaken", "wander", "rest"]
 
@@ -87,7 +87,7 @@ class Imu:
     def __init__(self, rng: Generator, *, reliable: bool) -> None:
         self._rng = rng
         self._orientation = Rotation.random(rng=rng)
-        self._drift = quaternions.from_degrees(rng.normal(0, 0.02, 3))
+        self._drift = rotations.from_degrees(rng.normal(0, 0.02, 3))
         self._noise = rng.uniform(0, 0.08)
         self._dropouts = _Dropouts(rng, 0 if reliable else rng.choice([0, 0.1, 1], p=[0.85, 0.11, 0.04]), mean_steps=4)
 
@@ -95,8 +95,8 @@ class Imu:
         self._orientation = self._drift * self._orientation * turn
 
     def read(self) -> Floats | None:
-        noise = quaternions.from_degrees(self._rng.normal(0, self._noise, 3))
-        return None if self._dropouts.next() else quaternions.to_quaternion(self._orientation * noise)
+        noise = rotations.from_degrees(self._rng.normal(0, self._noise, 3))
+        return None if self._dropouts.next() else rotations.to_quaternion(self._orientation * noise)
 
 
 class EyeTracker:

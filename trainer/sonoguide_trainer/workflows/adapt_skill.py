@@ -15,6 +15,7 @@ from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.keys import fingerprint
+from sonoguide_trainer.models.quantisation import CALIBRATION_FRAMES
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
 from sonoguide_trainer.models.skill.pairs import SharedPair
@@ -58,13 +59,7 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
     scored_on = [
         sequences.of_clip(clip) for clip in clips if clip.patient in patients[len(taught) :] and all(clip.labelled)
     ]
-
-    def measures() -> dict[str, float]:
-        if not (judged := skill.judge(skill.as_trained(pair, encode), scored_on, pair.definition)):
-            raise InvalidInput("missing_data", "No held-out clip is longer than the skill window.")
-        return skill.task_measures(judged) | skill.skill_measures(judged, pair.definition)
-
-    before = measures()
+    before = skill.measures(pair, encode, scored_on)
     windows = (
         WindowSampler(sequences.SequenceSampler(None, group, fully_labelled=whole), pair, encode)
         for group, whole in ((for_task, False), (for_skill, True), (for_task, True))
@@ -77,12 +72,15 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
     source = DataSource(
         name="A site's clips", kind="real", amount=amount, trains=("landmarks", "skill"), note="The user's own."
     )
-    return Adaptation(pair, {"as released": before, "adapted": measures()}, source, for_skill)
+    after = skill.measures(pair, encode, scored_on)
+    return Adaptation(pair, {"as released": before, "adapted": after}, source, for_skill)
 
 
 def publish_adaptation(base: Release, adaptation: Adaptation, output: Path) -> Manifest:
     """The old corrections were of the old segmenter's bias, so each is set afresh on the site's clips, or dropped."""
-    files = skill_files(adaptation.pair, base.layout, base.manifest.preparation.landmarks_size)
+    frames = [frame for clip in adaptation.clips for frame in clip.frames] if base.recipe.encoder.eight_bit else []
+    calibration = frames[:: len(frames) // CALIBRATION_FRAMES + 1]
+    files = skill_files(adaptation.pair, base.layout, base.manifest.preparation.landmarks_size, calibration)
     served = ServedRelease(base.manifest, base.graphs | graphs_of(files))
     # The service takes its second look at a frame's own detail, so a shrunken one would show another bias.
     cases = (Marked(ANATOMIES[clip.anatomy], *original) for clip in adaptation.clips for original in clip.originals)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from safetensors.torch import save
 
+from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
-from sonoguide.releases.contract import MODELS
 from sonoguide.releases.manifest import Manifest, Preparation
 from sonoguide.releases.repository import MANIFEST, read_manifest
 from sonoguide_trainer.evaluation.report import headline_scores
@@ -18,14 +18,16 @@ from sonoguide_trainer.models.guidance.training import train_guide
 from sonoguide_trainer.models.landmarks.training import train_landmarks
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE
 from sonoguide_trainer.models.planes.training import train_classifier
+from sonoguide_trainer.models.quantisation import CALIBRATION_FRAMES, quantised
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.training import train_skill
 from sonoguide_trainer.release import calibration, export, publishing
 from sonoguide_trainer.release.contracts import contract_of
-from sonoguide_trainer.release.files import Models, Release, classifier_files, graphs_of, skill_files
+from sonoguide_trainer.release.files import Models, Release, classifier_files, graphs_of, skill_files, with_combined
 from sonoguide_trainer.release.provenance import data_sources
 from sonoguide_trainer.release.publishing import GRAPH, WEIGHTS
 from sonoguide_trainer.sampling.corpus import Corpus
+from sonoguide_trainer.sampling.examples import Examples
 
 
 def added_planes(output: Path) -> list[str]:
@@ -62,18 +64,20 @@ def train_release(
 
     runner.console.print("Exporting and scoring")
     models["guidenet"] = {GRAPH: export.export_guide(guide), WEIGHTS: save(guide.state_dict())}
+    if base is None or "combined" in models:
+        models = with_combined(models)
     graphs = graphs_of(models)
     manifest = Manifest(
         release="",
         parent=base and base.manifest.release,
-        models={name: publishing.pin(graphs[name]) for name in MODELS},
+        models={name: publishing.pin(graph) for name, graph in graphs.items()},
         labels=labels,
         contract=contract_of(features.layout, labels, graphs),
         preparation=preparation,
         guidance=SETTINGS,
         scoring=scoring,
         training_data=data_sources(corpus, base.manifest if base else None),
-        recipe=recipe.model_dump(mode="json"),
+        recipe=recipe.model_dump(mode="json", exclude={"comparisons"}),
     )
     served = ServedRelease(manifest, graphs)
     if base is None:
@@ -87,6 +91,8 @@ def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Feature
     encoder, encoder_key = train_encoder(runner, corpus)
     layout = encoder.layout
     graph = export.export_encoder(encoder, recipe.encoder.size)
+    if recipe.encoder.eight_bit:
+        graph = quantised(graph, _calibration_frames(runner, corpus.examples()))
     features = Features(runner, corpus, graph, layout)
     statistics = train_classifier(features)
     pair = train_skill(features, train_landmarks(runner, corpus, encoder.backbone, encoder_key))
@@ -94,7 +100,12 @@ def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Feature
         "encoder": {GRAPH: graph},
         "classifier": classifier_files(statistics, layout, recipe.encoder.size),
     }
-    return models | skill_files(pair, layout, recipe.landmarks.size), features, statistics.labels
+    frames = _calibration_frames(runner, corpus.examples_of("skill")) if recipe.encoder.eight_bit else []
+    return models | skill_files(pair, layout, recipe.landmarks.size, frames), features, statistics.labels
+
+
+def _calibration_frames(runner: Runner, examples: Examples) -> list[Pixels]:
+    return [examples.draw(runner.rng("quantisation", number)).frame for number in range(CALIBRATION_FRAMES)]
 
 
 def _calibrated(served: ServedRelease, corpus: Corpus) -> ServedRelease:

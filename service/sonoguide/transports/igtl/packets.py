@@ -5,7 +5,7 @@ from PIL import Image as Picture
 
 from sonoguide.imaging import frames
 from sonoguide.messages import Frame, ImuSample, Include, Packet, Quaternion, RawImage
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.transports.igtl.geometry import Pose, Spacing
 from sonoguide.transports.igtl.incoming import Image
 
@@ -23,7 +23,7 @@ class Packets:
         time_us = image.time_us - self._start_us
         imu = []
         if pose is not None:
-            w, x, y, z = quaternions.to_quaternion(pose.probe).tolist()
+            w, x, y, z = rotations.to_quaternion(pose.probe).tolist()
             imu.append(ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z)))
         return Packet(
             sequence=self._sequence,

@@ -1,6 +1,7 @@
 """The routes of a live scan."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
 from typing import Any, NoReturn
@@ -8,6 +9,7 @@ from typing import Any, NoReturn
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
+from pydantic_core import from_json
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
@@ -74,16 +76,21 @@ class _StrictJsonRequest(Request):
         body = await self.body()
         if self._commas > _IMU_COMMAS * MANY_SAMPLES and "session_id" in self.path_params:
             return await self._service.aside(partial(_packet, body))  # FastAPI takes a packet as it is
-        return json.loads(body, parse_constant=_refuse_constant)
+        try:
+            return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
+        except ValueError:
+            _refuse()
 
 
 def _packet(body: bytes) -> Packet:
     try:
         # With a hook in Python, the parser lets other threads run.
-        return Packet.model_validate(json.loads(body, parse_constant=_refuse_constant, object_hook=lambda each: each))
+        return Packet.model_validate(json.loads(body, parse_constant=_refuse, object_hook=lambda each: each))
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
 
 
-def _refuse_constant(_: str) -> NoReturn:
-    raise InvalidInput("bad_request", "NaN and Infinity are not JSON. Send null for a lost gaze sample.")
+def _refuse(_: str = "") -> NoReturn:
+    raise InvalidInput(
+        "bad_request", "The body is not JSON. Nor are NaN and Infinity: send null for a lost gaze sample."
+    )

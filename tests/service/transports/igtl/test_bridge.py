@@ -15,7 +15,7 @@ from sonoguide import limits
 from sonoguide.errors import Unauthenticated, Unavailable
 from sonoguide.messages import Cue, Plane, Probe, Quaternion, RotationDistribution, Skill, Step
 from sonoguide.reports.wording import advice
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.transports.igtl import feed, tracking
 from sonoguide.transports.igtl.bridge import NO_SCALE, Bridge, Console, Patience
 from sonoguide.transports.igtl.link import Address
@@ -59,7 +59,7 @@ class Oracle:
             raise self.failure
         for sample in packet.imu:
             self._orientation = Rotation.from_quat(sample.orientation.wxyz, scalar_first=True)
-        w, x, y, z = quaternions.to_quaternion(self._orientation.inv() * PROBE.room)
+        w, x, y, z = rotations.to_quaternion(self._orientation.inv() * PROBE.room)
         probe = Probe(
             status="ok",
             to_target=RotationDistribution(mean=Quaternion(w=w, x=x, y=y, z=z), covariance=[]),
@@ -98,7 +98,7 @@ async def until(condition):
 
 
 def pose_at(index):
-    return quaternions.from_degrees([20 - index / 10, 5, -12])
+    return rotations.from_degrees([20 - index / 10, 5, -12])
 
 
 def embedded(peer, seconds, pose, name="Image_Reference", pixels=PIXELS):
@@ -158,7 +158,7 @@ async def test_each_arrangement_gives_the_probes_pose_the_scale_and_the_true_tar
             answer = await peer.answer_to(EPOCH + index / 30)
             packet = oracle.packets[-1]
             (sample,) = packet.imu
-            expected = quaternions.to_quaternion(PROBE.room * pose_at(index))
+            expected = rotations.to_quaternion(PROBE.room * pose_at(index))
             assert sample.orientation.wxyz == pytest.approx(expected, abs=1e-5)
             assert packet.frame.time_us == sample.time_us == pytest.approx(index * 1e6 / 30, abs=1)
             assert packet.frame.raw.pixels == PIXELS.tobytes()
@@ -231,7 +231,7 @@ async def test_messages_that_keep_no_time_are_timed_as_they_come(peer, image_sec
             await peer.answer_to(image_seconds)
     intervals = np.diff([packet.frame.time_us for packet in oracle.packets[3:]])
     assert (intervals > 0).all()
-    expected = quaternions.to_quaternion(PROBE.room * pose_at(7))
+    expected = rotations.to_quaternion(PROBE.room * pose_at(7))
     assert oracle.packets[-1].imu[0].orientation.wxyz == pytest.approx(expected, abs=1e-5)
 
 
@@ -272,7 +272,7 @@ async def test_it_steps_the_newest_image_when_the_source_is_faster(peer):
         await until(lambda: len(oracle.packets) > 1)
     _, newest = oracle.packets
     assert newest.frame.time_us == 10_000_000
-    expected = quaternions.to_quaternion(PROBE.room * pose_at(300))
+    expected = rotations.to_quaternion(PROBE.room * pose_at(300))
     assert newest.imu[0].orientation.wxyz == pytest.approx(expected, abs=1e-5)
 
 

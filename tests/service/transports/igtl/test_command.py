@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 from sonoguide.cli.app import app
 from sonoguide.messages import Step
 from sonoguide.reports.wording import advice
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 
 PROBE = TrackedProbe()
 
@@ -29,7 +29,7 @@ def direct(server, scan):
     """The scan's steps from a session of its own."""
     packets = list(scan.packets(imu=False, gaze=False, include={"landmarks": True, "pixel_size_mm": 0.4}))
     for packet, pose in zip(packets, scan.poses, strict=True):
-        orientation = dict(zip("wxyz", quaternions.to_quaternion(PROBE.room * pose), strict=True))
+        orientation = dict(zip("wxyz", rotations.to_quaternion(PROBE.room * pose), strict=True))
         packet["imu"] = [{"time_us": packet["frame"]["time_us"], "orientation": orientation}]
     return server.steps(packets[:26])  # after that, the generated hand is stiller than a tracker ever is
 
@@ -112,5 +112,5 @@ def test_the_version_is_printed_without_loading_pyigtl():
     command = [sys.executable, "-X", "importtime", "-m", "sonoguide", "--version"]
     result = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert result.stdout == f"sonoguide {version}\n"
-    assert "sonoguide.cli.igtl" in result.stderr
+    assert "sonoguide.cli.app" in result.stderr
     assert "pyigtl" not in result.stderr

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from tests.support.igtl import TrackedProbe
 
 from sonoguide.readers import plus
-from sonoguide.sensors import quaternions
+from sonoguide.sensors import rotations
 from sonoguide.transports.igtl.incoming import Image, Transform
 from sonoguide.transports.igtl.packets import Packets
 from sonoguide.transports.igtl.tracking import LOST, NO_POSE, UNKNOWN_AXES, Rig, Tracking
@@ -38,7 +38,7 @@ def placed(*messages, **rig):
 
 
 def tilted(degrees):
-    return quaternions.from_degrees([degrees, 0, 0])
+    return rotations.from_degrees([degrees, 0, 0])
 
 
 def assert_probe_is_at(placement, probe, pose):
@@ -73,7 +73,7 @@ def test_a_stream_and_its_recording_give_the_same_orientation():
     }
     (recorded,) = plus.read_orientations(io.BytesIO("".join(f"{k} = {v}\n" for k, v in fields.items()).encode()), [])
     streamed = placed(image(marker @ PROBE.image_to_marker)).pose.probe
-    assert quaternions.to_quaternion(streamed) == pytest.approx(recorded[1:])
+    assert rotations.to_quaternion(streamed) == pytest.approx(recorded[1:])
 
 
 @pytest.mark.parametrize(

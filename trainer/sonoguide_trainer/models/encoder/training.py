@@ -1,6 +1,7 @@
 """Trains the encoder on every task together: planes, masks, landmarks, pose, familiar imagery and faults."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from sonoguide_trainer.keys import code_key, fingerprint
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
+from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import UNLABELLED, Example
@@ -47,7 +49,7 @@ def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
-    key = fingerprint(recipe.model_dump(exclude={"phases"}), code_key(__name__))
+    key = fingerprint(recipe.model_dump(exclude={"phases", "eight_bit"}), code_key(__name__))
     left_out: set[str] = set()
     for number, phase in enumerate(recipe.phases, start=1):
         joining = left_out - set(phase.without)
@@ -57,7 +59,12 @@ def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
         key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)
-        runner.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), partial(_losses, encoder.layout))
+        is_rounded = recipe.eight_bit and number == len(recipe.phases)
+        key = fingerprint(key, "rounded") if is_rounded else key
+        with rounded_weights(encoder) if is_rounded else nullcontext():
+            runner.fit(
+                f"encoder-{number}", key, encoder, phase, partial(_draw, examples), partial(_losses, encoder.layout)
+            )
     return encoder, key
 
 

@@ -1,7 +1,11 @@
 """The core of Multimodal-GuideNet (Men et al.): a modality graph that feeds two coupled GRUs."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
+
+from sonoguide_trainer.models.layers import half_precision
 
 WIDTH = 128
 _AFFINITY_WIDTH = 256
@@ -28,11 +32,12 @@ class ModalityGraph(nn.Module):
 
     def forward(self, nodes: Tensor) -> Tensor:
         """… × (image, gaze, probe) × WIDTH to … × (gaze, probe) × the three gates."""
-        affinity = self.theta(nodes[..., 1:, :]) @ self.phi(nodes).transpose(-1, -2) / _AFFINITY_WIDTH**0.5
-        adjacency = affinity.softmax(-1) + self.mask
-        sent = self.kernels(nodes).unflatten(-1, (2, 3 * WIDTH))
+        with half_precision() if self.training else nullcontext():  # this is most of a training step
+            affinity = self.theta(nodes[..., 1:, :]) @ self.phi(nodes).transpose(-1, -2) / _AFFINITY_WIDTH**0.5
+            sent = self.kernels(nodes).unflatten(-1, (2, 3 * WIDTH))
+        adjacency = (affinity.float().softmax(-1) + self.mask).to(sent.dtype)
         # Centred and doubled, which the gates' bias and scale could absorb, so that training starts in their range.
-        return 2 * (adjacency.transpose(-1, -2)[..., None] * sent).sigmoid().sum(-3) - 3
+        return 2 * ((adjacency.transpose(-1, -2)[..., None] * sent).sigmoid() - 0.5).sum(-3).float()
 
 
 class CoupledGru(nn.Module):

@@ -1,5 +1,7 @@
 """GuideNet's objective (Eq. 1 of the paper, over all four policies), and the batches that it sees."""
 
+import math
+
 import torch
 from numpy.random import Generator
 from torch import Tensor
@@ -16,9 +18,9 @@ from sonoguide_trainer.simulator.rollouts import Source
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
 SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_down=1.0, hold_until_deg=4.5)
 GAZE_WINDOW = 5  # F
-_QUATERNION_PRIOR = 50  # η
 _STEPS_WITH_LOSS = 36
 _GAZE_UNIT = 0.015  # of the frame: a resting eye's usual shift
+_JUMPS = 0.1  # the share of steps at which the eye leaves for another place
 
 
 def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
@@ -128,16 +130,20 @@ def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> 
         "side": shape.probe * 3 * _mean(-(believed * found.side).sum(0), steering),
         "to_target": shape.probe * _mean(-(believed * far).sum(0), steering),
         "next_step": shape.probe * _mean(-(believed * near).sum(0), warm & ~batch["next_step"][..., 0].isnan()),
-        "unit": shape.probe * _QUATERNION_PRIOR * (1 - means.square().sum(-1)).square().mean(),
+        "unit": shape.probe * shape.quaternion_prior * (1 - means.square().sum(-1)).square().mean(),
         "gaze": shape.gaze * _mean(_gaze_loss(found.gaze, batch["next_gaze"].nan_to_num()), tracked),
         "centres": shape.gaze * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
     }
 
 
 def _gaze_loss(found: Gaussian, truth: Tensor) -> Tensor:
-    """The eye rests, and now and then jumps. A likelihood would put the mean between the two, where it never is."""
+    """The eye rests, and now and then jumps. One Gaussian fitted to both would lie between them, where it never is.
+
+    So the mean is a median, and the covariance is of a mixture whose other part is a jump to anywhere in the frame.
+    """
     distance = ((found.mean - truth).square().sum(-1) + 1e-6).sqrt()
-    return distance / _GAZE_UNIT - found._replace(mean=found.mean.detach()).log_density(truth)
+    resting = found._replace(mean=found.mean.detach()).log_density(truth) + math.log(1 - _JUMPS)
+    return distance / _GAZE_UNIT - resting.logaddexp(resting.new_tensor(math.log(_JUMPS)))
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:

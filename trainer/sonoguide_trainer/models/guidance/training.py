@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,7 @@ from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
 from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
 from sonoguide_trainer.models.guidance.guide import OUTPUTS, Guide
 from sonoguide_trainer.models.guidance.loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses
+from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.recipe import GuideNetRecipe
 from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
@@ -40,7 +42,7 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     recipe = features.corpus.recipe.guidenet
     if start is not None:
         _check_familiar(start, features)
-    guide, key = train_on_scripted_hands(features, recipe, start)
+    guide, key = _on_scripted_hands(features, features.runner, recipe, start)
     if start is None:
         fit_familiarity(guide.familiarity, features.training, features.validation, features.layout)
 
@@ -53,11 +55,17 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     return guide
 
 
-def train_on_scripted_hands(
-    features: Features, recipe: GuideNetRecipe, start: Guide | None = None
+def train_variant(features: Features, recipe: GuideNetRecipe, seed: int) -> Guide:
+    """For an ablation. The second stage is left out, since its scans would differ with the variant."""
+    guide, _ = _on_scripted_hands(features, replace(features.runner, seed=features.runner.seed + seed), recipe)
+    calibrate(guide, _validation_scans(features))
+    return guide
+
+
+def _on_scripted_hands(
+    features: Features, runner: Runner, recipe: GuideNetRecipe, start: Guide | None = None
 ) -> tuple[Guide, str]:
     """The first of GuideNet's two stages. Also returns its checkpoint's key."""
-    runner = features.runner
     torch.manual_seed(runner.seed)
     guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)
     guide.variance_scales.fill_(1)
@@ -137,7 +145,7 @@ class _Follower:
     @torch.no_grad()
     def __call__(self, features: Floats, readings: SensorReadings) -> Floats | None:
         step = GuidanceStep.begin(SETTINGS, self._track, readings, frozen=False)
-        outputs = self._guide(*(torch.tensor(np.array(x))[None] for x in step.inputs(features, self._target).values()))
+        outputs = self._guide(*(torch.tensor(x)[None] for x in (features, *step.inputs(self._target).values())))
         prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
         probe, _, self._track = step.finish(prediction, _NO_OBJECTION, Include(), _ANY_CROP, live=False)
         return self._follow(probe)

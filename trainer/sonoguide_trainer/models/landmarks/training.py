@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from functools import cache
+from contextlib import nullcontext
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from sonoguide_trainer.keys import code_key, fingerprint
 from sonoguide_trainer.labels import LANDMARKS, OUTLINES, SHAPES
 from sonoguide_trainer.models.landmarks.network import Segmenter
 from sonoguide_trainer.models.layers import Backbone
+from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import Example
@@ -41,7 +43,8 @@ def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_
         return stacked([{"frame": example.frame, "masks": example.masks} for example in chosen])
 
     key = fingerprint(encoder_key, recipe, corpus.recipe.skill.patient_share, code_key(__name__))
-    runner.fit("landmarks", key, segmenter, recipe, draw, _losses)
+    with rounded_weights(segmenter) if corpus.recipe.encoder.eight_bit else nullcontext():
+        runner.fit("landmarks", key, segmenter, recipe, draw, partial(segmentation_losses, LANDMARKS))
     return segmenter
 
 
@@ -61,17 +64,19 @@ def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str]) -> Float[T
     return 8 / 3 * (errors.mean((-2, -1)) * ~masks[..., 0, 0].isnan()).sum(-1)
 
 
-def _losses(segmenter: Segmenter, batch: Columns) -> Losses:
+def segmentation_losses(landmarks: Sequence[str], segmenter: nn.Module, batch: Columns) -> Losses:
+    """On single frames, whose masks are of these `landmarks`."""
+    outlines = [index for index, name in enumerate(landmarks) if LANDMARKS.index(name) in OUTLINES]
     logits = segmenter(batch["frame"])
     truth = batch["masks"].nan_to_num()
     found = logits.sigmoid() * ~batch["masks"][..., :1, :1].isnan()
     # Dice over the whole batch, so that a landmark drawn on a frame that has none is a fault too.
     overlap = dice(found.transpose(0, 1).flatten(1, 2), truth.transpose(0, 1).flatten(1, 2))
-    has_outline = truth[:, OUTLINES].amax((2, 3)) > 0.5
+    has_outline = truth[:, outlines].amax((2, 3)) > 0.5
     return {
-        "pixels": 1.5 * pixel_loss(logits, batch["masks"], LANDMARKS).mean(),
+        "pixels": 1.5 * pixel_loss(logits, batch["masks"], landmarks).mean(),
         # Its logarithm keeps pulling when the overlap is tiny. Under plain Dice the CSP is never found.
         "dice": -((overlap + 0.002).log() * (truth.amax((0, 2, 3)) > 0.5)).mean(),
         # Frame by frame, so that a small anatomy counts as much as a large one.
-        "outlines": 4 * ((1 - dice(found[:, OUTLINES], truth[:, OUTLINES])) * has_outline).sum(1).mean(),
+        "outlines": 4 * ((1 - dice(found[:, outlines], truth[:, outlines])) * has_outline).sum(1).mean(),
     }

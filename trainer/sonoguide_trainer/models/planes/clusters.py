@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sonoguide.anatomy import UNKNOWN
-from sonoguide_trainer.models.planes.distillation import distillation_losses
+from sonoguide_trainer.models.planes.distillation import distillation_losses, stand_in_loss
 from sonoguide_trainer.models.planes.network import (
     Classifier,
     GazeStrand,
@@ -23,6 +23,7 @@ _SHAPE_DIRECTIONS = 112
 _WITNESS_FACTORS = 40
 _WITNESS_DRAWS = 2000
 _DISTILLATION_STEPS = 200
+_STAND_INS = 200  # for each old cluster
 
 
 class Cluster(NamedTuple):
@@ -151,22 +152,29 @@ def _radius(described: Tensor) -> Tensor:
 
 
 def _distilled(before: PlaneStatistics, grown: PlaneStatistics, clusters: Sequence[Cluster]) -> PlaneStatistics:
-    """The paper's way: gradient steps on the new images alone, held near the old head's logits on them."""
+    """The paper's way: gradient steps on the new images, held near the old head's logits on them and on stand-ins."""
     described = torch.cat([cluster.described for cluster in clusters])
     truth = torch.cat([torch.full([len(c.described)], len(before.owners) + i) for i, c in enumerate(clusters)])
     centre = before.means.mean(0)
     whitening = before.whitening
     temperature = before.temperature
-    inputs = torch.nn.functional.pad((described - centre) @ whitening, (0, 1), value=1)
-    old_logits = (described @ before.weights.T + before.biases) / temperature
+    means = before.means.repeat(_STAND_INS, 1)
+    noise = torch.randn(means.shape, generator=torch.Generator().manual_seed(0))
+    rows = torch.cat([described, means + noise @ torch.linalg.inv(whitening)])
+    inputs = torch.nn.functional.pad((rows - centre) @ whitening, (0, 1), value=1)
+    old_logits = (rows @ before.weights.T + before.biases) / temperature
     # A new cluster starts as the mean of the old ones, since only differences between logits have a meaning.
     start = torch.cat([old_logits, old_logits.mean(1, keepdim=True).expand(-1, len(clusters))], dim=1)
+    old_on_new, old_on_stand_ins = old_logits.tensor_split([len(described)])
     change = torch.zeros(len(grown.owners), inputs.shape[1], requires_grad=True)
     optimizer = torch.optim.Adam([change], lr=1e-3)
     for _ in range(_DISTILLATION_STEPS):
         optimizer.zero_grad()
-        losses = distillation_losses(start + inputs @ change.T, truth, old_logits, before.pr_aucs[before.owners])
-        torch.stack(list(losses.values())).sum().backward()
+        on_new, on_stand_ins = (start + inputs @ change.T).tensor_split([len(described)])
+        losses = distillation_losses(on_new, truth, old_on_new, before.pr_aucs[before.owners])
+        # Each old cluster counts for as much as a new one, or the new logit's bias would favour it many times over.
+        holding = stand_in_loss(on_stand_ins, old_on_stand_ins) * len(before.owners) / len(clusters)
+        (torch.stack(list(losses.values())).sum() + holding).backward()
         optimizer.step()
     slopes = temperature * change.detach()[:, :-1] @ whitening.T
     weights = torch.cat([before.weights, before.weights.mean(0).expand(len(clusters), -1)])

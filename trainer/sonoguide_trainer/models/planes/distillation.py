@@ -21,6 +21,14 @@ def distillation_losses(logits: Tensor, truth: Tensor, old_logits: Tensor, old_p
     }
 
 
+def stand_in_loss(logits: Tensor, old_logits: Tensor) -> Tensor:
+    """On draws from the old classes' Gaussians, with the new classes competing.
+
+    Nothing in the paper's loss holds a new logit down on an old image, so alone it lets the new classes take them all.
+    """
+    return -(old_logits.softmax(1) * logits.log_softmax(1)[:, : old_logits.shape[1]]).sum(1).mean()
+
+
 def pr_aucs(probabilities: Tensor, truth: Tensor) -> Tensor:
     """Each class against all others; 1 for a class with no case."""
     return torch.tensor(

@@ -21,6 +21,8 @@ from sonoguide_trainer.models.skill.pairs import SkillPair, counted_mean
 from sonoguide_trainer.recipe import Bilevel, Weighting
 from sonoguide_trainer.sampling.sequences import SequenceSampler
 
+Draw = Callable[[Generator, int], Columns]
+
 _LEAST_AREA = 0.003  # of the frame; an absent landmark would otherwise have an infinite weight
 
 
@@ -56,9 +58,9 @@ def train_pair(
     key: str,
     pair: SkillPair,
     recipe: Bilevel,
-    task: WindowSampler,
-    skill: WindowSampler,
-    check: WindowSampler,
+    task: Draw,
+    skill: Draw,
+    check: Draw,
 ) -> None:
     """Keeps the round whose skill predictor errs least on `check`, which holds the task predictor's patients."""
     key = fingerprint(key, code_key(__name__))
@@ -102,7 +104,7 @@ def normalised(scores: Tensor, weighting: Weighting) -> Tensor:
     if weighting == "rank":
         return (scores.argsort().argsort() + 1) / len(scores)
     spread = scores.max() - scores.min()
-    return (scores - scores.min()) / spread if spread > 0 else torch.ones_like(scores)
+    return (scores - scores.min()) / spread if spread > 0 and weighting == "minmax" else torch.ones_like(scores)
 
 
 def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:

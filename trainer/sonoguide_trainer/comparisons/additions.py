@@ -1,0 +1,57 @@
+"""Both methods of `add-planes`, on a release that has never seen the thorax."""
+
+import time
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sonoguide.anatomy import UNKNOWN
+from sonoguide.imaging import frames
+from sonoguide_trainer.comparisons.forgetting import forgetting
+from sonoguide_trainer.datasets.new_planes import Image
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.labels import TARGETS, main_plane
+from sonoguide_trainer.models.planes.clusters import Method
+from sonoguide_trainer.models.planes.network import PlaneStatistics, ServedClassifier
+from sonoguide_trainer.models.runner import Runner
+from sonoguide_trainer.release.files import Release
+from sonoguide_trainer.workflows.add_planes import add_planes, describe_planes
+
+ADDED = "thorax"
+
+_CLASSES = (*TARGETS, ADDED, UNKNOWN)
+
+
+def compare_additions(
+    runner: Runner, release: Release, training: list[Still], tests: list[Still]
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """The brain's planes count as one, and `unknown` competes too."""
+    features = torch.from_numpy(np.stack([release.encode(still.pixels()) for still in tests]))
+    truth = torch.tensor([_CLASSES.index(str(main_plane(still.plane))) for still in tests])
+
+    def answers(statistics: PlaneStatistics) -> Tensor:
+        merging = [_CLASSES.index(str(main_plane(label))) for label in statistics.labels]
+        return ServedClassifier(statistics, release.layout)(features) @ torch.eye(len(_CLASSES))[merging]
+
+    started = time.monotonic()
+    size = release.image_size
+    images = [
+        Image(still.patient, frames.prepare(still.pixels(), size), np.zeros(size[::-1], np.float32))
+        for still in training
+        if still.plane == ADDED
+    ]
+    planes = describe_planes(release, {ADDED: images}, runner.rng("views"))
+    describing = time.monotonic() - started
+    before = answers(release.statistics())
+    for method in get_args(Method):
+        started = time.monotonic()
+        addition = add_planes(release.statistics(), planes, method)
+        seconds = describing + time.monotonic() - started
+        measures = forgetting(before, answers(addition.statistics), truth, len(TARGETS))
+        by_target = [[x for label, x in addition.forgetting.items() if main_plane(label) == old] for old in TARGETS]
+        estimate = float(np.mean([np.mean(losses or [0]) for losses in by_target]))
+        competing = {name: value for name, value in measures.items() if "own task" not in name}
+        yield method, competing | {"estimated AccDiff": estimate, "seconds": seconds}
