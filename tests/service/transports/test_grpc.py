@@ -13,7 +13,7 @@ from sonoguide import limits, messages
 from sonoguide.client import open_scan
 from sonoguide.errors import SonoguideError
 from sonoguide.messages import Frame, Packet
-from sonoguide.transports.grpc import wire
+from sonoguide.transports.grpc import converters, wire
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
 
@@ -147,3 +147,8 @@ def test_importing_the_client_loads_no_server_or_model_library():
     models = {"onnxruntime", "tritonclient", "torch", "numpy", "scipy", "PIL", "av", "pydicom"}
     assert "grpc" in loaded
     assert not loaded & (servers | models)
+
+
+def test_the_client_reads_a_cue_that_names_no_source():
+    step = pb.Step(release="earlier", probe=pb.Probe(status="ok", cue=pb.Cue(manoeuvre="hold")))
+    assert converters.step_from_proto(step).probe.cue.source == "guidenet"

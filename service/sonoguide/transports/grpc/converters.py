@@ -52,6 +52,8 @@ def step_from_proto(step: pb.Step) -> Step:
     fields = _fields(step)
     if "gaze" in fields and not step.gaze.centres:
         del fields["gaze"]["centres"]
+    if step.probe.HasField("cue") and not step.probe.cue.source:  # a 0.3.0 server names none
+        del fields["probe"]["cue"]["source"]
     return Step.model_validate(fields)
 
 
