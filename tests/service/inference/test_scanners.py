@@ -88,9 +88,10 @@ def test_the_imu_may_be_mounted_any_way(server, reference):
 
 def test_advice_on_a_flipped_image_is_about_the_image_as_shown(server, reference):
     scan = scans.approach(start=(16, 8, -10))
-    plain = server.steps(scan.packets())[14]
+    needed = pytest.approx(scan.poses[14].inv().as_rotvec(degrees=True), abs=3)
+    assert advice(server.steps(scan.packets())[14]) == needed
     scan.frames = [picture[:, ::-1].copy() for picture in scan.frames]
-    assert advice(server.steps(scan.packets(), flipped=True)[14]) * [-1, -1, 1] == pytest.approx(advice(plain), abs=3)
+    assert advice(server.steps(scan.packets(), flipped=True)[14]) * [-1, -1, 1] == needed
 
 
 def test_a_stated_region_gives_the_images_answers_in_the_screens_fractions(server, reference):
