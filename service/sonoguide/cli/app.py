@@ -40,8 +40,8 @@ def command_named(name: str) -> Any:
     """A module has a function of each command's name, or an `app` with subcommands."""
     module_name, text = _COMMANDS[name]
     module = import_module(f"sonoguide.cli.{module_name}")
-    commands = getattr(module, "app", None) or typer.Typer(add_completion=False)
-    if not hasattr(module, "app"):
+    if (commands := getattr(module, "app", None)) is None:
+        commands = typer.Typer(add_completion=False)
         commands.command()(getattr(module, name))
     command = typer.main.get_command(commands)
     command.name = name

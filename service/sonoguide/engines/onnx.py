@@ -37,7 +37,7 @@ class OnnxModel:
 
 class OnnxEngine:
     def __init__(self, graphs: Mapping[ModelName, bytes], device: Device = "cpu") -> None:
-        # A step needs only two of the graphs, so each is loaded when it is first asked for.
+        # Each is loaded when it is first asked for, since the parts of a combined graph never are.
         self._model = cache(lambda name: OnnxModel(graphs[name], device=device))
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:

@@ -35,5 +35,5 @@ def preview_of(cropped: CroppedFrame) -> Preview | None:
 
 
 def _smoothly(pixels: Pixels, size: frames.Size) -> Pixels:
-    """A model's quicker resizing keeps more of a screen's noise, which could pass for echoes around its text."""
+    """The limits in docs/privacy.md were measured with this filter, not with the models' quicker one."""
     return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR, reducing_gap=2))

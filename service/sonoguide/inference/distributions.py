@@ -78,10 +78,7 @@ def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
 
 
 def _drawn(mean: Floats, covariance: Floats, draws: Draws | None) -> list[list[float]]:
-    if draws is None:
-        return []
-    noise = draws.rng.standard_normal((draws.number, len(mean)))
-    return (mean + noise @ np.linalg.cholesky(covariance.astype(float)).T).tolist()
+    return draws.rng.multivariate_normal(mean, covariance, draws.number, method="cholesky").tolist() if draws else []
 
 
 def _quaternion(w: float, x: float, y: float, z: float) -> Quaternion:

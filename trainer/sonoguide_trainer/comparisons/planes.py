@@ -130,11 +130,11 @@ class Stages:
     views: Views
     gaze: bool  # without it, the second strand reads the image too
 
-    def measured(self, variants: dict[str, Variant], split: Split = "test") -> Iterator[tuple[str, dict[str, float]]]:
-        before = self._answers(self.first, split)
+    def measured(self, variants: dict[str, Variant]) -> Iterator[tuple[str, dict[str, float]]]:
+        before = self._answers(self.first, "test")
         for name, variant in variants.items():
-            after = self._answers(self.second(variant), split)
-            yield name, forgetting(before, after, self.views.truth[split], _OLD)
+            after = self._answers(self.second(variant), "test")
+            yield name, forgetting(before, after, self.views.truth["test"], _OLD)
 
     @cached_property
     def first(self) -> Twin:
