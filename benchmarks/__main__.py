@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from itertools import product
+from itertools import pairwise
 from pathlib import Path
 from selectors import SelectSelector
 from typing import Annotated
@@ -26,7 +26,8 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _SESSIONS_PER_CORE = 20  # a load that every stack but the papers' can hold
 _PARTS = (*STACKS, "extras", "features")
-_STRIDES = (0, 0.12, 0.1, 0.06, 0.04, 0.03)  # of the search, as shares of the load
+_SEARCH_TRIALS = 8
+_FIRST_STRIDE = 0.2  # as a share of the load
 
 
 def main(
@@ -84,15 +85,16 @@ class _Bench:
             racing = [name for name in names if name != "papers"]
             for name in racing * 3:
                 rows[name].light.append(turn(name, self._light, self._seconds / 2))
-            for stride, name in product(_STRIDES, racing):
-                rows[name].search.append(turn(name, self._next_load(rows[name], stride)))
+            for name in racing * _SEARCH_TRIALS:
+                rows[name].search.append(turn(name, self._next_load(rows[name])))
         return rows
 
-    def _next_load(self, row: Row, stride: float) -> int:
-        """A staircase: up after a load that held, and down after one that did not. It starts near full cores."""
+    def _next_load(self, row: Row) -> int:
+        """A staircase: up after a load that held, and down after one that did not. Each turn halves the stride."""
         if not row.search:
-            return round(900 * self._cores / STEPS_PER_SECOND / min(trial.cpu_ms for trial in row.light))
+            return round(1000 * self._cores / STEPS_PER_SECOND / min(trial.cpu_ms for trial in row.light))
         last = row.search[-1]
+        stride = _FIRST_STRIDE / 2 ** sum(before.held != after.held for before, after in pairwise(row.search))
         return max(last.sessions + math.ceil(stride * last.sessions) * (1 if last.held else -1), 1)
 
     def extras(self) -> Extras:

@@ -9,6 +9,8 @@ from sonoguide.stores.files import quoted, remove_drafts_when_terminated
 
 
 def main() -> None:
+    # The matrices are too small to share out, and idle BLAS threads spin for longer than a still takes.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     remove_drafts_when_terminated()
     try:
         app(prog_name="sonoguide")

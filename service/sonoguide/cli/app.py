@@ -1,5 +1,6 @@
 """The list of commands. Each is imported only when it is run, so that none waits for another's libraries."""
 
+import gc
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -32,7 +33,10 @@ class _Commands(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _COMMANDS:
+            gc.disable()  # what is imported stays, and searching it for garbage takes a tenth of a command's start
             self.commands[args[0]] = command_named(args[0])
+            gc.freeze()
+            gc.enable()
         return super().resolve_command(ctx, args)
 
 

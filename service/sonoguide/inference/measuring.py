@@ -6,6 +6,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from sonoguide.anatomy import records
 from sonoguide.anatomy.records import Anatomy
@@ -26,6 +27,7 @@ _LEAST_SLENDERNESS = 4.0
 _STEEPEST_SHAFT_DEG = 55  # along the beam a bone looks shorter than it is
 _SHALLOWEST_IMAGE_MM = 20  # the depth of the whole image
 _INTERVAL_Z = NormalDist().inv_cdf(0.95)
+_POINTS = TypeAdapter(list[Point])  # quicker than making each
 
 
 class _Withholding(Exception):
@@ -149,4 +151,4 @@ def _between(ends: Points) -> _Length:
 
 
 def _in_message(points: Points, crop: Crop) -> list[Point]:
-    return [Point(x=x, y=y) for x, y in points.clip(0, crop.frame).round(1).tolist()]
+    return _POINTS.validate_python([{"x": x, "y": y} for x, y in points.clip(0, crop.frame).round(1).tolist()])

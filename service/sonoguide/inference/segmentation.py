@@ -1,11 +1,11 @@
 """The landmark model's masks, and their outlines in the frame's pixels."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 import cv2
 import numpy as np
-from contourpy import contour_generator
+from contourpy import FillType, LineType, SerialContourGenerator, ZInterp
 from jaxtyping import Bool, Float
 
 from sonoguide.anatomy.records import Landmark
@@ -18,16 +18,20 @@ _SURE = 0.5
 _FAINTEST = 0.02
 
 
-class Segmentation(NamedTuple):
+@dataclass(frozen=True)
+class Segmentation:
     """What the landmark model saw, and each landmark's probability in it."""
 
     crop: Crop
     frame: Pixels
     masks: Mapping[str, Float[np.ndarray, "rows columns"]]
+    _outlines: dict[str, Points | None] = field(default_factory=dict, init=False)  # each is drawn and measured
 
     def outline(self, landmark: Landmark) -> Points | None:
         """Of the largest region, if the model is sure of one."""
-        return self._contour(landmark.name, _SURE, landmark.least_area)
+        if landmark.name not in self._outlines:
+            self._outlines[landmark.name] = self._contour(landmark.name, _SURE, landmark.least_area)
+        return self._outlines[landmark.name]
 
     def likeliest_outline(self, landmark: Landmark) -> Points | None:
         """For a landmark that is known to be there: failing a sure outline, that of the model's best guess."""
@@ -54,7 +58,7 @@ class Segmentation(NamedTuple):
             name: cv2.warpAffine(mask, places, self.frame.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
             for name, mask in earlier.masks.items()
         }
-        return self._replace(masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()})
+        return replace(self, masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()})
 
     def in_frame(self, points: Points) -> Bool[np.ndarray, " points"]:
         kept = self.crop.kept
@@ -77,8 +81,7 @@ class Segmentation(NamedTuple):
             return None
         largest = regions == areas.argmax()
         alone = part * (filters.greatest(largest, (1, 3)) | filters.greatest(largest, (3, 1)))
-        lines = contour_generator(z=np.pad(alone, 1), line_type="Separate").lines(level)  # padded so that they close
-        cells = max(map(np.asarray, lines), key=np.size)[:-1] + np.array([box[1].start, box[0].start]) - 0.5
+        cells = _longest_contour(alone, level) + np.array([box[1].start, box[0].start]) + 0.5
         return self.crop.to_pixels(cells / mask.shape[::-1] - 0.5)
 
 
@@ -86,3 +89,21 @@ def _around(found: Mask) -> tuple[slice, slice] | None:
     """Its rows and columns, and one more on each side. A landmark is small, so the rest need not be looked at."""
     left, top, width, height = cv2.boundingRect(found.view(np.uint8))
     return (slice(max(top - 1, 0), top + height + 1), slice(max(left - 1, 0), left + width + 1)) if width else None
+
+
+def _longest_contour(levels: Float[np.ndarray, "rows columns"], level: float) -> Points:
+    """ContourPy's factory would take longer to check its input than this takes in all."""
+    framed = cv2.copyMakeBorder(levels, 1, 1, 1, 1, cv2.BORDER_CONSTANT)  # so that every contour closes
+    y, x = np.indices(framed.shape, float)
+    contours = SerialContourGenerator(
+        x,
+        y,
+        framed.astype(float),
+        np.zeros(framed.shape, bool),
+        corner_mask=False,
+        line_type=LineType.Separate,
+        fill_type=FillType.OuterOffset,
+        quad_as_tri=False,
+        z_interp=ZInterp.Linear,
+    )
+    return max(map(np.asarray, contours.lines(level)), key=np.size)[:-1] - 1

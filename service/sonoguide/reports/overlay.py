@@ -59,15 +59,16 @@ def _drawn(step: Step, preview: Preview | None) -> Image.Image:
     if preview is None:
         pen.text((_SIZE[0] / 2, top / 2), _NO_PICTURE, font=font, anchor="mm", align="center")
     else:
-        frame.paste(ImageOps.pad(_marked(step, preview), (_SIZE[0], top)))
+        picture = _marked(step, preview, (_SIZE[0], top))
+        frame.paste(picture, ((_SIZE[0] - picture.width) // 2, (top - picture.height) // 2))
     skill = "" if step.skill.score is None else f", skill {step.skill.score:.2f}"
     pen.text((10, top + 6), f"{step.plane.label}{skill}\nAdvice: {advice(step.probe)}", font=font)
     return frame
 
 
-def _marked(step: Step, preview: Preview) -> Image.Image:
+def _marked(step: Step, preview: Preview, room: tuple[int, int]) -> Image.Image:
     assert step.gaze
-    picture = Image.open(io.BytesIO(preview.jpeg)).convert("RGB")
+    picture = ImageOps.contain(Image.open(io.BytesIO(preview.jpeg)), room, Image.Resampling.BILINEAR).convert("RGB")
     pen = ImageDraw.Draw(picture)
     origin = np.array(preview.window[:2])
     scale = picture.size / (preview.window[2:] - origin)

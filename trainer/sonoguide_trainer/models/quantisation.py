@@ -70,8 +70,11 @@ def quantised(graph: bytes, frames: Iterable[Pixels]) -> bytes:
 
 
 def _convolutional(graph: onnx.GraphProto) -> Iterator[str]:
-    """The convolutions, their activations and their residual sums. The last one's channels have unlike ranges."""
-    *convolutions, _ = (node.name for node in graph.node if node.op_type == "Conv")
+    """The convolutions, their activations and their residual sums.
+
+    The first one reads a single channel, which is slower in 8 bits. The last one's channels have unlike ranges.
+    """
+    _, *convolutions, _ = (node.name for node in graph.node if node.op_type == "Conv")
     made: set[str] = set()
     for node in graph.node:
         reads = node.input if node.op_type == "Add" else node.input[:1]
