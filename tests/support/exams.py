@@ -21,10 +21,10 @@ def png(target, **options):
 
 
 def pixel_size_mm(target):
-    """From the phantom's own geometry. Its bone tapers to nothing, so it counts where it is over half as thick."""
+    """From the phantom's own geometry. Its bone runs from tip to tip, as in the masks that training draws."""
     outline = ANATOMIES[target].outline
     a, _, b = next(part.radii for part in ANATOMIES[target].phantom.parts if part.landmark == outline.name)
-    length = np.pi * (3 * (a + b) - np.sqrt((3 * a + b) * (a + 3 * b))) if outline.shape == "ellipse" else 3**0.5 * a
+    length = np.pi * (3 * (a + b) - np.sqrt((3 * a + b) * (a + 3 * b))) if outline.shape == "ellipse" else 2 * a
     return float(LENGTHS_MM[target][1] / (length * phantom.FRAME_SIZE.width / phantom.FIELD_WIDTH))
 
 

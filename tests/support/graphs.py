@@ -1,7 +1,7 @@
 """Tiny ONNX graphs that keep a signature."""
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import helper, load_from_string, numpy_helper
 
 
 def constant_graph(signature, value=0.25, **outputs):
@@ -24,3 +24,11 @@ def constant_graph(signature, value=0.25, **outputs):
     ]
     graph = helper.make_graph(nodes, "constant", ends(signature.inputs), ends(signature.outputs))
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString()
+
+
+def assert_cannot_saturate(graph):
+    """Without VNNI, a processor adds two 8-bit products in 16 bits."""
+    tensors = load_from_string(graph).graph.initializer
+    weights = [numpy_helper.to_array(x) for x in tensors if x.data_type == x.INT8 and len(x.dims) == 4]
+    assert len(weights) > 10
+    assert 2 * 255 * max(int(abs(each.astype(int)).max()) for each in weights) < 2**15

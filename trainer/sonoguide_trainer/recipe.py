@@ -98,7 +98,7 @@ class ClassifierRecipe(HeadRecipe):
     gaze_strand: bool = False
     refused_share: float = Field(default=0.08, ge=0, lt=1)  # of varied validation planes, for being remote
     doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and for being more like what is unknown
-    logistic_decay: PositiveFloat = 1e-3
+    logistic_decay: PositiveFloat = 3e-3
 
 
 class SkillWindow(Section, SkillDefinition):

@@ -31,6 +31,7 @@ _GRACE_SECONDS = 5
 _JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # which leaves time to tell their clients
 _OPEN_FILES = 2 * limits.STREAMS_AT_ONCE + limits.CLIPS_AT_ONCE * limits.EXAM_FILES
 _UNSENT_BYTES = 2**17
+_TCP_NOTSENT_LOWAT = 25  # in Linux; a Python that was built for old systems, as conda's is, has no name for it
 _PRACTICE_MESSAGE_BYTES = 4096
 
 
@@ -98,7 +99,7 @@ def listener(settings: Settings, port: int, *, shared: bool = False) -> socket.s
     opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     if sys.platform == "linux":
         # With little left unsent, a slow reader is soon told from a stalled one, whose connection the kernel ends.
-        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
+        opened.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 2000 * limits.IDLE_SECONDS)
     return opened
 

@@ -158,4 +158,4 @@ def test_the_service_takes_its_tls_files_from_its_flags(running, pems, tmp_path)
     flags = [f"--triton-tls-{name}={path}" for name, path in zip(("ca", "certificate", "key"), pems, strict=True)]
     with servers.service(tmp_path, "--triton-url", running.url, *flags) as server:
         server.wait_until(lambda: "Still serving" in server.log.read_text("utf-8"))
-        assert "the encoder (NOT_FOUND)" in server.log.read_text("utf-8")
+        assert "the combined (NOT_FOUND)" in server.log.read_text("utf-8")

@@ -100,11 +100,11 @@ def test_work_stops_when_the_client_leaves_and_nothing_stays_on_disk(tmp_path, s
         head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
         with socket.create_connection((request.url.host, request.url.port)) as connection:
             connection.sendall(f"POST /v1/clips HTTP/1.1\r\n{head}\r\n".encode() + request.read())
-            server.wait_until(lambda: server.metrics()["sonoguide_stage_seconds_count", "encoder"])
+            server.wait_until(lambda: server.metrics()["sonoguide_stage_seconds_count", "combined"])
             assert len(server.steps(scan.packets())) == 30
             assert server.metrics()["sonoguide_in_flight", "clips"] == 1
         server.wait_until(lambda: server.metrics()["sonoguide_in_flight", "clips"] == 0)
-        assert server.metrics()["sonoguide_stage_seconds_count", "encoder"] < 1500
+        assert server.metrics()["sonoguide_stage_seconds_count", "combined"] < 1500
         assert not [file for file in psutil.Process(server.process.pid).open_files() if "/temp/" in file.path]
         assert not list((tmp_path / "temp").iterdir())
     assert '"error"' not in server.log.read_text("utf-8")

@@ -116,7 +116,7 @@ def with_another_label(manifest):
 
 def with_graphs_swapped(manifest):
     models = manifest["models"]
-    swapped = {"skill": models["classifier"] | {"folder": "classifier"}}
+    swapped = {"landmarks": models["encoder"] | {"folder": "encoder"}}
     return manifest | {"release": "broken", "models": models | swapped}
 
 
@@ -127,8 +127,8 @@ def test_a_release_that_breaks_its_contract_never_takes_over(repository, tmp_pat
     good = json.loads(path.read_bytes())
     with servers.service(tmp_path, "--model-repository", repository, *options) as server:
         for damage, cause in (
-            (with_another_label, "its classifier has probabilities"),
-            (with_graphs_swapped, "its skill"),
+            (with_another_label, "its combined has probabilities"),
+            (with_graphs_swapped, "its landmarks"),
         ):
             path.write_text(json.dumps(damage(good)))
             server.wait_until(lambda cause=cause: cause in server.log.read_text("utf-8"))

@@ -70,7 +70,7 @@ def test_readiness_follows_redis(tmp_path):
 
 def test_a_release_that_triton_lacks_is_not_served(triton_url, scan, tmp_path):
     manifest = json.loads((servers.REPOSITORY / "manifest.json").read_text("utf-8"))
-    manifest["models"]["guidenet"]["version"] = 99
+    manifest["models"]["combined"]["version"] = 99
     (tmp_path / "manifest.json").write_text(json.dumps(manifest))
     with servers.service(tmp_path, "--triton-url", triton_url, "--model-repository", tmp_path) as server:
         assert server.http.get("/readyz").status_code == 503

@@ -186,7 +186,7 @@ import time
 from sonoguide.engines.onnx import OnnxEngine
 run = OnnxEngine.run
 OnnxEngine.run = lambda self, model, inputs: (
-    time.sleep(0.015 * len(inputs["frame"]) if model == "encoder" else 0) or run(self, model, inputs)
+    time.sleep(0.015 * len(inputs["frame"]) if model == "combined" else 0) or run(self, model, inputs)
 )
 """
 

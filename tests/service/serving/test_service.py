@@ -96,7 +96,7 @@ async def test_steps_that_wait_run_together_and_a_bad_frame_fails_alone(manifest
     together, alone = [[await service.open_session(NewSession(target=t)) for t in targets] for _ in range(2)]
     sent = [*packets[:3], Packet(sequence=1, frame=Frame(time_us=0, encoded=b"junk")), packets[20]]
     results = await asyncio.gather(*map(service.step, together, sent), return_exceptions=True)
-    assert runs_of(service, "guidenet") == 2
+    assert runs_of(service, "combined") == 2
     assert results[3].code == "bad_frame"
     for index in (0, 1, 2, 4):
         scans.assert_same(results[index].model_dump(), (await service.step(alone[index], sent[index])).model_dump())

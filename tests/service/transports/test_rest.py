@@ -31,7 +31,7 @@ def oversized_png():
 
 def test_the_manifest_says_which_data_are_simulated(server):
     manifest = server.http.get("/v1/models").json()
-    assert set(manifest["models"]) == {"encoder", "classifier", "skill", "guidenet", "landmarks"}
+    assert set(manifest["models"]) == {"encoder", "classifier", "skill", "guidenet", "combined", "landmarks"}
     assert {source["kind"] for source in manifest["training_data"]} == {"real", "simulated"}
     assert manifest["scores"]
 
@@ -137,7 +137,7 @@ def test_metrics_count_steps_and_errors(server, scan):
     grown = {key: value - before[key] for key, value in server.metrics().items()}
     assert all(name.startswith("sonoguide_") for name, *_ in grown)
     assert grown["sonoguide_stage_seconds_bucket", "0.167", "step"] <= 3
-    assert grown["sonoguide_packets_total", "stepped"] == grown["sonoguide_stage_seconds_count", "encoder"] == 3
+    assert grown["sonoguide_packets_total", "stepped"] == grown["sonoguide_stage_seconds_count", "combined"] == 3
     assert grown["sonoguide_packets_total", "skipped"] == 1
     assert grown["sonoguide_errors_total", "session_not_found", "rest"] == 1
 

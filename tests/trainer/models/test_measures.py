@@ -4,6 +4,8 @@ import torch
 
 from sonoguide.inference.distributions import mixture_density
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
+from sonoguide_trainer.labels import LANDMARKS
+from sonoguide_trainer.models.encoder.network import plausible_pose
 from sonoguide_trainer.models.guidance.gaussians import CholeskyFactor, Gaussian
 from sonoguide_trainer.models.guidance.graph_gru import WIDTH, CoupledGru
 from sonoguide_trainer.models.guidance.loss import clustered
@@ -42,3 +44,13 @@ def test_only_the_pathway_lets_the_probe_reach_the_gaze_strand(pathway):
     hidden = torch.randn(2, 1, WIDTH)
     other_probe = torch.stack([messages[0], -messages[1]])
     assert torch.equal(gru(messages, hidden)[0], gru(other_probe, hidden)[0]) != pathway
+
+
+@pytest.mark.parametrize(
+    ("read_deg", "seen", "served_deg"),
+    [(0, ["head"], -9), (-4, ["head"], -9), (5, ["head"], 9), (15, ["head"], 15), (5, ["head", "csp"], 5), (0, [], 0)],
+)
+def test_a_head_with_no_landmark_is_off_the_plane_on_the_side_that_its_pose_shows(read_deg, seen, served_deg):
+    visibility = torch.tensor([[float(name in seen) for name in LANDMARKS]])
+    pose = plausible_pose(torch.tensor([[read_deg / 10, 0]]), visibility)
+    assert pose[0].tolist() == pytest.approx([served_deg / 10, 0], abs=1e-6)

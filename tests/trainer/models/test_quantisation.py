@@ -1,8 +1,10 @@
 """Graphs in 8 bits, and the one graph of a step."""
 
 import numpy as np
+import pytest
 import torch
 from tests.support import servers
+from tests.support.graphs import assert_cannot_saturate
 from torch import nn
 
 from sonoguide.engines.onnx import OnnxEngine
@@ -10,7 +12,6 @@ from sonoguide.imaging import frames
 from sonoguide.inference.guidance import gaze_input, target_input, turn_input
 from sonoguide.releases.contract import STEP_MODELS
 from sonoguide.releases.repository import read_graphs, read_manifest
-from sonoguide_trainer.models.graphs import combined
 from sonoguide_trainer.models.quantisation import rounded_weights
 
 MANIFEST = read_manifest(servers.REPOSITORY)
@@ -27,8 +28,13 @@ def test_a_network_learns_through_its_rounding_and_keeps_rounded_weights():
     torch.testing.assert_close(levels, levels.round())
 
 
+@pytest.mark.parametrize("model", ["combined", "landmarks"])
+def test_the_shipped_graphs_cannot_saturate(model):
+    assert_cannot_saturate(GRAPHS[model])
+
+
 def test_the_combined_graph_gives_what_its_parts_do_in_turn(scan):
-    engine = OnnxEngine(GRAPHS | {"combined": combined([GRAPHS[name] for name in STEP_MODELS])})
+    engine = OnnxEngine(GRAPHS)
     inputs = {
         "frame": np.stack([frames.prepare(pixels, MANIFEST.preparation.encoder_size) for pixels in scan.frames[-2:]]),
         "target": np.stack([target_input(name, MANIFEST.contract.targets) for name in ("head", "femur")]),

@@ -6,11 +6,11 @@ import shutil
 import sys
 
 import numpy as np
-import onnx
 import pytest
 import torch
 from safetensors.torch import load_file
 from tests.support import scans, servers
+from tests.support.graphs import assert_cannot_saturate
 from tests.support.toy_data import write_recording
 
 from sonoguide.engines.onnx import OnnxEngine
@@ -75,11 +75,8 @@ def test_triton_serves_the_new_repository(trained, scan, tmp_path):
 
 
 @pytest.mark.parametrize("model", ["combined", "landmarks"])
-def test_no_sum_of_two_8_bit_products_can_saturate_without_vnni(trained, model):
-    graph = onnx.load(read_manifest(trained / "models").model_path(trained / "models", model)).graph
-    weights = [onnx.numpy_helper.to_array(x) for x in graph.initializer if x.data_type == x.INT8 and len(x.dims) == 4]
-    assert len(weights) > 10
-    assert 2 * 255 * max(int(abs(each.astype(int)).max()) for each in weights) < 2**15
+def test_the_new_graphs_cannot_saturate(trained, model):
+    assert_cannot_saturate(read_graphs(trained / "models", read_manifest(trained / "models"))[model])
 
 
 def test_the_gaze_strand_is_served(trained, scan):

@@ -18,6 +18,7 @@ MAP_STRIDE = 8
 
 APPEARANCE_WIDTH = 256
 _LANDMARKS_GONE_DEG = 9  # as in the training volumes
+_PLAINLY_BELOW_DEG = 3
 _FIT_RADII = (0.26, 0.19)
 _GREY_LEVELS = (0.02, 0.08, 0.16, 0.3, 0.5, 0.7, 0.92)
 
@@ -138,17 +139,17 @@ class ServedEncoder(nn.Module):
     def forward(self, frame: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch features"]:
         layout = self.encoder.layout
         features = self.encoder(frame).features
-        pose = _plausible_pose(features[:, layout["pose"]], features[:, layout["visibility"]])
+        pose = plausible_pose(features[:, layout["pose"]], features[:, layout["visibility"]])
         return torch.cat([features[:, : layout["pose"].start], pose, features[:, layout["pose"].stop :]], dim=1)
 
 
-def _plausible_pose(
+def plausible_pose(
     pose: Float[Tensor, "batch 2"], visibility: Float[Tensor, "batch landmarks"]
 ) -> Float[Tensor, "batch 2"]:
     """An anatomy that shows none of its several landmarks is not on the plane, whatever the heights say.
 
     Landmarks are learnt from hundreds of patients and heights from four. What the pose leaves unexplained is taken to
-    lie above the plane, where a head has the fewest features.
+    lie above the plane, where a head has the fewest features, unless the pose is plainly below it.
     """
     least = torch.zeros_like(pose[:, 0])
     for outline, *inner in map(layers_of, TARGETS):
@@ -156,4 +157,5 @@ def _plausible_pose(
             bare = visibility[:, outline] * ((0.8 - visibility[:, inner].amax(1)) / 0.5).clamp(0, 1)
             least = torch.maximum(least, bare * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG)
     unexplained = (least - pose.square().sum(1).sqrt()).relu()
-    return torch.stack([pose[:, 0] - unexplained, pose[:, 1]], dim=1)
+    side = (pose[:, 0] * POSE_UNIT_DEG - _PLAINLY_BELOW_DEG).clamp(-1, 1)
+    return torch.stack([pose[:, 0] + side * unexplained, pose[:, 1]], dim=1)

@@ -43,19 +43,14 @@ class Batch(NamedTuple):
 
 
 def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
-    """Returns the encoder and the key of what it was made from. Skips a phase that brings in only what is held out."""
+    """Returns the encoder and the key of what it was made from."""
     recipe = corpus.recipe.encoder
     corpus.key()  # names a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
     key = fingerprint(recipe.model_dump(exclude={"phases", "eight_bit"}), code_key(__name__))
-    left_out: set[str] = set()
     for number, phase in enumerate(recipe.phases, start=1):
-        joining = left_out - set(phase.without)
-        left_out = set(phase.without)
-        if joining and joining <= set(corpus.recipe.hold_out):
-            continue
         key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)

@@ -26,6 +26,7 @@ from sonoguide_trainer.models.planes.network import (
     PlaneStatistics,
     ServedClassifier,
     descriptors,
+    familiar_width,
 )
 from sonoguide_trainer.recipe import Recipe
 from sonoguide_trainer.sampling.example import Origin
@@ -50,7 +51,10 @@ def train_classifier(features: Features, without: Collection[str] = ()) -> Plane
     labels = tuple(plane for plane in PLANES if plane not in {*recipe.hold_out, *without})
     training, validation = (_of_labels(table, labels, layout) for table in (training, validation))
 
-    logistic = fit_logistic(training["described"], training["allowed"], recipe.classifier.logistic_decay)
+    # The whole image's texture tells scanners apart more than planes.
+    width = layout.width("appearance", "texture")
+    telling = training["described"].index_fill(1, torch.arange(familiar_width(width), width), 0)
+    logistic = fit_logistic(telling, training["allowed"], recipe.classifier.logistic_decay)
     training["label"] = _likeliest_allowed(logistic, training)
     known = learn(no_statistics(labels, training["described"].shape[1], strand), [*_clusters(training, labels)])
     outlines = [anatomy.outline.name if (anatomy := anatomy_of(label)) else None for label in labels]
