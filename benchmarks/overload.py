@@ -37,7 +37,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 MEMORY_LIMIT_MB = 1000
-_HELD_PER_CORE = 17  # about half of what a core holds with no senders or clips beside it
+_HELD_PER_CORE = 30  # about half of what a lone core holds
 _EARLY_SCANS = 10
 _LEAD_SECONDS = 3  # before the crowd comes
 _LANDMARKS_EVERY = 8  # of the crowd's scanners

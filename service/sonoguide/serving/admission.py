@@ -19,9 +19,10 @@ from sonoguide.telemetry.metrics import Metrics
 from sonoguide.timing import STEPS_PER_SECOND
 
 _STEP_SECONDS = 1 / STEPS_PER_SECOND
-_BUSY_SHARE = 0.6  # of the threads' time; p99 reaches 100 ms at about 0.75
+_FIRST_THREADS_SHARE = 0.85  # of its time that scans may take
+_OTHER_THREADS_SHARE = 0.35  # they wait for the interpreter's lock, so a step costs more as they fill
 _ROOM_BESIDE_CLIPS = 0.5  # of the capacity: clips and bulky requests can be slowed, but not stopped
-_OVERFULL = 1.4  # times the capacity: where every scan suffers
+_OVERFULL = 1.4  # times the capacity, or all of the threads' time: where every scan suffers
 _LEAST_SCANS = 8  # plain ones, however slow the machine is
 _LATE_SECONDS = 0.06
 _MOST_LATE = 0.05  # the share of recent steps
@@ -91,7 +92,8 @@ class Seat:
 
 class Admission:
     def __init__(self, threads: int, metrics: Metrics, clock: Callable[[], float] = time.monotonic) -> None:
-        self._threads = threads
+        self._busy_threads = _FIRST_THREADS_SHARE + _OTHER_THREADS_SHARE * (threads - 1)
+        self._overfull = min(_OVERFULL, threads / self._busy_threads)
         self._metrics = metrics
         self._clock = clock
         self._seats: dict[str, Seat] = {}
@@ -106,7 +108,7 @@ class Admission:
         self._overfull_since: float | None = None
         self._plain_seconds = _FIRST_GUESS_SECONDS
         self._plain_cpu_seconds = _FIRST_GUESS_SECONDS
-        self._capacity = _BUSY_SHARE * threads
+        self._capacity = self._busy_threads
         self._demand = 0.0
         self._rivals: list[Seat] = []  # the scans that have had company
         metrics.load.set_function(self.load)
@@ -209,7 +211,9 @@ class Admission:
         if not self._is_crowded(weight):
             return
         share = _ROOM_BESIDE_CLIPS if self._clock() < self._others_until else 1
-        if self._demand + demand > self._capacity * (_OVERFULL if is_returning else share * (self._late <= _MOST_LATE)):
+        if self._demand + demand > self._capacity * (
+            self._overfull if is_returning else share * (self._late <= _MOST_LATE)
+        ):
             raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
 
     def _review(self, now: float) -> None:
@@ -224,11 +228,11 @@ class Admission:
         self._plain_seconds = median(self._plain_costs)
         # Some clocks of CPU time tick more slowly than a step runs.
         self._plain_cpu_seconds = quantiles(self._plain_cpu_costs)[0] or _FIRST_GUESS_SECONDS
-        self._capacity = max(_BUSY_SHARE * self._threads, _LEAST_SCANS * _demand(self._plain_seconds))
+        self._capacity = max(self._busy_threads, _LEAST_SCANS * _demand(self._plain_seconds))
         counted = [seat for seat in self._seats.values() if self._is_held(seat, now) and _counts(seat)]
         self._demand = sum(seat.demand for seat in counted)
         self._rivals = [seat for seat in counted if seat.had_company]
-        if len(self._rivals) > 2 and self._is_crowded() and self._demand > _OVERFULL * self._capacity:
+        if len(self._rivals) > 2 and self._is_crowded() and self._demand > self._overfull * self._capacity:
             self._turn_one_out(counted, now)
         else:
             self._overfull_since = None

@@ -18,8 +18,6 @@ from sonoguide.serving.admission import Admission
 from sonoguide.serving.batching import Cost
 from sonoguide.telemetry.metrics import Metrics
 
-THREADS = 2
-
 
 @dataclass
 class Scanner:
@@ -36,10 +34,11 @@ class Scanner:
 
 
 class Simulation:
-    def __init__(self, slowdown=lambda: 1):
+    def __init__(self, slowdown=lambda: 1, threads=2):
+        self.threads = threads
         self.slowdown = slowdown
         self.now = 100.0
-        self.admission = Admission(THREADS, Metrics(), lambda: self.now)
+        self.admission = Admission(threads, Metrics(), lambda: self.now)
 
     def play(self, scanners, seconds=10):
         """Each sends at 6 Hz, refused or not. Returns the threads' busy share over a second near the end."""
@@ -67,7 +66,7 @@ class Simulation:
                 scanner.answers.append(True)
             except Overloaded:
                 scanner.answers.append(False)
-        return busy / THREADS
+        return busy / self.threads
 
 
 def group(number, start, rng, **options):
@@ -83,6 +82,13 @@ def test_a_crowd_fills_the_room_that_is_left_and_no_more(seed, crowd):
     assert 0.4 < Simulation().play(first + later) < 0.7
     assert all(all(scanner.answers) for scanner in first)
     assert not any(scanner.was_turned_out for scanner in later)
+
+
+def test_a_lone_thread_is_filled_further_but_never_past_all_its_time():
+    rng = random.Random(0)
+    assert 0.7 < Simulation(threads=1).play(group(90, 0, rng, cost=0.003)) < 0.9
+    greedy = group(30, 0, rng, cost=0.003, costly_from=2)
+    assert Simulation(threads=1).play(greedy) < 1.05
 
 
 def test_more_room_is_kept_while_clips_are_about():
