@@ -87,8 +87,8 @@ def test_a_crowd_fills_the_room_that_is_left_and_no_more(seed, crowd):
 def test_a_lone_thread_is_filled_further_but_never_past_all_its_time():
     rng = random.Random(0)
     assert 0.7 < Simulation(threads=1).play(group(90, 0, rng, cost=0.003)) < 0.9
-    greedy = group(30, 0, rng, cost=0.003, costly_from=2)
-    assert Simulation(threads=1).play(greedy) < 1.05
+    scanners = group(10, 0, rng, cost=0.003, costly_from=3) + group(20, 0, rng, cost=0.003)
+    assert 0.7 < Simulation(threads=1).play(scanners) <= 1
 
 
 def test_more_room_is_kept_while_clips_are_about():
