@@ -211,9 +211,8 @@ class Admission:
         if not self._is_crowded(weight):
             return
         share = _ROOM_BESIDE_CLIPS if self._clock() < self._others_until else 1
-        if self._demand + demand > self._capacity * (
-            self._overfull if is_returning else share * (self._late <= _MOST_LATE)
-        ):
+        room = self._overfull if is_returning else share * (self._late <= _MOST_LATE)
+        if self._demand + demand > self._capacity * room:
             raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
 
     def _review(self, now: float) -> None:
