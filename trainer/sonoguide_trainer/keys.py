@@ -1,46 +1,25 @@
-"""Names results after what they were made from, so that a changed input never resumes a stale one."""
+"""Keys for checkpoints and caches. A key is a digest of what a result was made from, so a stale one is never resumed."""
 
-import ast
 import hashlib
 import json
-from collections.abc import Iterator
-from functools import cache
-from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-import sonoguide
-
-_PACKAGES = {"sonoguide": Path(sonoguide.__file__).parent, "sonoguide_trainer": Path(__file__).parent}
+# Raise a stage's version when a change to the code makes the same data and recipe give a different result.
+STAGE_VERSIONS = {
+    "encoder": 1,
+    "features": 1,
+    "gaze strand": 1,
+    "landmarks": 1,
+    "skill": 1,
+    "bilevel": 1,
+    "guidenet": 1,
+    "test scans": 1,
+    "planes comparison": 1,
+    "skill comparison": 1,
+}
 
 
 def fingerprint(*inputs: object) -> str:
+    """Returns a short digest of values that can be written as JSON."""
     return hashlib.sha256(json.dumps(to_jsonable_python(inputs), sort_keys=True).encode()).hexdigest()[:12]
-
-
-@cache
-def code_key(module: str) -> str:
-    """Of a module and all of Sonoguide's that it imports, however indirectly. Comments and layout do not count."""
-    trees: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        if (name := waiting.pop()) not in trees and (path := _source(name)):
-            tree = ast.parse(path.read_bytes())
-            trees[name] = ast.dump(tree)
-            waiting += _imported(tree)
-    return fingerprint(trees)
-
-
-def _source(module: str) -> Path | None:
-    package, *parts = module.split(".")
-    if package not in _PACKAGES:
-        return None
-    path = _PACKAGES[package].joinpath(*parts)
-    return next((file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None)
-
-
-def _imported(tree: ast.Module) -> Iterator[str]:
-    for node in ast.walk(tree):
-        if isinstance(node, ast.ImportFrom) and node.module:
-            yield node.module
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)

@@ -10,7 +10,6 @@ from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
 from sonoguide.imaging.shapes import fit_shaft
 from sonoguide.sensors import rotations
-from sonoguide_trainer import keys
 from sonoguide_trainer.datasets.outline_tables import SHIPPED, Outline, read_outlines
 from sonoguide_trainer.datasets.recordings import read_recordings
 from sonoguide_trainer.datasets.still_sets import read_stills
@@ -100,16 +99,6 @@ def test_the_caches_key_follows_all_that_training_sees(toy_data, tmp_path, chang
     content = path.read_bytes()
     path.write_bytes(content.replace(b"0.75", b"0.76") if path.suffix == ".csv" else content[:-1] + b"?")
     assert Corpus(data, recipe).key() != before
-
-
-def test_the_caches_key_follows_the_code_but_not_its_comments(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "_PACKAGES", {"ours": tmp_path})
-    (tmp_path / "stage.py").write_text("from ours import looks")
-    found = []
-    for text in ("GAIN = 1", "GAIN = 1  # as before", "GAIN = 2"):
-        (tmp_path / "looks.py").write_text(text)
-        found.append(keys.code_key.__wrapped__("ours.stage"))
-    assert found[0] == found[1] != found[2]
 
 
 def test_a_line_is_drawn_as_a_shaft_that_ends_at_its_calipers():

@@ -26,7 +26,7 @@ from sonoguide_trainer.datasets.splits import Split
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.scores import Comparison
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.models.planes.distillation import distillation_losses, pr_aucs, stand_in_loss
 from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.recipe import Schedule, TwinRecipe
@@ -85,7 +85,7 @@ def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str
     stills = [still for still in read_stills(corpus.data) if still.source == FETAL_PLANES and still.plane in _CLASSES]
     by_split: dict[Split, list[Still]] = {split: [s for s in stills if s.split == split] for split in get_args(Split)}
     recipe = corpus.recipe.comparisons.twin
-    views = Views(runner, recipe, by_split, fingerprint(corpus.key(), code_key(__name__)))
+    views = Views(runner, recipe, by_split, fingerprint(corpus.key(), STAGE_VERSIONS["planes comparison"]))
     tables = {
         f"Twin {recipe.backbone}; real images, {title}": dict(Stages(views, gaze).measured(variants))
         for title, gaze, variants in (("simulated gaze", True, _WITH_GAZE), ("no gaze", False, _NO_GAZE))

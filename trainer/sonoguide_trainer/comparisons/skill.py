@@ -19,7 +19,7 @@ from sonoguide_trainer.datasets.splits import lot_of
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.landmarks.training import segmentation_losses
 from sonoguide_trainer.models.runner import Runner
@@ -173,7 +173,9 @@ class Study:
     @cached_property
     def _key(self) -> str:
         start = self.recipe.model_dump(include={"size", "unet_width", "start"})
-        return fingerprint(self.corpus.key(), self.corpus.recipe.skill.patient_share, start, code_key(__name__))
+        return fingerprint(
+            self.corpus.key(), self.corpus.recipe.skill.patient_share, start, STAGE_VERSIONS["skill comparison"]
+        )
 
     @cached_property
     def _windows(self) -> list[Draw]:

@@ -12,7 +12,7 @@ from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns, Row
 from sonoguide_trainer.datasets.splits import Split
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.models.graphs import FrameModel
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.sampling.corpus import Corpus
@@ -25,7 +25,7 @@ class Features:
         self.layout = layout
         self.runner = runner
         self.corpus = corpus
-        self.key = fingerprint(hashlib.sha256(encoder_graph).hexdigest(), corpus.key(), code_key(__name__))
+        self.key = fingerprint(hashlib.sha256(encoder_graph).hexdigest(), corpus.key(), STAGE_VERSIONS["features"])
         self._encoder = FrameModel(encoder_graph)
 
     def encode(self, pixels: Pixels) -> Floats:

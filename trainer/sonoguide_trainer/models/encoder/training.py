@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
@@ -49,7 +49,7 @@ def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
-    key = fingerprint(recipe.model_dump(exclude={"phases", "eight_bit"}), code_key(__name__))
+    key = fingerprint(recipe.model_dump(exclude={"phases", "eight_bit"}), STAGE_VERSIONS["encoder"])
     for number, phase in enumerate(recipe.phases, start=1):
         key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)

@@ -21,7 +21,7 @@ from sonoguide.messages import Include
 from sonoguide.simulation.hands import CueFollower, Follower, follow_to_target
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.datasets.splits import Split
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
 from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
@@ -70,7 +70,7 @@ def _on_scripted_hands(
     guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)
     guide.variance_scales.fill_(1)
     key = fingerprint(
-        features.key, code_key(__name__), recipe, [weight.sum().item() for weight in guide.network.parameters()]
+        features.key, STAGE_VERSIONS["guidenet"], recipe, [weight.sum().item() for weight in guide.network.parameters()]
     )
     draw = partial(draw_batch, _training_scans(features), features.layout)
     runner.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe.shape))
@@ -114,7 +114,7 @@ def _validation_scans(features: Features) -> Columns:
 
 
 def _scans_key(features: Features) -> str:
-    return fingerprint(features.key, code_key(__name__))
+    return fingerprint(features.key, STAGE_VERSIONS["guidenet"])
 
 
 def _scan_maker(

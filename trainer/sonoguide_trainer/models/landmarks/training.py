@@ -12,7 +12,7 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from sonoguide_trainer.batches import Columns, stacked
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.labels import LANDMARKS, OUTLINES, SHAPES
 from sonoguide_trainer.models.landmarks.network import Segmenter
 from sonoguide_trainer.models.layers import Backbone
@@ -42,7 +42,7 @@ def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_
         chosen = [mostly_outlined(rng) for _ in range(count)]
         return stacked([{"frame": example.frame, "masks": example.masks} for example in chosen])
 
-    key = fingerprint(encoder_key, recipe, corpus.recipe.skill.patient_share, code_key(__name__))
+    key = fingerprint(encoder_key, recipe, corpus.recipe.skill.patient_share, STAGE_VERSIONS["landmarks"])
     with rounded_weights(segmenter) if corpus.recipe.encoder.eight_bit else nullcontext():
         runner.fit("landmarks", key, segmenter, recipe, draw, partial(segmentation_losses, LANDMARKS))
     return segmenter

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.augment.simulated_gaze import simulated_gaze_map
 from sonoguide_trainer.batches import Columns, Row, stacked
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, GazeStrand, descriptors
@@ -34,7 +34,9 @@ def train_strand(features: Features) -> GazeStrand:
         errors = nn.functional.cross_entropy(logits, batch["plane"], ignore_index=UNLABELLED, reduction="none")
         return {"plane": errors.mean()}
 
-    runner.fit("gaze-strand", fingerprint(features.key, recipe, code_key(__name__)), network, recipe, draw, losses)
+    runner.fit(
+        "gaze-strand", fingerprint(features.key, recipe, STAGE_VERSIONS["gaze strand"]), network, recipe, draw, losses
+    )
     return network.strand
 
 

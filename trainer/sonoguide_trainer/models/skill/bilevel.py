@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sonoguide.arrays import Floats, Pixels
 from sonoguide_trainer.batches import Columns, Row, stacked
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.landmarks.training import dice, pixel_loss
 from sonoguide_trainer.models.runner import Losses, Runner
@@ -63,7 +63,7 @@ def train_pair(
     check: Draw,
 ) -> None:
     """Keeps the round whose skill predictor errs least on `check`, which holds the task predictor's patients."""
-    key = fingerprint(key, code_key(__name__))
+    key = fingerprint(key, STAGE_VERSIONS["bilevel"])
     checks = [check(runner.rng("selection", number), recipe.batch_size) for number in range(recipe.selection_batches)]
     least = np.inf
     best = None

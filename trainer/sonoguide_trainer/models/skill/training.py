@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import nn
 
 from sonoguide_trainer.batches import Columns, Row, random_rows
-from sonoguide_trainer.keys import code_key, fingerprint
+from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.graphs import FrameModel
 from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
@@ -50,7 +50,7 @@ def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, 
             "fault": np.nan_to_num(example.faults).max(),
         }
 
-    key = fingerprint(features.key, hashlib.sha256(graph).hexdigest(), recipe.patient_share, code_key(__name__))
+    key = fingerprint(features.key, hashlib.sha256(graph).hexdigest(), recipe.patient_share, STAGE_VERSIONS["skill"])
     table = runner.collect("skill-features", key, recipe.examples, make)
     torch.manual_seed(runner.seed)
     head = SkillHead(features.layout)
