@@ -10,9 +10,11 @@ import numpy as np
 from PIL import Image
 
 from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.guidance.guidenet import gaze_input, target_input, turn_input
 from sonoguide.imaging import frames
-from sonoguide.inference.guidance import gaze_input, target_input, turn_input
 from sonoguide.releases.repository import read_graphs, read_manifest, shipped_repository
+from sonoguide.step.models import Models
+from sonoguide.telemetry.metrics import Metrics
 
 
 class Cost(NamedTuple):
@@ -24,15 +26,14 @@ class Cost(NamedTuple):
 def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> Cost:
     """After a pause the caches are cold, as they are for a server with little to do."""
     manifest = read_manifest(shipped_repository())
-    engine = OnnxEngine(read_graphs(shipped_repository(), manifest))
+    models = Models(manifest, OnnxEngine(read_graphs(shipped_repository(), manifest)), Metrics())
     size = manifest.preparation.encoder_size
     sensors = {
-        "target": target_input("head", manifest.contract.targets)[None],
-        "turn": turn_input(None)[None],
-        "gaze": gaze_input(None)[None],
+        "target": target_input("head", manifest.contract.targets),
+        "turn": turn_input(None),
+        "gaze": gaze_input(None),
     }
-    state = np.zeros((1, manifest.guidance.state_size), np.float32)
-    graphs = {model: each for model, each in manifest.required_tensors().items() if model != "landmarks"}
+    state = np.zeros(manifest.guidance.state_size, np.float32)
     times = []
     warm_up = 3
     for jpeg in islice(cycle(jpegs), warm_up + steps):
@@ -40,10 +41,7 @@ def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> C
         cpu = time.thread_time()
         wall = time.perf_counter()
         frame = frames.prepare(np.asarray(Image.open(io.BytesIO(jpeg))), size)
-        tensors = {"frame": frame[None], **sensors, "state": state}
-        for model, signature in graphs.items():
-            tensors |= engine.run(model, {name: tensors[name] for name in signature.inputs})
-        state = tensors["next_state"]
+        state = models.run_step([{"frame": frame, **sensors, "state": state}])[0]["next_state"]
         times.append((time.thread_time() - cpu, time.perf_counter() - wall))
     cpu_ms, wall_ms = 1000 * np.transpose(times[warm_up:])
     return Cost(float(cpu_ms.mean()), *np.percentile(wall_ms, [50, 99]).tolist())

@@ -9,10 +9,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from sonoguide.arrays import Pixels
-from sonoguide.exams.playback import ClipFiles, Playback
+from sonoguide.exams.clip_files import ClipFiles
+from sonoguide.exams.playback import Playback
 from sonoguide.imaging import frames
 from sonoguide.messages import ClipOptions, Frame, GazeSample, ImuSample, Packet, Quaternion
-from sonoguide.readers.sensor_logs import read_gaze
+from sonoguide.readers.sensors.logs import read_gaze
 
 FRAME_RATE = 30
 _GAZE_PER_FRAME = 4

@@ -17,6 +17,13 @@ def pytest_report_header():
     return "real data: yes" if DATA_VARIABLE in os.environ else f"real data: no; set {DATA_VARIABLE} to test on it"
 
 
+def pytest_collection_modifyitems(items):
+    """A test that uses a shared server is slow. Other slow tests carry the mark themselves."""
+    for item in items:
+        if {"server", "redis_url", "triton_url"} & set(item.fixturenames):
+            item.add_marker("slow")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from redis import Redis
 
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.inference.observations import Observation
-from sonoguide.inference.pipeline import Pipeline, StepResult
-from sonoguide.inference.preparation import PendingStep
-from sonoguide.inference.state import ScanState
 from sonoguide.messages import Packet, Setup
 from sonoguide.releases.repository import read_graphs, read_manifest, shipped_repository
+from sonoguide.step.observations import Observation
+from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.preparation import PendingStep
+from sonoguide.step.state import ScanState
 from sonoguide.telemetry.metrics import Metrics
 
 
@@ -42,5 +42,5 @@ class Scans:
 
     def _load(self, sessions: Sequence[str]) -> list[ScanState | None]:
         if self._redis:
-            return [ScanState.model_validate_json(state) if state else None for state in self._redis.mget(sessions)]
+            return [ScanState.from_json(state) if state else None for state in self._redis.mget(sessions)]
         return [self._here.get(session) for session in sessions]

@@ -82,7 +82,7 @@ def stopping() -> Unavailable:
     return Unavailable("stopping", "The service is stopping. Send the request again, to another replica.")
 
 
-def explained(error: Exception) -> SonoguideError:
+def public_error(error: Exception) -> SonoguideError:
     """What a client may be told. An unforeseen error is logged without its text, which could hold patient data."""
     if isinstance(error, SonoguideError):
         return error

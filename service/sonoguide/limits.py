@@ -25,7 +25,7 @@ LARGE_BODIES_BYTES = 3 * PACKET_BYTES  # of all the large REST packets in progre
 PIXELS_IN_CLIPS = 16_000_000  # a clip waits while one frame of each other clip in progress adds up to this
 
 IDLE_SECONDS = 15  # for a body that does not come, or a reply that is not read
-LEAST_BYTES_PER_SECOND = 4096
+MIN_BYTES_PER_SECOND = 4096
 PING_SECONDS = 1
 
 PACKETS_REMEMBERED = 640  # ten seconds at 60 frames a second

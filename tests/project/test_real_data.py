@@ -7,7 +7,7 @@ import pytest
 from tests.support import servers
 
 from sonoguide.readers.formats import read_clip
-from sonoguide.readers.sensor_logs import read_gaze, read_imu
+from sonoguide.readers.sensors.logs import read_gaze, read_imu
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.sensors import quaternions
 from sonoguide_trainer.datasets.still_sets import read_stills

@@ -126,7 +126,7 @@ def add_planes_command(
     max_forgetting: Annotated[
         float, typer.Option(min=0, help="The accuracy that old planes may lose on average.")
     ] = 0.05,
-    least_recognised: Annotated[
+    min_recognised: Annotated[
         float, typer.Option(min=0, max=1, help="The share of a new plane's held-out images that must be recognised.")
     ] = 0.7,
     promote: Annotated[bool, typer.Option(help="Make the new release the current one.")] = True,
@@ -148,7 +148,7 @@ def add_planes_command(
         raise InvalidInput(
             "too_much_forgetting", "Nothing was published. If a new plane supersedes an old one, --replace it."
         )
-    lacking = {label: addition.images_lacking(label, least_recognised) for label in images if label not in known.labels}
+    lacking = {label: addition.images_lacking(label, min_recognised) for label in images if label not in known.labels}
     if wanted := ", ".join(f"about {count} more of {label}" for label, count in lacking.items() if count):
         message = f"Nothing was published, since too few are recognised. Add images of other patients: {wanted}."
         raise InvalidInput("too_few_recognised", message)

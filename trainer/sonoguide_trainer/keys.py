@@ -1,4 +1,4 @@
-"""Keys for checkpoints and caches. A key is a digest of what a result was made from, so a stale one is never resumed."""
+"""Keys for checkpoints and caches. Each is a digest of what its result was made from, so a stale one is not resumed."""
 
 import hashlib
 import json

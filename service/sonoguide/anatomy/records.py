@@ -12,7 +12,7 @@ class Landmark(NamedTuple):
 
     name: str
     shape: Literal["ellipse", "shaft", "region"]
-    least_area: float  # as a share of the crop; anything smaller is noise
+    min_area: float  # as a share of the crop; anything smaller is noise
     aliases: str = ""  # a pattern for what else annotators call it, in lower case
 
 

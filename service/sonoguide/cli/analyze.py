@@ -15,13 +15,13 @@ from sonoguide.anatomy import DEFAULT_TARGET, Target
 from sonoguide.cli import display, options
 from sonoguide.cli.folders import clips_among
 from sonoguide.errors import InvalidInput, SonoguideError
+from sonoguide.exams.clip_files import ClipFiles, local_files
 from sonoguide.exams.clips import analyze_clip
-from sonoguide.exams.playback import ClipFiles, local_files
 from sonoguide.exams.transcript import Transcript
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ClipOptions
 from sonoguide.readers.formats import FORMATS
 from sonoguide.reports import WRITERS, writing
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.stores.files import named, quoted
 
 

@@ -16,11 +16,11 @@ from sonoguide.cli import exam_display, options
 from sonoguide.cli.folders import clips_among
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.exams.files import ExamFile, by_study, exam_files, examine
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ExamOptions, IllustratedExam
 from sonoguide.reports.exam import WRITERS
 from sonoguide.reports.exam.page import comparison_html
 from sonoguide.reports.exam.tables import comparison_csv, to_csv
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.stores.files import named, opened, quoted, readable, whole_or_absent, write_text
 
 _RESULTS = ("exam.*", "exam-[0-9]*", "comparison.*", "index.csv")

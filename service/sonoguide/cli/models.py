@@ -8,10 +8,10 @@ from typing import Annotated
 import typer
 
 from sonoguide.cli.options import Repository
-from sonoguide.inference.trial import try_release
 from sonoguide.releases import repository, seeding
 from sonoguide.releases.manifest import Manifest
 from sonoguide.releases.repository import shipped_repository
+from sonoguide.step.trial import try_release
 
 _HEADLINES = {  # the scores on real images that each column shows the lowest of
     "accuracy": r"All \w+ planes, accuracy$",

@@ -10,10 +10,10 @@ from pydantic import ValidationError
 
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
-from sonoguide.inference.pipeline import Pipeline
-from sonoguide.inference.trial import check_contract
 from sonoguide.messages import ClipOptions, Message
 from sonoguide.releases.repository import read_graphs, read_release, shipped_repository
+from sonoguide.releases.validation import validate
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.stores.files import named
 from sonoguide.telemetry.metrics import Metrics
 
@@ -80,5 +80,5 @@ def local_pipeline(repository: Path | None, release: str | None) -> Pipeline:
     repository = repository or shipped_repository()
     manifest = read_release(repository, release)
     engine = OnnxEngine(read_graphs(repository, manifest))
-    check_contract(manifest, engine)
+    validate(manifest, engine.signature)
     return Pipeline(manifest, engine, Metrics())

@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator
 from sonoguide import limits
 from sonoguide.client import Scan
 from sonoguide.exams.playback import Playback
-from sonoguide.inference.observations import Observation
 from sonoguide.messages import Frame, GazeSample, ImuSample, Packet, Quaternion, RawImage, Step
+from sonoguide.step.observations import Observation
 
 _MOST = limits.SENSOR_SAMPLES_PER_PACKET
 

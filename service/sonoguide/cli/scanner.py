@@ -14,8 +14,9 @@ from sonoguide.cli import display, options
 from sonoguide.cli.replay import replay as stream_recording
 from sonoguide.client import Tls, open_scan
 from sonoguide.errors import SonoguideError
-from sonoguide.exams.playback import Playback, local_files
-from sonoguide.readers.sensor_logs import read_imu
+from sonoguide.exams.clip_files import local_files
+from sonoguide.exams.playback import Playback
+from sonoguide.readers.sensors.logs import read_imu
 from sonoguide.releases.repository import shipped_repository
 from sonoguide.sensors.mounting import MOVEMENTS, estimate_mounting
 from sonoguide.server.settings import Settings

@@ -6,13 +6,13 @@ from statistics import fmean, median, median_low
 from typing import NamedTuple
 
 from sonoguide.anatomy.records import Anatomy
-from sonoguide.inference.capture import KeptFrame
-from sonoguide.inference.measuring import withheld
 from sonoguide.messages import ExamMeasurement, Measurement, Withheld
+from sonoguide.step.capture import KeptFrame
+from sonoguide.step.measuring import withheld
 
-_MOST_COMBINED = 5
+_MAX_COMBINED = 5
 _AGREEMENT = 3  # half-widths of a length's own interval
-_MOST_STRAYS = 1 / 3  # of the files
+_MAX_STRAYS = 1 / 3  # of the files
 
 
 class Biometry(NamedTuple):
@@ -32,7 +32,7 @@ def combine(anatomy: Anatomy, frames: Sequence[KeptFrame]) -> Biometry:
 
     agreeing = _agreeing(measured)
     files, agreeing_files = ({frame.frame.clip for frame in group} for group in (measured, agreeing))
-    if len(files - agreeing_files) > _MOST_STRAYS * len(files):
+    if len(files - agreeing_files) > _MAX_STRAYS * len(files):
         reason = (
             f"The frames of the {anatomy.name} differ too much to be of one fetus. Check the files and their scales."
         )
@@ -40,7 +40,7 @@ def combine(anatomy: Anatomy, frames: Sequence[KeptFrame]) -> Biometry:
     notes = []
     if strays := len(files - agreeing_files):
         notes.append(f"The {anatomy.name} in {strays} of {len(files)} files is of another size, and was left out.")
-    used = ([frame for frame in agreeing if frame.is_good] or agreeing)[:_MOST_COMBINED]
+    used = ([frame for frame in agreeing if frame.is_good] or agreeing)[:_MAX_COMBINED]
     if not used[0].is_good:
         notes.append(f"No frame of the {anatomy.name} is good, so it was measured on poor ones.")
     columns = zip(*(frame.measurements for frame in used), strict=True)

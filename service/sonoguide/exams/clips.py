@@ -6,12 +6,15 @@ from typing import NamedTuple
 
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.errors import InvalidInput
-from sonoguide.exams.playback import ClipFiles, Playback, playbacks, unscaled
+from sonoguide.exams.clip_files import ClipFiles
+from sonoguide.exams.playback import Playback, playbacks
 from sonoguide.exams.previews import preview_of
+from sonoguide.exams.scale import with_reason
 from sonoguide.exams.skill_windows import clip_skill
-from sonoguide.inference.assessment import Assessment
-from sonoguide.inference.pipeline import Pipeline, StepResult
 from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary
+from sonoguide.step.assessment import Assessment
+from sonoguide.step.landmarks import find_landmarks
+from sonoguide.step.pipeline import Pipeline, StepResult
 
 _MERIT_PER_DEGREE = 0.02
 _FRAMES_PER_PAUSE = 32
@@ -46,22 +49,22 @@ def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> 
         step, _, assessment = result
         assert assessment is not None and step.time_us is not None  # noqa: PT018
         has_frames = True
-        playback.watch(pipeline, assessment, step.time_us)
+        playback.scale.update(pipeline.models, assessment, step.time_us)
         if step.skill and step.skill.score is not None:
             scores[step.time_us] = step.skill.score
-        if (merit := _merit(result, scoring.least_for_best_frame)) > (best.merit if best else 0):
+        if (merit := _merit(result, scoring.min_for_best_frame)) > (best.merit if best else 0):
             best = _Candidate(merit, step.time_us, assessment)
         if options.previews and assessment.visible:
-            landmarks = unscaled(pipeline.outline(assessment, options.target, None), _ONLY_THE_BEST)
+            landmarks = with_reason(find_landmarks(pipeline.models, assessment, options.target, None), _ONLY_THE_BEST)
             step = step.model_copy(update={"landmarks": landmarks})
         preview = preview_of(assessment.cropped) if options.previews else None
-        yield ClipEvent(step=step, preview=preview, progress=playback.share_done(step.sequence))
+        yield ClipEvent(step=step, preview=preview, progress=playback.progress(step.sequence))
 
     if not has_frames:
         raise InvalidInput("bad_clip", "The clip holds no valid frame.")
     best_frame = None
     if best:
-        found = playback.measured(pipeline, best.assessment, options.target, best.time_us)
+        found = playback.scale.measure(pipeline.models, best.assessment, options.target)
         best_frame = BestFrame(time_us=best.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
     skill = clip_skill(list(scores), list(scores.values()), scoring) if scores else None
     yield ClipEvent(summary=ClipSummary(best=best_frame, skill=skill, notes=playback.notes), progress=1)
@@ -99,7 +102,7 @@ def _judged(pipeline: Pipeline, playback: Playback, target: Target) -> Generator
     labels: Counter[str] = Counter()
     for result in _steps(pipeline, playback, target):
         if result and result.assessment:
-            merit = max(merit, _merit(result, pipeline.manifest.scoring.least_for_best_frame))
+            merit = max(merit, _merit(result, pipeline.manifest.scoring.min_for_best_frame))
             steps_on_target += result.assessment.anatomy is ANATOMIES[target]
             labels[result.assessment.plane.label] += 1
         yield None
@@ -107,7 +110,7 @@ def _judged(pipeline: Pipeline, playback: Playback, target: Target) -> Generator
     return _Verdict(merit, steps_on_target, f"the {playback.place} one shows {shown}")
 
 
-def _merit(result: StepResult, least_score: float) -> float:
+def _merit(result: StepResult, min_score: float) -> float:
     """How good a frame is to keep: by its own skill score or, with no skill model, by its plane. 0 if it is no good."""
     plane = result.step.plane
     probe = result.step.probe
@@ -115,7 +118,7 @@ def _merit(result: StepResult, least_score: float) -> float:
     is_measured = plane.label in ANATOMIES[result.state.target].measured_planes
     if not (scores := result.state.frame_scores):
         return plane.probabilities[plane.label] * is_measured
-    if scores[-1] < least_score or probe.status == "frozen" or (probe.distance_deg is None and not is_measured):
+    if scores[-1] < min_score or probe.status == "frozen" or (probe.distance_deg is None and not is_measured):
         return 0
     # Any plane that can be measured comes before every frame that is none.
     return 2 + 2 * is_measured + scores[-1] - _MERIT_PER_DEGREE * min(probe.distance_deg or 0, 45)

@@ -7,13 +7,11 @@ from typing import BinaryIO, NamedTuple
 
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.exams.playback import ClipFiles, Playback, playbacks
+from sonoguide.exams.clip_files import ClipFiles
+from sonoguide.exams.playback import Playback, playbacks
 from sonoguide.exams.previews import preview_of
 from sonoguide.exams.summary import summarise
 from sonoguide.imaging.crops import CroppedFrame
-from sonoguide.inference.assessment import Assessment
-from sonoguide.inference.capture import KeptFrame, judge
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import (
     ClipOptions,
     ExamEvent,
@@ -24,6 +22,9 @@ from sonoguide.messages import (
     LeftOut,
     Outline,
 )
+from sonoguide.step.assessment import Assessment
+from sonoguide.step.capture import KeptFrame, judge
+from sonoguide.step.pipeline import Pipeline
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]  # so that one file is open at a time
 
@@ -54,7 +55,7 @@ def exam_files(openers: Sequence[Opener], pixel_sizes_mm: Sequence[float | None]
 
 def by_study(files: Sequence[ExamFile]) -> list[list[int]]:
     """The positions of each exam's files. Beside several DICOM studies, files of no study are an exam of their own."""
-    from sonoguide.readers.studies import study_of  # a server is ready sooner without its library
+    from sonoguide.readers.dicom.studies import study_of  # a server is ready sooner without its library
 
     studies = defaultdict(list)
     for position, file in enumerate(files):
@@ -113,11 +114,11 @@ def _examined(
     with file.open() as opened:
         for playback in playbacks(ClipFiles(opened), ClipOptions()):
             if file.pixel_size_mm:
-                playback.fall_back_on(file.pixel_size_mm, despite_doubt=not file.shares_pixel_size)
+                playback.scale.fall_back_on(file.pixel_size_mm, despite_doubt=not file.shares_pixel_size)
             for frame, assessment in (yield from _best_frames(pipeline, playback, position)):
                 findings.append(_finding(pipeline, playback, frame, assessment))
                 yield None
-            notes |= dict.fromkeys(playback.scale_notes)
+            notes |= dict.fromkeys(filter(None, [playback.scale.doubt]))
     return findings, list(notes)
 
 
@@ -131,7 +132,7 @@ def _best_frames(
         yield None
         if assessment is None or step.time_us is None:
             continue
-        playback.watch(pipeline, assessment, step.time_us)
+        playback.scale.update(pipeline.models, assessment, step.time_us)
         reference = FrameReference(clip=position, time_us=step.time_us, sequence=step.sequence)
         if frame := judge(assessment, reference, pipeline.manifest, chosen=playback.is_still):
             rivals = [*best[frame.label], (frame, assessment)]
@@ -142,7 +143,7 @@ def _best_frames(
 def _finding(pipeline: Pipeline, playback: Playback, frame: KeptFrame, assessment: Assessment) -> _Finding:
     if not pipeline.manifest.contract.anatomy_of(frame.label):
         return _Finding(frame, [], assessment.cropped)
-    landmarks = playback.measured(pipeline, assessment, DEFAULT_TARGET, frame.frame.time_us)
+    landmarks = playback.scale.measure(pipeline.models, assessment, DEFAULT_TARGET)
     return _Finding(frame.measured(landmarks), landmarks.outlines, assessment.cropped)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 Lengths = Mapping[str, float]  # by the measurement's name
 
 CHARTED_WEEKS = (14, 40)
-LEAST_WEEKS_FOR_INTERGROWTH_WEIGHT = 22
+MIN_WEEKS_FOR_INTERGROWTH_WEIGHT = 22
 
 
 def _hc(g: float) -> NormalDist:
@@ -67,14 +67,14 @@ def weight_g(lengths: Lengths, days: float) -> Estimate | None:
         hc, ac, fl = (lengths[name] / 10 for name in ("hc", "ac", "fl"))
         grams = 10 ** (1.326 - 0.00326 * ac * fl + 0.0107 * hc + 0.0438 * ac + 0.158 * fl)
         return Estimate(grams, "Hadlock, from HC, AC and FL")
-    if days / 7 < LEAST_WEEKS_FOR_INTERGROWTH_WEIGHT:
+    if days / 7 < MIN_WEEKS_FOR_INTERGROWTH_WEIGHT:
         return None
     hc, ac = (lengths[name] / 1000 for name in ("hc", "ac"))
     grams = math.exp(5.08482 - 54.06633 * ac**3 - 95.80076 * ac**3 * math.log(ac) + 3.13637 * hc)
     return Estimate(grams, "INTERGROWTH-21st, from HC and AC")
 
 
-def least_deviation(lengths: Lengths) -> float:
+def min_deviation(lengths: Lengths) -> float:
     """At the age that suits them best, how many standard deviations the oddest of the charted lengths lies out."""
     ages = (day / 7 for day in range(7 * CHARTED_WEEKS[0], 7 * (CHARTED_WEEKS[1] + 1)))
     charted = [(CHARTS[name], mm) for name, mm in lengths.items() if name in CHARTS]

@@ -10,8 +10,8 @@ from sonoguide.imaging.privacy import echoes_alone
 from sonoguide.messages import Preview
 
 _WIDTH = 560
-_LEAST_WIDTH = 400  # in which text is looked for; anatomy is as fine as text in less
-_MOST_ENLARGEMENT = 1.25
+_MIN_WIDTH = 400  # in which text is looked for; anatomy is as fine as text in less
+_MAX_ENLARGEMENT = 1.25
 
 
 def preview_of(cropped: CroppedFrame) -> Preview | None:
@@ -20,7 +20,7 @@ def preview_of(cropped: CroppedFrame) -> Preview | None:
     shape = min(max(crop.window.size.width / crop.window.size.height, 0.5), 2 * ASPECT)
     size = frames.Size(_WIDTH, 2 * round(_WIDTH / shape / 2))
     # Enlarging blurs the strokes that text is told by, so most of it comes last.
-    enlargement = np.clip(_LEAST_WIDTH / crop.window.size.width, 1, _MOST_ENLARGEMENT)
+    enlargement = np.clip(_MIN_WIDTH / crop.window.size.width, 1, _MAX_ENLARGEMENT)
     scale = np.minimum(np.divide(size, crop.window.size), enlargement)
     kept, window = (Box(*(np.tile(scale, 2) * box).round().astype(int).tolist()) for box in (crop.kept, crop.window))
     echoes = echoes_alone(_smoothly(crop.kept.cut(cropped.pixels), kept.size)) if kept.area else None

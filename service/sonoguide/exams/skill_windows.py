@@ -15,7 +15,7 @@ def clip_skill(times_us: Sequence[int], scores: Sequence[float], scoring: Scorin
     span = min(scoring.span_steps, len(scores))
     ends: list[int] = []
     for end in (span - 1 + np.argsort(-np.array(scores[span - 1 :]), kind="stable")).tolist():
-        if len(ends) == _BEST_WINDOWS or scores[end] < scoring.least_for_best_frame:
+        if len(ends) == _BEST_WINDOWS or scores[end] < scoring.min_for_best_frame:
             break
         if all(abs(end - other) >= span for other in ends):
             ends.append(end)

@@ -6,12 +6,12 @@ from typing import Any
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.exams import growth
 from sonoguide.exams.biometry import combine
-from sonoguide.inference.capture import KeptFrame
-from sonoguide.inference.faults import REMEDIES
 from sonoguide.messages import Exam, ExamPlane
 from sonoguide.releases.manifest import Manifest
+from sonoguide.step.capture import KeptFrame
+from sonoguide.step.faults import REMEDIES
 
-_MOST_DEVIATION = 3.5  # at the age that suits the lengths best; the charts' own limit of normal is under 2
+_MAX_DEVIATION = 3.5  # at the age that suits the lengths best; the charts' own limit of normal is under 2
 _AGE_AT_ODDS = 0.15  # a share of the age, far beyond what the estimate errs by
 _NOT_ONE_FETUS = "The measurements cannot be of one fetus, so there is no age or weight. Check the files and scales."
 _OFF_THE_CHARTS = "The charts run from {} to {} weeks".format(*growth.CHARTED_WEEKS)
@@ -77,10 +77,10 @@ def _estimates(lengths: growth.Lengths, given_days: int | None, notes: list[str]
     """The exam's fields for age and weight. Adds to `notes` why one is left out, unless a length is simply lacking."""
     if (age := growth.age_days(lengths)) is None:
         return {}
-    if all(growth.least_deviation({name: mm}) > 2 for name, mm in lengths.items() if name in growth.CHARTS):
+    if all(growth.min_deviation({name: mm}) > 2 for name, mm in lengths.items() if name in growth.CHARTS):
         notes.append(f"{_OFF_THE_CHARTS}, and this fetus is outside them, so there is no age or weight.")
         return {}
-    if growth.least_deviation(lengths) > _MOST_DEVIATION:
+    if growth.min_deviation(lengths) > _MAX_DEVIATION:
         notes.append(_NOT_ONE_FETUS)
         return {}
     if given_days is not None and abs(age.value / given_days - 1) > _AGE_AT_ODDS:
@@ -89,5 +89,5 @@ def _estimates(lengths: growth.Lengths, given_days: int | None, notes: list[str]
     if weight := growth.weight_g(lengths, given_days or age.value):
         return fields | {"weight_g": weight.value, "weight_formula": weight.formula}
     if "ac" in lengths:
-        notes.append(f"Before {growth.LEAST_WEEKS_FOR_INTERGROWTH_WEIGHT} weeks, a weight needs the femur too.")
+        notes.append(f"Before {growth.MIN_WEEKS_FOR_INTERGROWTH_WEIGHT} weeks, a weight needs the femur too.")
     return fields

@@ -9,16 +9,17 @@ from sonoguide.arrays import Pixels, Points
 from sonoguide.imaging import frames
 from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.matching import likeness, magnification
-from sonoguide.inference.assessment import Assessment
-from sonoguide.inference.measuring import raw_lengths
-from sonoguide.inference.pipeline import Pipeline
+from sonoguide.step.assessment import Assessment
+from sonoguide.step.landmarks import segment
+from sonoguide.step.measuring import raw_lengths
+from sonoguide.step.models import Models
 
 _GLIMPSE = frames.Size(96, 68)
 _SEARCHED = frames.Size(64, 45)
 _SAME_PICTURE = 0.93  # a correlation; a zoom of 5% leaves less
-_LEAST_JUMP = 1.06
+_MIN_JUMP = 1.06
 _JUMP_WITHIN_US = 1_000_000
-_LEAST_DRIFT = 1.15  # given time, a hand finds other cuts through the anatomy, which differ by less
+_MIN_DRIFT = 1.15  # given time, a hand finds other cuts through the anatomy, which differ by less
 _PATCH = 48
 _SURROUNDINGS = 1.4  # a patch's side, in lengths of the anatomy
 _BETTER_MATCH = 0.05
@@ -46,12 +47,12 @@ class ZoomWatch:
         self._last: tuple[Crop, Pixels] | None = None
         self._histories: dict[str, _History] = {}
 
-    def change(self, pipeline: Pipeline, assessment: Assessment, time_us: int) -> str | None:
+    def change(self, models: Models, assessment: Assessment, time_us: int) -> str | None:
         """Takes a clip's steps in order. Says in words if the zoom is no longer what it was."""
         pixels = assessment.cropped.pixels
         crop = assessment.cropped.crop._replace(upside_down=False)
         glimpse = crop.prepare(pixels, _GLIMPSE)
-        ratio = self._jump(pixels, crop, glimpse) or self._growth(pipeline, assessment, time_us, crop, glimpse)
+        ratio = self._jump(pixels, crop, glimpse) or self._growth(models, assessment, time_us, crop, glimpse)
         self._last = crop, glimpse
         if ratio is None:
             return None
@@ -71,7 +72,7 @@ class ZoomWatch:
         return magnification(frames.prepare(before, _SEARCHED), frames.prepare(after, _SEARCHED))
 
     def _growth(
-        self, pipeline: Pipeline, assessment: Assessment, time_us: int, crop: Crop, glimpse: Pixels
+        self, models: Models, assessment: Assessment, time_us: int, crop: Crop, glimpse: Pixels
     ) -> float | None:
         """Of an anatomy on a measured plane, if the picture grew with it: outlines err, and bones foreshorten."""
         anatomy = assessment.anatomy
@@ -84,7 +85,7 @@ class ZoomWatch:
             self._histories[anatomy.name] = history._replace(latest_us=time_us)
             return None
 
-        segmentation = pipeline.segment(assessment.cropped, anatomy)
+        segmentation = segment(models, assessment.cropped, anatomy)
         outline = segmentation.outline(anatomy.outline)
         if outline is None or not (lengths := raw_lengths(anatomy, segmentation)):
             return None
@@ -97,8 +98,8 @@ class ZoomWatch:
 
 
 def _zoom_since(history: _History, now: _Sighting, time_us: int) -> float | None:
-    least = _LEAST_JUMP if time_us - history.latest_us <= _JUMP_WITHIN_US else _LEAST_DRIFT
-    for before, limit in ((history.latest, least), (history.smallest, _LEAST_DRIFT), (history.largest, _LEAST_DRIFT)):
+    least = _MIN_JUMP if time_us - history.latest_us <= _JUMP_WITHIN_US else _MIN_DRIFT
+    for before, limit in ((history.latest, least), (history.smallest, _MIN_DRIFT), (history.largest, _MIN_DRIFT)):
         ratio = now.size / before.size
         if max(ratio, 1 / ratio) > limit and _is_zoomed(before, now):
             return ratio

@@ -13,7 +13,7 @@ Corners = tuple[float, float, float, float]  # left, top, right and bottom, as f
 
 ASPECT = 1.42  # of the images that the models learn from
 
-_LEAST_ASPECT = 1.25
+_MIN_ASPECT = 1.25
 _CLOSE_UP_SHARE = 0.72  # of the height
 _CLOSE_UP_ASPECT = 1.3
 
@@ -64,7 +64,7 @@ class Crop(NamedTuple):
         """All of the frame or the region. An upright one gets black at its sides, and is not stretched to fit."""
         kept = Box.of(pixels, region)
         width, height = kept.size
-        margin = round((height * _LEAST_ASPECT - width) / 2) if height / 2 <= width <= height else 0
+        margin = round((height * _MIN_ASPECT - width) / 2) if height / 2 <= width <= height else 0
         return cls(Box.of(pixels).size, kept, kept._replace(left=kept.left - margin, right=kept.right + margin))
 
     def prepare(self, pixels: Pixels, size: Size) -> Pixels:

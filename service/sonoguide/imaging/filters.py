@@ -20,11 +20,11 @@ def mean(values: NDArray[Any], window: Window) -> Floats:
     return np.asarray(cv2.blur(numbers, _ones(window).shape[::-1], borderType=cv2.BORDER_REFLECT))
 
 
-def least(values: NDArray[Any], window: Window) -> NDArray[Any]:
+def erode(values: NDArray[Any], window: Window) -> NDArray[Any]:
     return _morphed(values, cv2.MORPH_ERODE, window)
 
 
-def greatest(values: NDArray[Any], window: Window) -> NDArray[Any]:
+def dilate(values: NDArray[Any], window: Window) -> NDArray[Any]:
     return _morphed(values, cv2.MORPH_DILATE, window)
 
 

@@ -10,7 +10,7 @@ from sonoguide.imaging import frames
 
 Source = Literal["assumed", "aspect ratio", "ultrasound region", "PixelSpacing"]
 
-_MOST_STRETCH = 4
+_MAX_STRETCH = 4
 _ODD_SHAPE = "The file gives its pixels a shape that no scanner's have, so no pixel size holds for both directions."
 
 
@@ -44,7 +44,7 @@ class Geometry(NamedTuple):
 
     def checked(self) -> "Geometry":
         """Itself or, if its pixels have an absurd shape, one that leaves the picture as it is stored."""
-        if 1 / _MOST_STRETCH <= self.aspect <= _MOST_STRETCH:
+        if 1 / _MAX_STRETCH <= self.aspect <= _MAX_STRETCH:
             return self
         return Geometry(orientation=self.orientation, doubt=_ODD_SHAPE, overridable=False)
 

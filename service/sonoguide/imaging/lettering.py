@@ -40,7 +40,7 @@ def lettering(texture: Texture, echoes: Mask) -> Mask:
     starts = np.diff(faint, prepend=False) & faint
     lines = starts.cumsum().reshape(faint.shape) * faint
     has_a_word = np.bincount(lines[words], minlength=lines.max() + 1) > 0
-    return filters.closed(filters.greatest(has_a_word[lines], _MARGIN), _SPACE)
+    return filters.closed(filters.dilate(has_a_word[lines], _MARGIN), _SPACE)
 
 
 def _edges_of_speckle(texture: Texture, echoes: Mask) -> Floats:

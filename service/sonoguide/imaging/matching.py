@@ -10,9 +10,9 @@ _MAGNIFICATIONS = (1.04 ** np.arange(2, 9)).tolist() + (1.37 * 1.05 ** np.arange
 _MARGIN = 0.1  # of each side of the closer picture; the probe may have moved as well
 _DETAIL_PIXELS = 2.5
 _FAINT = 3  # grey levels
-_LEAST_TEXTURE = 0.3  # a picture that is mostly flat says too little
-_LEAST_MATCH = 0.62  # zoomed stills gave over 0.72, and unrelated ones up to 0.5
-_LEAST_GAIN = 0.15
+_MIN_TEXTURE = 0.3  # a picture that is mostly flat says too little
+_MIN_MATCH = 0.62  # zoomed stills gave over 0.72, and unrelated ones up to 0.5
+_MIN_GAIN = 0.15
 
 
 def likeness(one: Pixels, other: Pixels) -> float:
@@ -26,7 +26,7 @@ def magnification(before: Pixels, after: Pixels) -> float | None:
     """By how much `after` is `before` enlarged or reduced, about any point. None unless it clearly is."""
     earlier = _Search(before)
     later = _Search(after)
-    least = max(_LEAST_MATCH, earlier.best_match(later, 1) + _LEAST_GAIN)
+    least = max(_MIN_MATCH, earlier.best_match(later, 1) + _MIN_GAIN)
     if least >= 1:
         return None
     match, ratio = max(
@@ -58,6 +58,6 @@ class _Search:
         products = cv2.matchTemplate(self._detail, template, cv2.TM_CCORR)
         sums = self._energy
         energy = sums[height:, width:] - sums[:-height, width:] - sums[height:, :-width] + sums[:-height, :-width]
-        least = _LEAST_TEXTURE * template.size
+        least = _MIN_TEXTURE * template.size
         norms = np.sqrt(np.maximum(energy, least) * max(np.square(template).sum(), least))
         return float((products / norms).max())

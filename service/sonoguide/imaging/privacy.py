@@ -9,15 +9,15 @@ from sonoguide.imaging.lettering import lettering
 from sonoguide.imaging.texture import CELL, Texture
 
 _THINNEST = 9  # cells; a line of text is thinner than any patch of echoes
-_LEAST_ECHOES = 0.04  # of the picture
-_LEAST_PATCH = 0.1  # of the largest; thumbnails of earlier images are smaller
-_LEAST_RELIEF = 20  # grey levels
+_MIN_ECHOES = 0.04  # of the picture
+_MIN_PATCH = 0.1  # of the largest; thumbnails of earlier images are smaller
+_MIN_RELIEF = 20  # grey levels
 _LIT = 4
 _DIM = 10
 _BONE_CONTRAST = 40
 _BONE_SHARPNESS = 0.16
 _BONE_REACH = 12  # cells
-_LEAST_ARC = 100  # cells
+_MIN_ARC = 100  # cells
 _STRETCH = 16  # pixels of a straight edge
 
 
@@ -31,10 +31,10 @@ def echoes_alone(pixels: Pixels) -> Pixels | None:
         return None
     text = lettering(texture, speckled)
     echoes = _tissue(texture, speckled & ~text)
-    if echoes.mean() < max(_LEAST_ECHOES, (text & speckled).mean()):
+    if echoes.mean() < max(_MIN_ECHOES, (text & speckled).mean()):
         return None
     echoes = _with_bones(texture, echoes, speckled & ~text)
-    shown = filters.least(_with_gaps(texture, echoes), 3) & ~text
+    shown = filters.erode(_with_gaps(texture, echoes), 3) & ~text
     return np.asarray(pixels * shown.repeat(CELL, 0).repeat(CELL, 1)[: pixels.shape[0], : pixels.shape[1]])
 
 
@@ -53,10 +53,10 @@ def _between_banners(pixels: Pixels) -> Mask:
 def _tissue(texture: Texture, speckled: Mask) -> Mask:
     """Large, thick patches with light and dark parts. Under text, or on a patterned panel, the ground stays level."""
     patches, areas = filters.regions(filters.opened(speckled & (texture.brightness > _LIT), _THINNEST))
-    is_tissue = areas > _LEAST_PATCH * areas.max()
+    is_tissue = areas > _MIN_PATCH * areas.max()
     grounds = (texture.darkest, texture.lightest)
     for patch in np.flatnonzero(is_tissue):
-        is_tissue[patch] = all(_relief(ground, patches == patch) > _LEAST_RELIEF for ground in grounds)
+        is_tissue[patch] = all(_relief(ground, patches == patch) > _MIN_RELIEF for ground in grounds)
     return np.asarray(is_tissue[patches])
 
 
@@ -69,13 +69,13 @@ def _relief(levels: Floats, patch: Mask) -> float:
 
 def _with_bones(texture: Texture, echoes: Mask, speckled: Mask) -> Mask:
     """A skull runs on between fluid and shadow, as thin as text but much softer."""
-    soft = filters.greatest(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
+    soft = filters.dilate(texture.edge, 3) < _BONE_SHARPNESS * texture.contrast
     bone = speckled & soft & (texture.contrast > _BONE_CONTRAST)
     # The far side of a dark head lies alone, below the other echoes.
     arcs, areas = filters.regions(bone & np.maximum.accumulate(echoes))
-    echoes = echoes | (areas > _LEAST_ARC)[arcs]
+    echoes = echoes | (areas > _MIN_ARC)[arcs]
     for _ in range(_BONE_REACH):
-        echoes |= filters.greatest(echoes, 3) & bone
+        echoes |= filters.dilate(echoes, 3) & bone
     return echoes
 
 

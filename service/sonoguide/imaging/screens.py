@@ -14,12 +14,12 @@ from sonoguide.imaging.texture import at_least, both_ways
 
 _THUMBNAIL_WIDTH = 480
 _CELL = 6
-_LEAST_ECHOES = 0.04  # of the frame; less is no sign of where the image is
+_MIN_ECHOES = 0.04  # of the frame; less is no sign of where the image is
 _WHOLE_AMONG_PRINT = 0.8  # a window that covers this much of the frame is the frame
 _WHOLE_ON_BLACK = 0.4
-_LEAST_PRINT_CELLS = 8
+_MIN_PRINT_CELLS = 8
 _WIDESCREEN = 1.7
-_LEAST_NOISY_GROUND = 0.04  # of the frame; clean images stay under a third of this
+_MIN_NOISY_GROUND = 0.04  # of the frame; clean images stay under a third of this
 
 
 def find_crop(pixels: Pixels, region: Corners | None = None, *, upside_down: bool = False) -> tuple[Crop, bool]:
@@ -37,7 +37,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     whole = Crop.whole(pixels, region)
     searched = whole.kept
     echoes, printed, side = echo_cells(searched.cut(pixels))
-    if echoes.sum() <= _LEAST_ECHOES * echoes.size:
+    if echoes.sum() <= _MIN_ECHOES * echoes.size:
         return None
     rows, columns = (np.flatnonzero(echoes.any(axis)) for axis in (1, 0))
     corners = np.array([columns[0] - 1, rows[0] - 1, columns[-1] + 2, rows[-1] + 2]) * side + np.tile(searched[:2], 2)
@@ -49,7 +49,7 @@ def _around_echoes(pixels: Pixels, region: Corners | None = None) -> Crop | None
     window = Box(kept.left - margin, kept.top, kept.right + margin, kept.top + depth)
 
     printed[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] = False
-    is_screen = printed.sum() >= _LEAST_PRINT_CELLS or searched.size.width > _WIDESCREEN * searched.size.height
+    is_screen = printed.sum() >= _MIN_PRINT_CELLS or searched.size.width > _WIDESCREEN * searched.size.height
     if window.within(searched).area >= (_WHOLE_AMONG_PRINT if is_screen else _WHOLE_ON_BLACK) * searched.area:
         return whole
     if window.bottom - searched.bottom > depth / 4:  # no screen ends there: this is the foreground of a photograph
@@ -88,9 +88,9 @@ def echo_cells(pixels: Pixels) -> tuple[Mask, Mask, int]:
 
 def _without_noise(varied: Mask, brightness: NDArray[Any], grain: NDArray[Any]) -> Mask:
     """A frame grabber's noise varies too, but evens out over a cell. Takes each cell's sums of pixels and of steps."""
-    spread = _nearby(filters.greatest, brightness) - _nearby(filters.least, brightness)
+    spread = _nearby(filters.dilate, brightness) - _nearby(filters.erode, brightness)
     ground = varied & (spread < 0.5 * _CELL**2 + 0.6 * grain)
-    if ground.sum() <= _LEAST_NOISY_GROUND * ground.size:
+    if ground.sum() <= _MIN_NOISY_GROUND * ground.size:
         return varied
     relief = both_ways(np.pad(brightness, ((0, 1), (0, 1)), "edge"), 1)
     return varied & at_least(5, relief > 2.5 * np.median(relief[ground]), (3, 3))

@@ -35,8 +35,8 @@ class Texture(NamedTuple):
         varied = both_ways(np.pad(means, 1, "edge"), 2) > np.maximum(0.7 * noise, 2.5)
         return cls(
             brightness - np.percentile(brightness, 2),
-            filters.least(_pooled(np.minimum, inner), 3),
-            filters.greatest(_pooled(np.maximum, inner), 3),
+            filters.erode(_pooled(np.minimum, inner), 3),
+            filters.dilate(_pooled(np.maximum, inner), 3),
             _down(np.maximum, bends.T).T / np.float32(CELL),
             at_least(3, varied, (3, 3)),
         )

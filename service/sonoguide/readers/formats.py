@@ -69,7 +69,7 @@ def _reader_of(file: BinaryIO) -> ModuleType:
 def _readers(start: bytes) -> Iterator[ModuleType]:
     """Each is imported only when those before it have declined, since their libraries are slow to load."""
     # A DICOM's preamble may be a TIFF header.
-    names = ("dicom",) if start[128:132] == b"DICM" else ("images", "video", "dicom", "plus")
+    names = ("dicom.reader",) if start[128:132] == b"DICM" else ("images", "video", "dicom.reader", "plus.reader")
     return (import_module(f"sonoguide.readers.{name}") for name in names)
 
 

@@ -15,7 +15,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
-_MOST_PAGES = limits.CLIP_SECONDS * STEPS_PER_SECOND  # Pillow's time to turn a page grows with the page's number
+_MAX_PAGES = limits.CLIP_SECONDS * STEPS_PER_SECOND  # Pillow's time to turn a page grows with the page's number
 _TRANSPOSING = (5, 6, 7, 8)  # of EXIF's orientations
 _UNCLEAR_ASPECT = "The image says that its pixels are not square, but not clearly which way. Save it with square ones."
 
@@ -44,8 +44,8 @@ def _count_pages(file: BinaryIO) -> int:
     file.seek(offset_bytes)
     while (offset := int.from_bytes(file.read(offset_bytes), order)) and offset not in seen:
         seen.add(offset)
-        if len(seen) > _MOST_PAGES:
-            raise TooLarge("clip_too_large", f"A TIFF may have at most {_MOST_PAGES:,} pages.")
+        if len(seen) > _MAX_PAGES:
+            raise TooLarge("clip_too_large", f"A TIFF may have at most {_MAX_PAGES:,} pages.")
         file.seek(offset)
         file.seek(offset + count_bytes + entry_bytes * int.from_bytes(file.read(count_bytes), order))
     return len(seen)

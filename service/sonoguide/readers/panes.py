@@ -13,7 +13,7 @@ from sonoguide.messages import Region
 from sonoguide.readers.footage import Pane
 
 _INSIDE = 0.9  # of a region's area
-_LEAST_PANE = 0.15  # of the largest; anything smaller is a thumbnail
+_MIN_PANE = 0.15  # of the largest; anything smaller is a thumbnail
 _FILLED = 0.6  # of a region that only frames the panes within it
 _SAME_SCALE = 0.02
 _TWO_SCALES = "The file gives two different scales for the same image. Give the pixel size."
@@ -47,7 +47,7 @@ def find_panes(stated: Sequence[StatedRegion]) -> tuple[Pane, ...]:
         else:
             panes[index] = outer._replace(insets=(*outer.insets, region))
             panes.append(Pane(region, geometry))
-    kept = [pane for pane in panes if _area(pane.region) >= _LEAST_PANE * _area(panes[0].region)]
+    kept = [pane for pane in panes if _area(pane.region) >= _MIN_PANE * _area(panes[0].region)]
     scaled = [pane.geometry for pane in kept if pane.geometry.pixel_size_mm]
     if all(same_scale(scaled[0], geometry) for geometry in scaled):
         return tuple(kept)
@@ -102,7 +102,7 @@ def _only_frames_others(outer: StatedRegion, stated: Sequence[StatedRegion]) -> 
         if each is not outer and each.is_tissue and each.geometry.pixel_size_mm and _holds(outer.region, each.region)
     }
     if outer.geometry.pixel_size_mm is None:
-        return any(_area(region) >= _LEAST_PANE * _area(outer.region) for region in inner)
+        return any(_area(region) >= _MIN_PANE * _area(outer.region) for region in inner)
     apart = [region for region in inner if not any(_holds(other, region) for other in inner - {region})]
     return len(apart) > 1 and sum(map(_area, apart)) >= _FILLED * _area(outer.region)
 

@@ -44,7 +44,7 @@ _START_BYTES = 2**16
 _MAY_END_EARLY_SECONDS = 0.25
 _FRAMES_AHEAD = 5  # a step's worth, at the usual rate
 _DECODING_THREADS = 3
-_MOST_PIXELS_IN_PARALLEL = 1920 * 1200
+_MAX_PIXELS_IN_PARALLEL = 1920 * 1200
 _BYTES_AHEAD = 16 * 2**20
 
 _Decoded = tuple[int | None, av.VideoFrame]  # microseconds since the first frame
@@ -78,7 +78,7 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
     if demuxer == "mpegvideo" or (demuxer in _BROADCAST and seconds > _WRAPPED_SECONDS):
         seconds = 0  # it is only a guess
     check_extent(stream.width, stream.height, stream.frames, seconds)
-    if stream.width * stream.height <= _MOST_PIXELS_IN_PARALLEL:  # each thread holds frames of its own
+    if stream.width * stream.height <= _MAX_PIXELS_IN_PARALLEL:  # each thread holds frames of its own
         stream.thread_type = "FRAME"
         stream.thread_count = _DECODING_THREADS
     count = stream.frames or round(seconds * (stream.average_rate or 0)) or None

@@ -24,7 +24,9 @@ POSE_UNIT_DEG = 10.0  # of the features' pose
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    """A part of a manifest. A field's alias is its name in the stored file."""
+
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
 
 
 class TensorSpec(Record):

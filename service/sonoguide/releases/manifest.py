@@ -30,8 +30,8 @@ class Preparation(Record):
 
 class Guidance(Record):
     state_size: int
-    least_familiarity: float = 0.0  # log odds that the imagery is the target's
-    most_upside_down: float = 0.0  # log odds that the beam runs up the screen
+    min_familiarity: float = Field(default=0.0, alias="least_familiarity")  # log odds that the target is in view
+    max_upside_down: float = Field(default=0.0, alias="most_upside_down")  # log odds that the beam runs up the screen
     warm_up_steps: int = 6
     side_confidence: float = 0.9  # below it, the service asks for a sweep
     hold_within_deg: float = 3.5
@@ -62,11 +62,11 @@ class Calibration(Record):
 
 
 class Scoring(SkillDefinition):
-    least_visibility: dict[str, float]  # below it, a landmark is missing
+    min_visibility: dict[str, float] = Field(alias="least_visibility")  # below it, a landmark is missing
     fault_limits: dict[str, float] = Field(default={})  # above it, a fault is named
-    least_for_best_frame: float = 0.1
-    least_for_good: dict[str, float] = Field(default={})  # the score of a plane's frame that is good enough to keep
-    least_to_measure: float = 0.5  # the probability of the planes on which the anatomy is measured
+    min_for_best_frame: float = Field(default=0.1, alias="least_for_best_frame")
+    min_for_good: dict[str, float] = Field(default={}, alias="least_for_good")  # the score of a good frame, by plane
+    min_to_measure: float = Field(default=0.5, alias="least_to_measure")  # the probability of a measured plane
     calibrations: dict[str, Calibration]
 
 
@@ -116,7 +116,7 @@ class Manifest(Record):
                 raise ValueError(f"the contract gives the {name} a plane or a landmark that the release lacks")
         if contract.width("visibility") != len(contract.landmarks) or contract.width("faults") != len(contract.faults):
             raise ValueError("the contract's features do not match its landmarks and faults")
-        if set(contract.landmarks) - set(self.scoring.least_visibility):
+        if set(contract.landmarks) - set(self.scoring.min_visibility):
             raise ValueError("a landmark has no least_visibility")
         return self
 

@@ -17,8 +17,8 @@ MOVEMENTS = (
 
 _AXES = np.array([[0, 1, 0], [0, 0, 1]] * 2)
 _AWAY_DEG = 8
-_LEAST_DEG = 15
-_MOST_ERROR_DEG = 12
+_MIN_DEG = 15
+_MAX_ERROR_DEG = 12
 
 
 class Mounting(NamedTuple):
@@ -31,7 +31,7 @@ def estimate_mounting(imu: Floats) -> Mounting:
     turns = quaternions.to_degrees(quaternions.turn_between(imu[0, 1:], imu[:, 1:]))
     sizes = np.linalg.norm(turns, axis=1)
     trips = [
-        trip for (trip,) in ndimage.find_objects(ndimage.label(sizes > _AWAY_DEG)[0]) if sizes[trip].max() > _LEAST_DEG
+        trip for (trip,) in ndimage.find_objects(ndimage.label(sizes > _AWAY_DEG)[0]) if sizes[trip].max() > _MIN_DEG
     ]
     if len(trips) != len(_AXES):
         raise InvalidInput("bad_movements", f"The log shows {len(trips)} movements, not {len(_AXES)}. {MOVEMENTS}")
@@ -39,6 +39,6 @@ def estimate_mounting(imu: Floats) -> Mounting:
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
     mounting, _ = Rotation.align_vectors(axes, _AXES)
     error_deg = float(np.degrees(np.arccos((mounting.apply(_AXES) * axes).sum(axis=1).clip(-1, 1))).max())
-    if error_deg > _MOST_ERROR_DEG:
+    if error_deg > _MAX_ERROR_DEG:
         raise InvalidInput("bad_movements", f"A movement is {error_deg:.0f}° off its axis. {MOVEMENTS}")
     return Mounting(rotations.to_quaternion(mounting), error_deg)

@@ -6,12 +6,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from sonoguide.engines import Engine
-from sonoguide.errors import InvalidInput, Unavailable, explained
-from sonoguide.inference.trial import check_contract, try_release
+from sonoguide.errors import InvalidInput, Unavailable, public_error
 from sonoguide.releases.manifest import Manifest
 from sonoguide.releases.repository import read_graphs, read_manifest
+from sonoguide.releases.validation import validate
 from sonoguide.server.settings import Settings
 from sonoguide.serving.service import Service
+from sonoguide.step.trial import try_release
 from sonoguide.stores import SessionStore
 
 logger = logging.getLogger(__name__)
@@ -29,7 +30,10 @@ async def open_service(settings: Settings, *, following: bool = False) -> AsyncI
     follower = None
     try:
         try:
-            await asyncio.to_thread(try_release if following else check_contract, manifest, service.pipeline.engine)
+            if following:
+                await asyncio.to_thread(try_release, manifest, service.pipeline.engine)
+            else:
+                await asyncio.to_thread(validate, manifest, service.pipeline.engine.signature)
         except Unavailable:  # Triton may start later
             service.release_tried = False
         follower = asyncio.create_task(_follow(service, engines, settings)) if following else None
@@ -97,7 +101,7 @@ async def _follow(service: Service, engines: _Engines, settings: Settings) -> No
             elif manifest == refused:
                 problem = reported
         except Exception as error:
-            problem = explained(error).message
+            problem = public_error(error).message
         if problem and problem != reported:
             logger.warning("Still serving release %s. %s", service.manifest.release, problem)
         service.metrics.release_waiting.set(problem is not None)

@@ -23,9 +23,9 @@ _FIRST_THREADS_SHARE = 0.85  # of its time that scans may take
 _OTHER_THREADS_SHARE = 0.35  # they wait for the interpreter's lock, so a step costs more as they fill
 _ROOM_BESIDE_CLIPS = 0.5  # of the capacity: clips and bulky requests can be slowed, but not stopped
 _OVERFULL = 1.4  # times the capacity, or all of the threads' time: where every scan suffers
-_LEAST_SCANS = 8  # plain ones, however slow the machine is
+_MIN_SCANS = 8  # plain ones, however slow the machine is
 _LATE_SECONDS = 0.06
-_MOST_LATE = 0.05  # the share of recent steps
+_MAX_LATE = 0.05  # the share of recent steps
 
 _FIRST_GUESS_SECONDS = 0.01
 _LANDMARKS_WEIGHT = 6  # in plain steps
@@ -40,7 +40,7 @@ _BEHIND_SECONDS = 10  # after a dropped frame, a scan that seems quiet may only 
 _REMEMBERED_SECONDS = 30
 _REVIEW_SECONDS = 0.05
 _OVERFULL_SECONDS = 3  # so that a passing stall turns nobody out
-_LEAST_SHARE_FOR_OTHERS = 0.05
+_MIN_SHARE_FOR_OTHERS = 0.05
 _LONGEST_REST_SECONDS = 5
 _OTHERS_REMEMBERED_SECONDS = 2 * _LONGEST_REST_SECONDS
 
@@ -120,7 +120,7 @@ class Admission:
     def rest_after(self, worked_seconds: float) -> float:
         """How long work that is no live scan should now pause. Any thread may ask."""
         self._others_until = self._clock() + _OTHERS_REMEMBERED_SECONDS
-        share = max(max(1 - self.load(), 0) ** 2, _LEAST_SHARE_FOR_OTHERS)
+        share = max(max(1 - self.load(), 0) ** 2, _MIN_SHARE_FOR_OTHERS)
         return min(worked_seconds * (1 / share - 1), _LONGEST_REST_SECONDS)
 
     def check_room(self) -> None:
@@ -205,13 +205,13 @@ class Admission:
             seat.had_company = True
 
     def _is_crowded(self, more: float = 0) -> bool:
-        return len(self._rivals) > 1 and sum(seat.weight for seat in self._rivals) + more > _LEAST_SCANS
+        return len(self._rivals) > 1 and sum(seat.weight for seat in self._rivals) + more > _MIN_SCANS
 
     def _check_room(self, demand: float, weight: float, *, is_returning: bool) -> None:
         if not self._is_crowded(weight):
             return
         share = _ROOM_BESIDE_CLIPS if self._clock() < self._others_until else 1
-        room = self._overfull if is_returning else share * (self._late <= _MOST_LATE)
+        room = self._overfull if is_returning else share * (self._late <= _MAX_LATE)
         if self._demand + demand > self._capacity * room:
             raise Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
 
@@ -227,7 +227,7 @@ class Admission:
         self._plain_seconds = median(self._plain_costs)
         # Some clocks of CPU time tick more slowly than a step runs.
         self._plain_cpu_seconds = quantiles(self._plain_cpu_costs)[0] or _FIRST_GUESS_SECONDS
-        self._capacity = max(self._busy_threads, _LEAST_SCANS * _demand(self._plain_seconds))
+        self._capacity = max(self._busy_threads, _MIN_SCANS * _demand(self._plain_seconds))
         counted = [seat for seat in self._seats.values() if self._is_held(seat, now) and _counts(seat)]
         self._demand = sum(seat.demand for seat in counted)
         self._rivals = [seat for seat in counted if seat.had_company]
@@ -240,7 +240,7 @@ class Admission:
         """Better one than all: a scan that has become costlier than it was booked for or, in the end, the newest."""
         self._overfull_since = self._overfull_since or now
         candidates = [seat for seat in seats if seat.weight > _HEAVY * seat.booked_weight]
-        if not candidates and self._late > _MOST_LATE and now - self._overfull_since > _OVERFULL_SECONDS:
+        if not candidates and self._late > _MAX_LATE and now - self._overfull_since > _OVERFULL_SECONDS:
             candidates = seats
         if candidates:
             newest = max(candidates, key=lambda seat: seat.taken_at or 0)

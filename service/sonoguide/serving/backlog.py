@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache
 
 from sonoguide import limits
-from sonoguide.inference.resampling import BREAK_US
+from sonoguide.step.timeline import BREAK_US
 from sonoguide.timing import STEP_US
 
 Request = TypeVar("Request")

@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sonoguide.errors import Unavailable
-from sonoguide.inference.pipeline import Pipeline, StepResult
-from sonoguide.inference.preparation import PendingStep
+from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.preparation import PendingStep
 
-_MOST_IN_BATCH = 8  # more would save little, and every step of a batch waits for the last
+_MAX_BATCH_SIZE = 8  # more would save little, and every step of a batch waits for the last
 _LINGER_SECONDS = 0.012
 _TIMER_SECONDS = 0.001  # an event loop can wait no less
 
@@ -73,11 +73,11 @@ class Batcher:
             self._timer.cancel()
         while self._waiting and self._running < self._threads:
             patience = self._waiting[0].lingers_until - time.monotonic()
-            if self._running and len(self._waiting) < _MOST_IN_BATCH and patience > _TIMER_SECONDS:
+            if self._running and len(self._waiting) < _MAX_BATCH_SIZE and patience > _TIMER_SECONDS:
                 self._timer = asyncio.get_running_loop().call_later(patience, self._hand_out)
                 return
             batch = [self._waiting.popleft()]
-            while self._waiting and len(batch) < _MOST_IN_BATCH and self._waiting[0].goes_with(batch[0]):
+            while self._waiting and len(batch) < _MAX_BATCH_SIZE and self._waiting[0].goes_with(batch[0]):
                 batch.append(self._waiting.popleft())
             self._running += 1
             self._pool.submit(self._run, batch)

@@ -11,9 +11,9 @@ from typing import Generic, TypeVar
 
 from sonoguide import limits
 from sonoguide.errors import stopping
-from sonoguide.inference.pipeline import Pipeline, StepResult
-from sonoguide.inference.preparation import PendingStep
 from sonoguide.readers.pacing import between_chunks
+from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.preparation import PendingStep
 from sonoguide.telemetry.metrics import Metrics
 
 Event = TypeVar("Event")

@@ -10,8 +10,8 @@ from enum import IntEnum
 from functools import lru_cache
 
 from sonoguide import limits
-from sonoguide.inference.state import Reply, ScanState
 from sonoguide.messages import Packet, Step
+from sonoguide.step.state import Reply, ScanState
 
 _LATEST_BYTES = 6000
 _SAMPLED_BYTES = 4096

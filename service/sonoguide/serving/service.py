@@ -12,24 +12,23 @@ from typing import Literal, NamedTuple, TypeVar
 
 from cachetools import TTLCache
 from joblib import cpu_count
-from pydantic import ValidationError
 
 from sonoguide import limits
 from sonoguide.engines import Engine
 from sonoguide.errors import Conflict, NotFound, Overloaded
+from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
-from sonoguide.exams.playback import ClipFiles
 from sonoguide.exams.summary import summarise
-from sonoguide.inference.observations import Observation
-from sonoguide.inference.pipeline import Pipeline, StepResult
-from sonoguide.inference.preparation import PendingStep
-from sonoguide.inference.state import ScanState
 from sonoguide.messages import ClipEvent, ClipOptions, Exam, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
 from sonoguide.serving.admission import Admission, Seat
 from sonoguide.serving.batching import Batcher
 from sonoguide.serving.jobs import Event, Job, Jobs
+from sonoguide.step.observations import Observation
+from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.preparation import PendingStep
+from sonoguide.step.state import ScanState
 from sonoguide.stores import SessionStore
 from sonoguide.telemetry.metrics import Metrics
 
@@ -179,9 +178,7 @@ class Service:
             message = f"The sequence number must be greater than {state.sequence}."
             return self._repeated(state, packet, Conflict("stale_sequence", message))
         if packet.acknowledged is not None and packet.acknowledged > state.sequence:
-            state = state.started_over("state_lost").replace(
-                sampler=state.sampler.replace(clock=None, before_leap=None)
-            )
+            state = state.restarted("state_lost").replace(timeline=state.timeline.replace(clock=None, before_jump=None))
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
         step, state, _ = await self._finish(pipeline, begun, seat) if isinstance(begun, PendingStep) else begun
         state = replies.with_reply(state, packet, step)
@@ -215,8 +212,8 @@ class Service:
         if isinstance(stored.state, ScanState):
             return _Session(stored.revision, stored.state)
         try:
-            return _Session(stored.revision, ScanState.model_validate_json(bytes(stored.state)))
-        except ValidationError:  # damaged, or written by a later version
+            return _Session(stored.revision, ScanState.from_json(bytes(stored.state)))
+        except ValueError:  # damaged, or written by a later version
             raise _no_such_session() from None
 
     def _repeated(self, state: ScanState, packet: Packet, otherwise: Conflict) -> Step:

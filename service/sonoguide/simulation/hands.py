@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from sonoguide.arrays import Floats
-from sonoguide.inference.cues import turn_of
+from sonoguide.guidance.cues import turn_of
 from sonoguide.messages import Cue, Probe
 from sonoguide.sensors import quaternions, rotations
 

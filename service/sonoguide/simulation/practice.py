@@ -7,13 +7,13 @@ from pydantic import Field
 
 from sonoguide.anatomy import Target
 from sonoguide.imaging import frames
-from sonoguide.inference.observations import LazyFrame, Observation
-from sonoguide.inference.pipeline import Pipeline
-from sonoguide.inference.state import ScanState
 from sonoguide.messages import Message, Preview, Problem, Setup, Step
 from sonoguide.sensors import rotations
 from sonoguide.simulation.phantom import FRAME_SIZE, render
 from sonoguide.simulation.virtual_probe import VirtualProbe
+from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.pipeline import Pipeline
+from sonoguide.step.state import ScanState
 from sonoguide.timing import STEP_US
 
 Degrees = Annotated[float, Field(ge=-10, le=10)]

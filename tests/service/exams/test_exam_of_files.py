@@ -15,7 +15,7 @@ from tests.support.medical_files import PATIENT, dicom, region, structured_repor
 from sonoguide import limits
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.imaging import frames
-from sonoguide.inference.faults import REMEDIES
+from sonoguide.step.faults import REMEDIES
 
 TRUE_MM = dict(LENGTHS_MM.values())
 HEAD = ANATOMIES["head"].standard_plane.label

@@ -7,9 +7,9 @@ from tests.support.servers import REPOSITORY
 
 from sonoguide.exams import growth
 from sonoguide.exams.summary import summarise
-from sonoguide.inference.capture import KeptFrame
 from sonoguide.messages import FrameReference, Measurement, Point, Withheld
 from sonoguide.releases.repository import read_manifest
+from sonoguide.step.capture import KeptFrame
 
 MANIFEST = read_manifest(REPOSITORY)
 PLANES = {"hc": "brain_transthalamic", "ac": "abdomen", "fl": "femur"}

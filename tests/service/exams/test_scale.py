@@ -13,9 +13,9 @@ from tests.support.medical_files import dicom, region, saved
 
 from sonoguide.cli.options import local_pipeline
 from sonoguide.errors import InvalidInput
+from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
-from sonoguide.exams.playback import ClipFiles, playbacks
-from sonoguide.inference.measuring import NO_SCALE
+from sonoguide.exams.playback import playbacks
 from sonoguide.messages import ClipOptions
 from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
@@ -124,10 +124,10 @@ def test_there_is_a_playback_for_each_pane(scan):
     content = dicom([np.hstack([FEMUR, HEAD])] * 3, FrameTime=100, SequenceOfUltrasoundRegions=regions)
     files = ClipFiles(io.BytesIO(content), io.BytesIO(scan.imu_csv()))
     played = [
-        (each.place, [len(observation.imu) for observation in each], each.pixel_size_at(0))
+        (each.place, [len(observation.imu) for observation in each], each.scale.pixel_size_mm)
         for each in playbacks(files, ClipOptions())
     ]
-    assert played == [("left", [1, 5, 5], (0.15, 0.15)), ("right", [1, 5, 5], NO_SCALE)]
+    assert played == [("left", [1, 5, 5], 0.15), ("right", [1, 5, 5], None)]
     assert len(list(playbacks(files, ClipOptions(region="0.5,0,1,1")))) == 1
 
 

@@ -13,8 +13,8 @@ pictures = st.tuples(st.integers(0, 99), st.integers(14, 30), st.integers(14, 30
     lambda drawn: np.random.default_rng(drawn[0]).random(drawn[1:], np.float32)
 )
 PAIRS = [
-    (filters.least, ndimage.minimum_filter),
-    (filters.greatest, ndimage.maximum_filter),
+    (filters.erode, ndimage.minimum_filter),
+    (filters.dilate, ndimage.maximum_filter),
     (filters.opened, ndimage.grey_opening),
     (filters.closed, ndimage.grey_closing),
 ]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.sensor_logs import X_IMU3, looking, table, timed, turning
 
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.sensor_logs import read_gaze, read_imu
+from sonoguide.readers.sensors.logs import read_gaze, read_imu
 
 IMU = turning()
 TIMES = IMU[:, 0]

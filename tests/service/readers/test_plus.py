@@ -8,8 +8,8 @@ from scipy.spatial.transform import Rotation
 from tests.support.sensor_logs import turning
 
 from sonoguide.errors import InvalidInput
-from sonoguide.readers import plus
-from sonoguide.readers.sensor_logs import read_imu
+from sonoguide.readers.plus import reader
+from sonoguide.readers.sensors.logs import read_imu
 from sonoguide.sensors import rotations
 
 POSES = turning(40, 100_000)
@@ -75,14 +75,14 @@ def sequence(fields=None, kind="mha", **series):
     ],
 )
 def test_the_probes_pose_under_any_name(fields, series):
-    np.testing.assert_allclose(plus.read(sequence(fields, **series)).orientations, POSES, atol=1e-5)
+    np.testing.assert_allclose(reader.read(sequence(fields, **series)).orientations, POSES, atol=1e-5)
     np.testing.assert_allclose(read_imu(sequence(fields, **series)), POSES, atol=1e-5)
 
 
 @pytest.mark.parametrize("names", [["StylusToTracker"], ["Probe1ToTracker", "Probe2ToTracker"]])
 def test_no_pose_is_guessed(names):
     series = {f"{name}Transform": texts(OTHER) for name in names}
-    footage = plus.read(sequence(**series))
+    footage = reader.read(sequence(**series))
     assert footage.orientations is None
     assert "no valid pose" in footage.pose_notes[0]
     with pytest.raises(InvalidInput, match="no valid pose"):
@@ -97,7 +97,7 @@ def test_invalid_images_and_poses_are_skipped(kind, field):
         field: ["INVALID" if index in (3, 20) else "OK" for index in range(40)],
         "ProbeToTrackerTransformStatus": ["OUT_OF_VIEW" if index == 5 else "OK" for index in range(40)],
     }
-    footage = plus.read(sequence(kind=kind, ProbeToTrackerTransform=poses, **series))
+    footage = reader.read(sequence(kind=kind, ProbeToTrackerTransform=poses, **series))
     assert [decode().item() for _, decode in footage.frames] == [i for i in range(40) if i not in (3, 20)]
     np.testing.assert_allclose(footage.orientations, np.delete(POSES, [5, 6, 7], axis=0), atol=1e-5)
     assert "Seq_Frame0005 and 2 more: the pose" in footage.pose_notes[-1]
@@ -112,7 +112,7 @@ def test_invalid_images_and_poses_are_skipped(kind, field):
     ],
 )
 def test_the_clock_is_mended_for_frames_and_poses(seconds):
-    footage = plus.read(sequence(Timestamp=seconds, ProbeToTrackerTransform=texts(PROBE)))
+    footage = reader.read(sequence(Timestamp=seconds, ProbeToTrackerTransform=texts(PROBE)))
     assert [time_us for time_us, _ in footage.frames] == POSES[:, 0].tolist()
     np.testing.assert_allclose(footage.orientations, POSES, atol=1e-5)
     assert "Seq_Frame" in footage.notes[0]
@@ -120,7 +120,7 @@ def test_the_clock_is_mended_for_frames_and_poses(seconds):
 
 def test_a_clock_that_is_reset_is_refused_at_its_frame():
     with pytest.raises(InvalidInput, match="Seq_Frame0025: the time goes back"):
-        plus.read(sequence(Timestamp=np.r_[SECONDS[:25], SECONDS[:15] - 345]))
+        reader.read(sequence(Timestamp=np.r_[SECONDS[:25], SECONDS[:15] - 345]))
 
 
 @pytest.mark.parametrize(("frame", "cause"), [(1, "0000: a pause follows"), (25, "0025: the time leaps ahead")])
@@ -135,5 +135,5 @@ def test_a_tracker_buffer_whose_clock_leaps_would_not_line_up_with_the_clip(fram
 
 def test_frames_taken_now_and_then_keep_their_times():
     seconds = np.random.default_rng(0).integers(1, 40, 40).cumsum()
-    footage = plus.read(sequence(Timestamp=seconds))
+    footage = reader.read(sequence(Timestamp=seconds))
     assert [time_us / 1e6 for time_us, _ in footage.frames] == (seconds - seconds[0]).tolist()

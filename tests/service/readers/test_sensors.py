@@ -10,7 +10,7 @@ from tests.support.sensor_logs import X_IMU3, looking, table, turning
 
 from sonoguide.errors import InvalidInput
 from sonoguide.readers.pacing import between_chunks
-from sonoguide.readers.sensor_logs import read_gaze, read_imu
+from sonoguide.readers.sensors.logs import read_gaze, read_imu
 from sonoguide.readers.tables import read_table
 
 GAZE = [["time", "x", "y"], ["0.0", "0.25", "0.5"], ["0.011", "", ""], ["0.022", "0.75", "0.125"]]

@@ -115,7 +115,8 @@ def test_a_tiffs_pages_are_counted_before_any_is_parsed(monkeypatch):
 
 MEMORY_TO_READ = """
 import re, sys
-from sonoguide.readers import dicom, formats, images, plus, video
+import sonoguide.readers.dicom.reader, sonoguide.readers.plus.reader
+from sonoguide.readers import formats, images, video
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) // 1024
 before = peak()
@@ -125,13 +126,13 @@ print(peak() - before)
 """
 
 
-@pytest.mark.parametrize(("kind", "most_mb"), [("I;16", 75), ("RGBA", 100), ("video", 130)])
-def test_a_small_file_of_the_largest_frames_takes_little_memory(tmp_path, kind, most_mb):
+@pytest.mark.parametrize(("kind", "max_mb"), [("I;16", 75), ("RGBA", 100), ("video", 130)])
+def test_a_small_file_of_the_largest_frames_takes_little_memory(tmp_path, kind, max_mb):
     if kind == "video":
         (tmp_path / "file").write_bytes(video([np.zeros((3072, 4096), np.uint8)] * 10, 25, "mjpeg", "yuvj420p"))
     else:
         Image.new(kind, (4096, 3072)).save(tmp_path / "file", "PNG", compress_level=1)
-    assert int(subprocess.check_output([sys.executable, "-c", MEMORY_TO_READ, tmp_path / "file"])) < most_mb
+    assert int(subprocess.check_output([sys.executable, "-c", MEMORY_TO_READ, tmp_path / "file"])) < max_mb
 
 
 @pytest.mark.parametrize("layout", ["", "faststart", "frag_keyframe+empty_moov"])

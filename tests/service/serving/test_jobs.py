@@ -10,12 +10,12 @@ from tests.support.servers import REPOSITORY
 from sonoguide import limits
 from sonoguide.engines.onnx import OnnxEngine
 from sonoguide.errors import Unavailable
-from sonoguide.inference.observations import LazyFrame, Observation
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import Setup
 from sonoguide.readers.pacing import between_chunks
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.serving.jobs import Jobs
+from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.telemetry.metrics import Metrics
 
 

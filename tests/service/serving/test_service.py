@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import logging
 
@@ -7,12 +8,12 @@ from tests.support import scans
 from tests.support.servers import FORMATS, REPOSITORY
 
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.errors import Conflict, NotFound, Overloaded, explained
-from sonoguide.inference.state import ScanState
+from sonoguide.errors import Conflict, NotFound, Overloaded, public_error
 from sonoguide.messages import Frame, NewSession, Packet, Step
 from sonoguide.releases.manifest import PinnedModel
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.serving.service import Service
+from sonoguide.step.state import ScanState
 from sonoguide.stores.memory import MemoryStore
 
 
@@ -66,7 +67,7 @@ async def test_state_stays_small(manifest, engine):
     assert len(bytes((await store.load(session_id)).state)) < 32_000
 
 
-@pytest.mark.parametrize("version", ["0.1.0", "0.2.0", "0.3.0"])
+@pytest.mark.parametrize("version", ["0.1.0", "0.2.0", "0.3.0", "0.4.0"])
 async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine, packets, version):
     store = MemoryStore()
     stored = json.loads((FORMATS / f"session-{version}.json").read_text("utf-8"))
@@ -74,10 +75,15 @@ async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine
     step = await Service(manifest, engine, store).step("a" * 32, packets[stored["sequence"]])
     assert (step.reset, step.skipped, step.gaze.status) == (None, False, "ok")
     assert step.probe.status != "warming_up"
-    state = ScanState.model_validate_json(json.dumps(stored))
-    assert json.loads(bytes(state))["format"] == 3
-    assert state.stillness.digest == stored["frame_digest"]
-    assert (state.crop and json.loads(json.dumps(state.crop[:3]))) == stored.get("view")
+    state = ScanState.from_json(json.dumps(stored))
+    assert json.loads(bytes(state))["format"] == 4
+    assert state.track.network == base64.urlsafe_b64decode(stored["track"]["network"])
+    assert state.timeline.clock.frame_us == stored["sampler"]["clock"]["frame_us"]
+    assert [frame.label for frame in state.captured] == [frame["label"] for frame in stored.get("captured", [])]
+    assert state.stillness.digest == (stored.get("frame_digest") or stored["stillness"]["digest"])
+    crop = stored.get("view") or stored.get("crop")
+    assert (state.crop and json.loads(json.dumps(state.crop[:3]))) == (crop and crop[:3])
+    assert ScanState.from_json(bytes(state)) == state
 
 
 async def test_a_reply_that_an_earlier_release_stored_is_recalled(manifest, engine, packets):
@@ -145,7 +151,7 @@ async def test_work_past_the_limit_is_refused_at_once(manifest, engine, packets)
 
 def test_an_unforeseen_error_is_logged_without_its_text(caplog):
     with caplog.at_level(logging.ERROR):
-        error = explained(KeyError("Jane Doe"))
+        error = public_error(KeyError("Jane Doe"))
     assert error.code == "internal"
     assert "KeyError" in caplog.text
     assert "Jane" not in caplog.text + error.message

@@ -8,8 +8,8 @@ from tests.support.graphs import assert_cannot_saturate
 from torch import nn
 
 from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.guidance.guidenet import gaze_input, target_input, turn_input
 from sonoguide.imaging import frames
-from sonoguide.inference.guidance import gaze_input, target_input, turn_input
 from sonoguide.releases.contract import STEP_MODELS
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.models.quantisation import rounded_weights

@@ -10,10 +10,10 @@ from tests.support.toy_data import SHAPES, cvat_tracks, write_clips
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
-from sonoguide.inference.skill import window_score
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.manifest import SkillDefinition
 from sonoguide.releases.repository import read_manifest
+from sonoguide.step.skill import window_score
 from sonoguide_trainer.datasets.cvat import read_annotated_clips
 from sonoguide_trainer.evaluation.skill import SequenceResult, skill_measures, surface_distance
 from sonoguide_trainer.models.skill.bilevel import generalised_dice_loss, normalised

@@ -17,7 +17,7 @@ def distractor(rng: Generator, size: Size) -> Pixels:
     painter = _PAINTERS[rng.integers(len(_PAINTERS))]
     image = painter(rng, size).astype(np.float32)
     if rng.random() < (0.9 if painter in (tissue, _wires) else 0.25):
-        return ScannerStyle.draw(rng, size, sector_chance=0.6, most_speckle=0.35).apply(image, rng)
+        return ScannerStyle.draw(rng, size, sector_chance=0.6, max_speckle=0.35).apply(image, rng)
     return to_pixels(image)
 
 

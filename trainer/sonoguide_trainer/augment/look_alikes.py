@@ -17,7 +17,7 @@ from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 
-_MOST_OF_THE_ANATOMY = 0.3
+_MAX_OF_THE_ANATOMY = 0.3
 _DARKEST = 0.07
 
 
@@ -54,7 +54,7 @@ def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:
         span = rng.uniform(0.35, 0.65)
         warp = Warp.draw(rng, cache.size, strength=0.8).moved(rng.uniform(-1, 1, 2) * (0.56 - span / 2), span)
         shown = np.nanmax(cache.warped(still, warp)[1].mean(axis=(1, 2))) / warp.magnification
-        if shown < _MOST_OF_THE_ANATOMY * cache.outline_share(still):
+        if shown < _MAX_OF_THE_ANATOMY * cache.outline_share(still):
             detailed = Size(*(round(length / span) for length in cache.size))
             image = warp.apply(_padded(still, detailed), cv2.BORDER_REFLECT)
             if image.mean() > _DARKEST:

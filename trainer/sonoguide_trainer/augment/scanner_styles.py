@@ -40,7 +40,7 @@ class ScannerStyle:
     jpeg_quality: int
 
     @classmethod
-    def draw(cls, rng: Generator, size: Size, *, sector_chance: float, most_speckle: float) -> "ScannerStyle":
+    def draw(cls, rng: Generator, size: Size, *, sector_chance: float, max_speckle: float) -> "ScannerStyle":
         def sometimes(chance: float, low: float, high: float) -> float:
             return rng.uniform(low, high) if rng.random() < chance else 0.0
 
@@ -58,7 +58,7 @@ class ScannerStyle:
             blur=(blur * rng.uniform(1, 1.7), blur * rng.uniform(0.6, 1)),
             despeckle=sometimes(0.25, 0.05, 0.25),
             sharpen=sometimes(0.35, 0.3, 1.5),
-            speckle=rng.uniform(0, most_speckle),
+            speckle=rng.uniform(0, max_speckle),
             grain=(rng.uniform(0.4, 2.2), rng.uniform(0.3, 0.8)),
             floor=rng.uniform(-0.08, 0.07),
             sector=_sector(rng, size) if rng.random() < sector_chance else None,
@@ -70,7 +70,7 @@ class ScannerStyle:
     @classmethod
     def of_real_image(cls, rng: Generator, size: Size) -> "ScannerStyle":
         """It has a sector and speckle of its own already."""
-        return cls.draw(rng, size, sector_chance=0.25, most_speckle=0.22)
+        return cls.draw(rng, size, sector_chance=0.25, max_speckle=0.22)
 
     def apply(self, image: Image, rng: Generator) -> Pixels:
         size = size_of(image)

@@ -120,7 +120,7 @@ class Views:
         pictures = [frames.prepare(pixels, size)]
         for _ in range(1, self.recipe.views if still.split == "train" else 1):
             view = Warp.draw(rng, size, strength=0.6).apply(pixels)
-            pictures.append(ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.05).apply(view, rng))
+            pictures.append(ScannerStyle.draw(rng, size, sector_chance=0, max_speckle=0.05).apply(view, rng))
         pairs = np.array([[picture, to_pixels(simulated_gaze_map(picture, size, rng))] for picture in pictures])
         return {"maps": self.stem(torch.from_numpy(pairs).flatten(0, 1)).unflatten(0, (-1, 2)).half()}
 

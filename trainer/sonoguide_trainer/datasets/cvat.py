@@ -19,11 +19,11 @@ from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.imaging import frames
 from sonoguide.imaging.geometry import Geometry
-from sonoguide.inference.observations import LazyFrame, Observation
-from sonoguide.inference.preparation import prepared_steps
 from sonoguide.messages import Setup
 from sonoguide.readers.formats import is_clip, read_clip
 from sonoguide.readers.tables import Row, read_table
+from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.preparation import prepared_steps
 from sonoguide.stores.files import named
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.datasets.cvat_shapes import annotated_frames, draw, landmark_of, shapes_by_frame

@@ -13,15 +13,15 @@ import numpy as np
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.imaging.frames import Size
-from sonoguide.inference.preparation import crop_of
 from sonoguide.readers.formats import is_clip, read_clip
-from sonoguide.readers.sensor_logs import read_gaze
+from sonoguide.readers.sensors.logs import read_gaze
 from sonoguide.sensors.gaze_maps import gaze_map
+from sonoguide.step.preparation import crop_of
 from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEP_US
 
-LEAST_IMAGES = 10  # fewer give a poor plane, and a mean that is close to one patient's features
-_MOST_OF_A_CLIP = 12
+MIN_IMAGES = 10  # fewer give a poor plane, and a mean that is close to one patient's features
+_MAX_OF_A_CLIP = 12
 
 
 @dataclass(frozen=True)
@@ -41,8 +41,8 @@ def read_new_planes(folder: Path, size: Size) -> dict[str, list[Image]]:
         planes[label] = []
         for path in (path for path in sorted(plane.rglob("[!.]*")) if path.is_file()):
             planes[label] += _images(path, path.relative_to(plane).parts[0], size)
-        if len(planes[label]) < LEAST_IMAGES or len({image.patient for image in planes[label]}) < 2:
-            raise named(plane, InvalidInput("bad_planes", f"The folder needs {LEAST_IMAGES} images, of 2 patients."))
+        if len(planes[label]) < MIN_IMAGES or len({image.patient for image in planes[label]}) < 2:
+            raise named(plane, InvalidInput("bad_planes", f"The folder needs {MIN_IMAGES} images, of 2 patients."))
     if not planes:
         raise InvalidInput("bad_planes", "The folder must hold a folder of images for each new plane.")
     return planes
@@ -56,8 +56,8 @@ def _images(path: Path, patient: str, size: Size) -> list[Image]:
     images = []
     with _reading(path) as file:
         footage = read_clip(file)
-        stride = -(-(footage.length or 1) // _MOST_OF_A_CLIP)
-        for time_us, decode in islice(footage.frames, 0, stride * _MOST_OF_A_CLIP, stride):
+        stride = -(-(footage.length or 1) // _MAX_OF_A_CLIP)
+        for time_us, decode in islice(footage.frames, 0, stride * _MAX_OF_A_CLIP, stride):
             pixels = decode()
             crop, _ = crop_of(pixels, footage.setup)
             seen = gaze if time_us is None else gaze[np.abs(gaze[:, 0] - time_us + STEP_US / 2) <= STEP_US / 2]

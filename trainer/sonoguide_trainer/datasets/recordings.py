@@ -14,11 +14,12 @@ from pydantic import NonNegativeFloat, ValidationError
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, SonoguideError
-from sonoguide.exams.playback import Playback, local_files
+from sonoguide.exams.clip_files import local_files
+from sonoguide.exams.playback import Playback
 from sonoguide.imaging import frames
-from sonoguide.inference.preparation import prepared_steps
 from sonoguide.messages import ClipOptions, Region
 from sonoguide.sensors import quaternions
+from sonoguide.step.preparation import prepared_steps
 from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEP_US, STEPS_PER_SECOND
 from sonoguide_trainer.datasets.splits import Split, split_of

@@ -12,7 +12,7 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
-from sonoguide.inference.cues import HOLD_WITHIN_DEG, turn_of
+from sonoguide.guidance.cues import HOLD_WITHIN_DEG, turn_of
 from sonoguide.messages import NewSession, Step
 from sonoguide.releases.manifest import Score
 from sonoguide.serving.service import Service
@@ -120,7 +120,7 @@ async def _run(
     manifest = served.manifest
     follow: Follower = CueFollower(np.random.default_rng([seed, 1])) if protocol.follows_cue else follow_to_target
     if not protocol.has_pose:
-        guidance = manifest.guidance.model_copy(update={"least_familiarity": math.inf})
+        guidance = manifest.guidance.model_copy(update={"min_familiarity": math.inf})
         manifest = manifest.model_copy(update={"guidance": guidance})
         follow = Seeker(follow)
     service = Service(manifest, served.pipeline.engine, MemoryStore(), threads=1)

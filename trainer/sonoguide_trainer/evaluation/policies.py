@@ -8,7 +8,7 @@ from scipy.stats import chi2
 from torch import Tensor
 
 from sonoguide.arrays import Floats
-from sonoguide.inference.distributions import mixture_density
+from sonoguide.guidance.distributions import mixture_density
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.releases.manifest import Score
 from sonoguide.sensors import quaternions, rotations
@@ -24,7 +24,7 @@ from sonoguide_trainer.models.guidance.network import STATE_SIZE, single_frame_t
 POLICY_NAMES = {"to_target": "SP", "next_step": "OP", "gaze": "OG"}
 _FINE_DEG = 10
 _PAPER_PIXELS = np.array([288, 224])
-_MOST_MAPS = 500
+_MAX_MAPS = 500
 
 
 def compare(seeded: Mapping[str, Sequence[Guide]], scans: Columns, layout: Layout) -> dict[str, Comparison]:
@@ -180,7 +180,7 @@ def _maps(weights: Floats, means: Floats, covariances: Floats, fixations: Floats
         saliency_metrics(
             mixture_density(weights[i], means[i], covariances[i], MAP_SIZE), fixations[i][~np.isnan(fixations[i, :, 0])]
         )
-        for i in range(0, len(means), len(means) // _MOST_MAPS + 1)
+        for i in range(0, len(means), len(means) // _MAX_MAPS + 1)
     ]
     return {name: float(np.mean([row[name] for row in measured])) for name in measured[0]}
 

@@ -8,15 +8,15 @@ from PIL import Image
 from sonoguide.anatomy import DEFAULT_TARGET, Target
 from sonoguide.arrays import Pixels
 from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
-from sonoguide.exams.playback import ClipFiles
 from sonoguide.imaging.crops import Crop
-from sonoguide.inference.assessment import Assessment
-from sonoguide.inference.observations import LazyFrame, Observation
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ClipOptions, Include, Setup, Step
 from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import Manifest, Scoring
+from sonoguide.step.assessment import Assessment
+from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.telemetry.metrics import Metrics
 from sonoguide.timing import STEP_US
 

@@ -13,8 +13,8 @@ from scipy.stats import spearmanr
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput
-from sonoguide.inference.skill import window_score
 from sonoguide.releases.manifest import Score, SkillDefinition
+from sonoguide.step.skill import window_score
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.evaluation.scores import scored

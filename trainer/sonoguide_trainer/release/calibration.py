@@ -10,22 +10,23 @@ from sonoguide.anatomy import ANATOMIES
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Pixels
 from sonoguide.imaging.crops import Crop, CroppedFrame
-from sonoguide.inference.capture import judge
-from sonoguide.inference.measuring import raw_lengths
-from sonoguide.inference.pipeline import Pipeline
-from sonoguide.inference.segmentation import Segmentation
 from sonoguide.messages import FrameReference
 from sonoguide.releases.contract import Layout
 from sonoguide.releases.manifest import Calibration, Scoring, SkillDefinition
+from sonoguide.step.capture import judge
+from sonoguide.step.landmarks import segment
+from sonoguide.step.measuring import raw_lengths
+from sonoguide.step.pipeline import Pipeline
+from sonoguide.step.segmentation import Segmentation
 from sonoguide_trainer.augment.painting import size_of, to_floats
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.served import ServedRelease
 
 _FALSE_ALARMS = 0.025  # of each fault, on the stills that clinicians kept
-_LEAST_FAULT = 0.04
-_LEAST_CUT_OFF = 0.2  # a whole anatomy near a sector's edge reads a little cut off
+_MIN_FAULT = 0.04
+_MIN_CUT_OFF = 0.2  # a whole anatomy near a sector's edge reads a little cut off
 _POOR_SHARE = 0.03  # of those stills, for their score alone
-_LEAST_CASES = 3
+_MIN_CASES = 3
 _USUAL_ERROR = 0.03
 
 
@@ -42,9 +43,9 @@ def uncalibrated(layout: Layout, window: SkillDefinition) -> Scoring:
     """What the calibration starts from."""
     return Scoring(
         **window.model_dump(),
-        least_visibility=dict.fromkeys(layout.landmarks, 0.5),  # the encoder is trained to make it a probability
+        min_visibility=dict.fromkeys(layout.landmarks, 0.5),  # the encoder is trained to make it a probability
         fault_limits=dict.fromkeys(layout.faults, 1.0),
-        least_to_measure=0.6,
+        min_to_measure=0.6,
         calibrations={},
     )
 
@@ -56,7 +57,7 @@ def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring
         for name, level in served.assess(still.pixels()).severities.items():
             levels[str(name)].append(level)
     scoring = served.manifest.scoring
-    floors = dict.fromkeys(scoring.fault_limits, _LEAST_FAULT) | {"cut_off": _LEAST_CUT_OFF}
+    floors = dict.fromkeys(scoring.fault_limits, _MIN_FAULT) | {"cut_off": _MIN_CUT_OFF}
     limits = {
         name: round(max(float(np.quantile(levels[name] or [0], 1 - _FALSE_ALARMS)), floors[name]), 4)
         for name in scoring.fault_limits
@@ -72,7 +73,7 @@ def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
         if kept and kept.is_good and kept.label == still.plane:
             scores[kept.label].append(kept.score)
     least = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
-    return served.manifest.scoring.model_copy(update={"least_for_good": least})
+    return served.manifest.scoring.model_copy(update={"min_for_good": least})
 
 
 def marked(stills: Iterable[Still]) -> list[Marked]:
@@ -93,7 +94,7 @@ def calibrations(pipeline: Pipeline, cases: Iterable[Marked]) -> dict[str, Calib
     ratios = defaultdict(list)
     for anatomy, pixels, mask, perimeter in cases:
         crop = Crop.whole(pixels)
-        found = raw_lengths(anatomy, pipeline.segment(CroppedFrame(pixels, crop), anatomy))
+        found = raw_lengths(anatomy, segment(pipeline.models, CroppedFrame(pixels, crop), anatomy))
         size = crop.window.size
         lit = np.full(size[::-1], 255, np.uint8)
         truth = raw_lengths(
@@ -109,6 +110,6 @@ def _calibration(ratios: list[float]) -> Calibration:
     """The error is that of the normal distribution with the same 90% interval, which one wild case cannot swing."""
     scale = float(np.median(ratios))
     error = (
-        np.quantile(np.abs(np.divide(ratios, scale) - 1), 0.9) / 1.645 if len(ratios) >= _LEAST_CASES else _USUAL_ERROR
+        np.quantile(np.abs(np.divide(ratios, scale) - 1), 0.9) / 1.645 if len(ratios) >= _MIN_CASES else _USUAL_ERROR
     )
     return Calibration(scale=round(scale, 5), error=round(float(error), 5))

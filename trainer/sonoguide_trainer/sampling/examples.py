@@ -88,7 +88,7 @@ class Examples:
         size = self.still_cache.size
         if self.still_cache.outlined and rng.random() < 0.83:
             paint = list(LOOK_ALIKES)[rng.choice(len(LOOK_ALIKES), p=list(LOOK_ALIKES.values()))]
-            style = ScannerStyle.draw(rng, size, sector_chance=0.45, most_speckle=0.22)
+            style = ScannerStyle.draw(rng, size, sector_chance=0.45, max_speckle=0.22)
             frame = style.apply(paint(self.still_cache, rng), rng)
         else:
             frame = distractor(rng, size)
@@ -103,7 +103,7 @@ class Examples:
         size = self.still_cache.size
         step = rng.integers(len(recording.frames))
         image = Warp.draw(rng, size, strength=0.5).apply(recording.frames[step])
-        example = Example.unlabelled(ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.2).apply(image, rng))
+        example = Example.unlabelled(ScannerStyle.draw(rng, size, sector_chance=0, max_speckle=0.2).apply(image, rng))
         example.origin = Origin.REAL
         example.target = TARGETS.index(recording.target)
         example.distance_deg = recording.distances_deg[step]

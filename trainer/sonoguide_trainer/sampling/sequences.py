@@ -54,7 +54,7 @@ def of_still(still_cache: StillCache, still: Still, rng: Generator, other: Still
     seed = int(rng.integers(2**62))
     steady = Warp.draw(rng, size, strength=0.4)
     drift = rng.normal(0, 0.06, 2)
-    style = ScannerStyle.draw(rng, size, sector_chance=0, most_speckle=0.1)
+    style = ScannerStyle.draw(rng, size, sector_chance=0, max_speckle=0.1)
     faults_by_side = [rng.choice(SPOILERS, rng.integers(1, 3), replace=False).tolist() for _ in range(2)]
     worst = rng.uniform(0.6, 1, 2)
     ramp = rng.uniform(6, 14)

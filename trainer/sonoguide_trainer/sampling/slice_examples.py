@@ -16,7 +16,7 @@ from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_reach
 ON_PLANE_DEG = 4
 
 _OFF_PLANE_DEG = 12
-_MOST_DEG = 34
+_MAX_DEG = 34
 _LOST_DEG = 50
 _NEAR_ANOTHER_PLANE_DEG = 10
 
@@ -28,7 +28,7 @@ def slice_example(scene: Scene, rng: Generator) -> Example:
     if lost := rng.random() < 0.09:
         placement = _lost(placement, rng)
     else:
-        degrees = abs(rng.normal(0, 4)) if rng.random() < 0.2 else rng.uniform(0, _MOST_DEG)
+        degrees = abs(rng.normal(0, 4)) if rng.random() < 0.2 else rng.uniform(0, _MAX_DEG)
         placement = placement.slid(rng.normal(0, (0.06, 0.08, 0))).turned(off_plane(rng, degrees))
     cut = scene.render(placement, rng)
     example = Example.unlabelled(cut.pixels)

@@ -43,7 +43,7 @@ class StillExamples:
         image = change(image, layers) if change else image
         if is_unzoomed:
             image = look_alikes.amid_tissue(self._cache, image, layers, warp, rng)
-        style = ScannerStyle.draw(rng, size, sector_chance=0.5 if still.is_unknown else 0.25, most_speckle=0.22)
+        style = ScannerStyle.draw(rng, size, sector_chance=0.5 if still.is_unknown else 0.25, max_speckle=0.22)
         example = Example.unlabelled(style.apply(image, rng))
         example.planes = one_of(*still.planes)
         example.origin = Origin.REAL

@@ -9,9 +9,9 @@ from numpy.random import Generator
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
-from sonoguide.inference.guidance import gaze_input, target_input, turn_input
-from sonoguide.inference.resampling import SensorReadings
+from sonoguide.guidance.guidenet import gaze_input, target_input, turn_input
 from sonoguide.sensors import quaternions, rotations
+from sonoguide.sensors.readings import SensorReadings
 from sonoguide_trainer.batches import Row
 from sonoguide_trainer.datasets.recordings import SCAN_STEPS, Recording
 from sonoguide_trainer.simulator.placement import Placement, off_plane

@@ -59,7 +59,7 @@ class Scene:
         # Fetuses differ most in how much of the inside shows, so its contrast varies apart from the outline's.
         self._inner_gain = np.exp(rng.normal(-0.1, 0.3) + rng.uniform(0, 0.35) * smooth_noise(rng, self._size, 5))
         self._inner_haze = np.clip(rng.uniform(-0.5, 0.6) + 0.4 * smooth_noise(rng, self._size, 4), 0, 1)
-        self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, most_speckle=0.28 if volume.real else 0.4)
+        self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, max_speckle=0.28 if volume.real else 0.4)
 
         # A modern scanner shows a darker, smoother and crisper head than these volumes do, as every real still is.
         self._is_modern = volume.real and ANATOMIES[volume.target].has_midline and rng.random() < 0.5
@@ -67,7 +67,7 @@ class Scene:
             self._amplitudes *= 0.6
             self._inner_gain = self._inner_gain**0.5
             self._inner_haze = 0.5 * self._inner_haze
-            self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, most_speckle=0.1)
+            self._style = ScannerStyle.draw(rng, self._size, sector_chance=0.55, max_speckle=0.1)
         self._crispness = np.clip(rng.uniform(-0.15, 0.35) + 0.1 * smooth_noise(rng, self._size, 4), 0, 1)
         self._smoothing = rng.uniform(0.05, 0.25)
         self._gamma = rng.uniform(1, 1.8)

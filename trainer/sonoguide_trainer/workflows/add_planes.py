@@ -35,7 +35,7 @@ from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, Classifier, P
 from sonoguide_trainer.release.files import Release, classifier_files
 
 _ROWS_PER_PLANE = 900
-_MOST_VIEWS = 30
+_MAX_VIEWS = 30
 _FOLDS = 5
 _RIVALS_PER_PLANE = 200
 _ONE_PLANE_MAY_LOSE = 3  # times the limit on the mean
@@ -58,11 +58,11 @@ class Addition:
     def mean_forgetting(self) -> float:
         return float(np.mean(list(self.forgetting.values()) or [0]))
 
-    def images_lacking(self, label: str, least_recognised: float) -> int:
+    def images_lacking(self, label: str, min_recognised: float) -> int:
         """About how many more it takes, if misses fall with the square root of their number."""
         right = self.right[label]
         missed = 1 - sum(right) / len(right)
-        allowed = max(1 - least_recognised, 0.01)
+        allowed = max(1 - min_recognised, 0.01)
         return 0 if missed <= allowed + 1e-9 else math.ceil(len(right) * ((missed / allowed) ** 2 - 1))
 
     def regresses_past(self, limit: float) -> bool:
@@ -75,7 +75,7 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
     size = base.manifest.preparation.encoder_size
     described = []
     for label, images in planes.items():
-        views = int(np.clip(_ROWS_PER_PLANE // len(images), 2, _MOST_VIEWS))
+        views = int(np.clip(_ROWS_PER_PLANE // len(images), 2, _MAX_VIEWS))
         rows = []
         for image in images:
             for view in range(views):

@@ -14,7 +14,7 @@ from sonoguide.anatomy import ANATOMIES
 from sonoguide.errors import InvalidInput
 from sonoguide.exams.files import Opener
 from sonoguide.messages import Exam, ExamMeasurement
-from sonoguide.readers.studies import identifiers
+from sonoguide.readers.dicom.studies import identifiers
 
 _NAME = "Sonoguide"
 _CONTAINS = sr.RelationshipTypeValues.CONTAINS

@@ -193,7 +193,7 @@ def _tenant(keys: Keys, metadata: Any) -> str:
 
 
 def _reported(cause: Exception, service: Service) -> errors.SonoguideError:
-    error = errors.explained(cause)
+    error = errors.public_error(cause)
     service.metrics.errors.labels("grpc", error.code).inc()
     logger.info("Refused", extra={"fields": {"code": error.code}})
     return error

@@ -10,7 +10,7 @@ from sonoguide.transports.samples import MANY_SAMPLES
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 _HARMLESS_BYTES = 2**16
-_MOST_FIELDS = 2 * limits.SENSOR_SAMPLES_PER_PACKET + 100
+_MAX_FIELDS = 2 * limits.SENSOR_SAMPLES_PER_PACKET + 100
 _VARINT = 0
 _DELIMITED = 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -34,7 +34,7 @@ def _sequence_if_overfull(request: memoryview) -> int | None:
     for count, (number, value) in enumerate(_packet_fields(request)):
         if number == pb.Packet.SEQUENCE_FIELD_NUMBER and isinstance(value, int):
             sequence = value % 2**63
-        if count > _MOST_FIELDS:
+        if count > _MAX_FIELDS:
             return sequence
     return None
 

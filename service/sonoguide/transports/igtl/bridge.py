@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from sonoguide.errors import Unauthenticated, explained
+from sonoguide.errors import Unauthenticated, public_error
 from sonoguide.messages import Packet, Probe, Step
 from sonoguide.transports.igtl.answers import Answer
 from sonoguide.transports.igtl.feed import Feed
@@ -106,7 +106,7 @@ class Bridge:
             except (Unauthenticated, BrokenPipeError):  # the second is the console's
                 raise
             except Exception as error:
-                self._failure = f"The service made no step: {explained(error).message}"
+                self._failure = f"The service made no step: {public_error(error).message}"
                 self._say(self._failure)
                 self._blank()
                 await self._end_scan()

@@ -2,7 +2,7 @@
 
 from cachetools import TTLCache
 
-from sonoguide.transports.igtl.incoming import MOST_DEVICES, NAME_LENGTH, Image, Received, Refusal
+from sonoguide.transports.igtl.incoming import MAX_DEVICES, NAME_LENGTH, Image, Received, Refusal
 from sonoguide.transports.igtl.tracking import Rig, Tracking
 
 SEVERAL_IMAGES = "The source sends several images. Name the ultrasound with --image."
@@ -16,8 +16,8 @@ class Feed:
         self.tracking = Tracking(rig)
         self.newest: Image | None = None
         self._named = rig.image and rig.image[:NAME_LENGTH]
-        self._sending: TTLCache[str, bool] = TTLCache(MOST_DEVICES, _REMEMBERED_SECONDS)
-        self._refusals: TTLCache[str, bool] = TTLCache(MOST_DEVICES, _REMEMBERED_SECONDS)
+        self._sending: TTLCache[str, bool] = TTLCache(MAX_DEVICES, _REMEMBERED_SECONDS)
+        self._refusals: TTLCache[str, bool] = TTLCache(MAX_DEVICES, _REMEMBERED_SECONDS)
 
     def add(self, message: Received) -> None:
         """Keeps the newest image of the device that is followed, and every pose."""

@@ -9,11 +9,11 @@ from sonoguide.arrays import Floats
 
 Spacing = tuple[float, float]  # a pixel's width and height, in millimetres
 
-_MOST_SKEW = 0.1  # the cosine between two axes; a calibration leaves them a little off square
+_MAX_SKEW = 0.1  # the cosine between two axes; a calibration leaves them a little off square
 _SAME_SPACING = 0.005  # a tracker's rotations are only about so exact
 _SAMPLE_SPACINGS = (0.2, 0.5)  # PLUS's sample configurations make these up for video that is not calibrated
 _LARGEST_PIXEL_MM = 10
-_MOST_STRETCH = 8
+_MAX_STRETCH = 8
 
 
 class Pose(NamedTuple):
@@ -34,7 +34,7 @@ class Pose(NamedTuple):
 def has_axes(matrix: Floats) -> bool:
     """Whether its first two axes have a length, and are at about right angles."""
     x, y = matrix[:3, :2].T
-    return bool(np.isfinite(matrix).all() and abs(x @ y) < _MOST_SKEW * np.linalg.norm(x) * np.linalg.norm(y))
+    return bool(np.isfinite(matrix).all() and abs(x @ y) < _MAX_SKEW * np.linalg.norm(x) * np.linalg.norm(y))
 
 
 def is_upright(matrix: Floats) -> bool:
@@ -61,7 +61,7 @@ def spacing_of(from_pixels: Floats) -> Spacing | None:
     is_unplaced = is_upright(from_pixels) and abs(from_pixels[:3, 3]).max() < lengths.max()
     is_sample = is_unplaced and any(np.allclose(lengths, sample) for sample in _SAMPLE_SPACINGS)
     is_unit = (abs(lengths - 1) < _SAME_SPACING).any()
-    if is_sample or is_unit or lengths.max() > min(_LARGEST_PIXEL_MM, _MOST_STRETCH * lengths.min()):
+    if is_sample or is_unit or lengths.max() > min(_LARGEST_PIXEL_MM, _MAX_STRETCH * lengths.min()):
         return None
     return lengths[0].item(), lengths[1].item()
 

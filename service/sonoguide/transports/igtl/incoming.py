@@ -15,12 +15,12 @@ from sonoguide import limits
 from sonoguide.arrays import Floats
 
 NAME_LENGTH = 20  # the protocol cuts a device's name there
-MOST_DEVICES = 64
+MAX_DEVICES = 64
 
 _HEADER_VERSIONS = (1, 2, 3)
 _BODY_SECONDS = 10
 _CHUNK_BYTES = 2**16
-_MOST_REPEATS = 2  # of a timestamp
+_MAX_REPEATS = 2  # of a timestamp
 # pyigtl checks nothing, so a damaged body fails wherever it happens to.
 _DAMAGE = (struct.error, ValueError, KeyError, TypeError, NotImplementedError)
 
@@ -66,7 +66,7 @@ def now_us() -> int:
 class Incoming:
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
-        self._clocks: LRUCache[tuple[str, str], _Clock] = LRUCache(MOST_DEVICES)
+        self._clocks: LRUCache[tuple[str, str], _Clock] = LRUCache(MAX_DEVICES)
 
     async def receive(self) -> Received | None:
         """The next message, or None if it is of another type."""
@@ -130,7 +130,7 @@ class _Clock:
         self._repeats = 0
 
     def read(self, stamp: float, arrival_us: int) -> int:
-        if self._repeats <= _MOST_REPEATS:
+        if self._repeats <= _MAX_REPEATS:
             self._repeats = self._repeats + 1 if stamp == self._stamp else 0
         self._stamp = stamp
-        return round(stamp * 1e6) if stamp and self._repeats <= _MOST_REPEATS else arrival_us
+        return round(stamp * 1e6) if stamp and self._repeats <= _MAX_REPEATS else arrival_us

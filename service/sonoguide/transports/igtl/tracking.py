@@ -13,10 +13,10 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.inference.resampling import BREAK_US
+from sonoguide.step.timeline import BREAK_US
 from sonoguide.transports.igtl import geometry
 from sonoguide.transports.igtl.geometry import Pose, Spacing
-from sonoguide.transports.igtl.incoming import MOST_DEVICES, NAME_LENGTH, Image, Transform
+from sonoguide.transports.igtl.incoming import MAX_DEVICES, NAME_LENGTH, Image, Transform
 
 NO_POSE = "No pose of the probe has come, so there is no advice. If a TRANSFORM holds it, name that with --pose."
 LOST = "The tracker does not see the probe, so there is no advice."
@@ -29,7 +29,7 @@ _IMAGE_POSE = re.compile("ImageTo(?!Probe|Transducer)")
 _MARKER_POSE = re.compile("ProbeTo(?!Image|Transducer)")
 _FURTHEST_US = 100_000  # between an image and its pose
 _STUCK_US = 500_000  # a tracker that sees a hand never repeats itself for so long
-_MOST_KEPT = 512
+_MAX_KEPT = 512
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class _History:
     def __init__(self, first: Transform) -> None:
         self.has_moved = False
         self._changed = first
-        self._samples = deque([_Sample(first, False)], _MOST_KEPT)
+        self._samples = deque([_Sample(first, False)], _MAX_KEPT)
 
     def add(self, transform: Transform) -> None:
         if not np.array_equal(transform.matrix, self._changed.matrix):
@@ -109,7 +109,7 @@ class Tracking:
         name = transform.name
         if name in self._devices:
             self._devices[name].add(transform)
-        elif (name == self._named or name.startswith(("ImageTo", "ProbeTo"))) and len(self._devices) < MOST_DEVICES:
+        elif (name == self._named or name.startswith(("ImageTo", "ProbeTo"))) and len(self._devices) < MAX_DEVICES:
             self._devices[name] = _History(transform)
 
     def is_ready_for(self, image: Image) -> bool:

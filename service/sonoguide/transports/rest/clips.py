@@ -8,7 +8,7 @@ from fastapi import APIRouter, Form, Request, Response, UploadFile
 from pydantic import ConfigDict, model_validator
 
 from sonoguide.errors import InvalidInput
-from sonoguide.exams.playback import ClipFiles
+from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Clip, ClipEvent, ClipOptions
 from sonoguide.serving.service import Service
@@ -17,7 +17,7 @@ from sonoguide.transports.rest.gate import CLIPS
 from sonoguide.transports.rest.jobs import LINES, job_response
 from sonoguide.transports.rest.uploads import is_blank, upload_router
 
-_MOST_PARTS = 8  # some may be blank
+_MAX_PARTS = 8  # some may be blank
 _FILES = ("clip", "imu", "gaze")
 
 
@@ -36,7 +36,7 @@ class ClipForm(ClipOptions):
 
 
 def clip_routes(service: Service) -> APIRouter:
-    router = upload_router(_MOST_PARTS, _several_clips)
+    router = upload_router(_MAX_PARTS, _several_clips)
     streamed = {"description": f"With `Accept: {LINES}`, one `ClipEvent` a line.", "content": {LINES: {}}}
 
     @router.post(CLIPS, response_model=Clip, responses=FAILURES | {200: streamed})

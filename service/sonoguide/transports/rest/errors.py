@@ -48,7 +48,7 @@ FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 def problem_of(cause: Exception, metrics: Metrics) -> Problem:
-    error = errors.explained(cause)
+    error = errors.public_error(cause)
     metrics.errors.labels("rest", error.code).inc()
     return Problem(code=error.code, message=error.message)
 

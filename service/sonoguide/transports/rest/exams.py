@@ -11,12 +11,12 @@ from pydantic import ConfigDict, Field, model_validator
 from sonoguide import limits
 from sonoguide.errors import TooLarge
 from sonoguide.exams.files import Opener, exam_files, examine
-from sonoguide.inference.pipeline import Pipeline
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
 from sonoguide.reports.exam import WRITERS
 from sonoguide.reports.exam.page import exam_html
 from sonoguide.reports.exam.tables import exam_csv
 from sonoguide.serving.service import Service
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.rest.gate import EXAMS
 from sonoguide.transports.rest.jobs import JSON, LINES, job_response

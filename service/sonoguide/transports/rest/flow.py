@@ -32,7 +32,7 @@ def steady_receive(receive: Receive, rest_after: Callable[[float], float] | None
         except TimeoutError:
             raise Stalled("body_stalled", "The request's body stopped arriving, or came too slowly.") from None
         handed_over_at = time.monotonic()
-        earned = len(message.get("body", b"")) / limits.LEAST_BYTES_PER_SECOND
+        earned = len(message.get("body", b"")) / limits.MIN_BYTES_PER_SECOND
         patience = min(patience - (handed_over_at - asked_at) + earned, limits.IDLE_SECONDS)
         is_whole = not message.get("more_body")
         return message

@@ -21,7 +21,7 @@ from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
 # Commas part JSON's values, and base64 has none, so they can be counted before anything is parsed.
 _IMU_COMMAS = 5
 _GAZE_COMMAS = 3
-_MOST_COMMAS = (_IMU_COMMAS + _GAZE_COMMAS) * limits.SENSOR_SAMPLES_PER_PACKET + 100
+_MAX_COMMAS = (_IMU_COMMAS + _GAZE_COMMAS) * limits.SENSOR_SAMPLES_PER_PACKET + 100
 
 
 def session_routes(service: Service) -> APIRouter:
@@ -68,7 +68,7 @@ class _StrictJsonRequest(Request):
     async def stream(self) -> AsyncGenerator[bytes, None]:
         async for chunk in super().stream():
             self._commas += chunk.count(b",")
-            if self._commas > _MOST_COMMAS:
+            if self._commas > _MAX_COMMAS:
                 raise too_many_samples()
             yield chunk
 

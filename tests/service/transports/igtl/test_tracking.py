@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 from tests.support.igtl import TrackedProbe
 
-from sonoguide.readers import plus
+from sonoguide.readers.plus import reader
 from sonoguide.sensors import rotations
 from sonoguide.transports.igtl.incoming import Image, Transform
 from sonoguide.transports.igtl.packets import Packets
@@ -71,7 +71,7 @@ def test_a_stream_and_its_recording_give_the_same_orientation():
         "Seq_Frame0000_ProbeToTrackerTransform": " ".join(map(str, marker.ravel())),
         "Seq_Frame0000_Timestamp": 0,
     }
-    (recorded,) = plus.read_orientations(io.BytesIO("".join(f"{k} = {v}\n" for k, v in fields.items()).encode()), [])
+    (recorded,) = reader.read_orientations(io.BytesIO("".join(f"{k} = {v}\n" for k, v in fields.items()).encode()), [])
     streamed = placed(image(marker @ PROBE.image_to_marker)).pose.probe
     assert rotations.to_quaternion(streamed) == pytest.approx(recorded[1:])
 

@@ -6,7 +6,7 @@ from selenium.webdriver import Keys
 from tests.support import relays
 from tests.support.browsers import PHONE, until
 
-from sonoguide.readers.devices import EYE_TRACKERS, IMUS
+from sonoguide.readers.sensors.devices import EYE_TRACKERS, IMUS
 
 ERROR = "#upload-error"
 

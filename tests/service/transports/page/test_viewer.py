@@ -11,9 +11,9 @@ from tests.support.browsers import PHONE, until
 
 from sonoguide import limits
 from sonoguide.anatomy import ANATOMIES
-from sonoguide.inference.faults import REMEDIES
 from sonoguide.messages import ClipEvent, ClipOptions, ExamOptions
 from sonoguide.reports import WRITERS
+from sonoguide.step.faults import REMEDIES
 
 CALIPERS = (253, 224, 71)
 OUTLINE = (94, 234, 212)

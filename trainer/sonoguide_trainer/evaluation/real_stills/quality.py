@@ -15,7 +15,7 @@ from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import layers_of
 
 _SEVERITY = 0.55  # a gain of 2.9, or a blur of 1% of the width
-_MOST_SPOILED = 60
+_MAX_SPOILED = 60
 
 
 def skill(answers: Sequence[Answer]) -> Iterator[Score]:
@@ -48,7 +48,7 @@ def faults(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
         )
         named = []
         lower = []
-        for seed, case in enumerate(clean[:_MOST_SPOILED]):
+        for seed, case in enumerate(clean[:_MAX_SPOILED]):
             image = to_floats(case.still.pixels())
             for fault in SPOILERS:
                 copy = served.still(to_pixels(spoil(image, fault, _SEVERITY, np.random.default_rng(seed))), name).skill

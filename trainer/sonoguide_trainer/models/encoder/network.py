@@ -7,9 +7,9 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor, nn
 
-from sonoguide.inference.faults import MOMENTS
 from sonoguide.releases.contract import POSE_UNIT_DEG, FeatureName, Layout
 from sonoguide.simulation.phantom import PROBE_DEPTH
+from sonoguide.step.faults import MOMENTS
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, OUTLINES, PLANES, SCORED_PLANES, TARGETS, layers_of
 from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, cell_centres, pointwise
 from sonoguide_trainer.recipe import EncoderRecipe

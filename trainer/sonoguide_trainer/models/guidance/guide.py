@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from sonoguide.inference.guidance import Prediction
+from sonoguide.guidance.guidenet import Prediction
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.models.guidance.gaussians import moments_of_mixture

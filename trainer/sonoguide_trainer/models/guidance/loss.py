@@ -16,7 +16,7 @@ from sonoguide_trainer.recipe import GuideNetShape
 from sonoguide_trainer.simulator.rollouts import Source
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
-SETTINGS = Guidance(state_size=STATE_SIZE, least_familiarity=2.2, most_upside_down=1.0, hold_until_deg=4.5)
+SETTINGS = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, hold_until_deg=4.5)
 GAZE_WINDOW = 5  # F
 _STEPS_WITH_LOSS = 36
 _GAZE_UNIT = 0.015  # of the frame: a resting eye's usual shift

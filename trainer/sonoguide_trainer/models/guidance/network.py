@@ -13,6 +13,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from sonoguide.guidance.evidence import twist_of
 from sonoguide.releases.contract import POSE_UNIT_DEG, FeatureName, Layout
 from sonoguide_trainer.models.guidance.gaussians import CholeskyFactor, Gaussian
 from sonoguide_trainer.models.guidance.graph_gru import WIDTH, CoupledGru, Embedding, ModalityGraph
@@ -168,9 +169,8 @@ def single_frame_turn(
 ) -> Float[Tensor, "*steps 3"]:
     """Tilt, rock and twist to the target in pose units, if the fetus's feet lie towards the probe's +y."""
     elevation, nod = features[..., layout["pose"]].unbind(-1)
-    facing_right = (2.5 * facing).tanh()
     centre_x = features[..., layout["points"].start]
-    return torch.stack([elevation, _ROCK_PER_WIDTH * centre_x, -nod * facing_right], dim=-1)
+    return torch.stack([elevation, _ROCK_PER_WIDTH * centre_x, twist_of(nod, facing, torch.tanh)], dim=-1)
 
 
 def distance_deg(features: Float[Tensor, "*steps features"], layout: Layout) -> Float[Tensor, " *steps"]:

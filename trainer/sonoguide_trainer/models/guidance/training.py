@@ -12,12 +12,13 @@ from numpy.random import Generator
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
+from sonoguide.guidance.advice import GuidanceStep
+from sonoguide.guidance.evidence import Evidence
+from sonoguide.guidance.guidenet import Prediction, target_input
+from sonoguide.guidance.track import Track
 from sonoguide.imaging.crops import Crop
-from sonoguide.inference.evidence import Evidence
-from sonoguide.inference.guidance import GuidanceStep, Prediction, target_input
-from sonoguide.inference.resampling import SensorReadings
-from sonoguide.inference.state import Track
 from sonoguide.messages import Include
+from sonoguide.sensors.readings import SensorReadings
 from sonoguide.simulation.hands import CueFollower, Follower, follow_to_target
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.datasets.splits import Split
@@ -87,7 +88,7 @@ def recorded_scans(features: Features, split: Split) -> list[Columns]:
 def _check_familiar(guide: Guide, features: Features) -> None:
     """Fine-tuning leaves the encoder as it is, and its pose means nothing on imagery that it never saw."""
     recorded = [
-        run_scans(guide, scan)["familiarity"] > SETTINGS.least_familiarity for scan in recorded_scans(features, "train")
+        run_scans(guide, scan)["familiarity"] > SETTINGS.min_familiarity for scan in recorded_scans(features, "train")
     ]
     if recorded and torch.cat(recorded).float().mean() < 0.5:
         raise InvalidInput(

@@ -32,7 +32,7 @@ from sonoguide_trainer.recipe import Recipe
 from sonoguide_trainer.sampling.example import Origin
 
 _USUAL_TEMPERATURE = 10.0
-_LEAST_ROWS = 3
+_MIN_ROWS = 3
 _OUTBID_SHARE = 0.003  # of the validation planes, by a cluster of what is unknown
 _STRAY_SHARE = 0.008  # of an added plane, whose copies are varied less
 _UNKNOWN_CLUSTERS = 12
@@ -94,7 +94,7 @@ def _clusters(table: Columns, labels: tuple[str, ...]) -> Iterator[Cluster]:
             parts = min(_UNKNOWN_CLUSTERS, len(rows) // 40) if label == UNKNOWN else 1
             groups = KMeans(parts, random_state=0).fit_predict(rows) if parts > 1 else np.zeros(len(rows))
             for group in (rows[groups == number] for number in np.unique(groups)):
-                if len(group) >= _LEAST_ROWS:
+                if len(group) >= _MIN_ROWS:
                     yield Cluster(label, group, origin == Origin.REAL and label != UNKNOWN)
 
 

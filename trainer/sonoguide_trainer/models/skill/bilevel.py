@@ -23,7 +23,7 @@ from sonoguide_trainer.sampling.sequences import SequenceSampler
 
 Draw = Callable[[Generator, int], Columns]
 
-_LEAST_AREA = 0.003  # of the frame; an absent landmark would otherwise have an infinite weight
+_MIN_AREA = 0.003  # of the frame; an absent landmark would otherwise have an infinite weight
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def normalised(scores: Tensor, weighting: Weighting) -> Tensor:
 def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
     """For each frame. A landmark weighs the inverse square of its area, and nothing if it is unlabelled."""
     truth = masks.nan_to_num()
-    weights = ~masks[..., 0, 0].isnan() / truth.mean((-2, -1)).clamp(min=_LEAST_AREA).square()
+    weights = ~masks[..., 0, 0].isnan() / truth.mean((-2, -1)).clamp(min=_MIN_AREA).square()
     shared, total = ((weights * area.mean((-2, -1))).sum(-1) for area in (found * truth, found + truth))
     return 1 - (2 * shared + 1) / (total + 1)
 

@@ -1,0 +1,1 @@
+"""Guidance: how to turn the probe, and where an expert would look."""

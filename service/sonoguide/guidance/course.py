@@ -1,0 +1,64 @@
+"""Where the probe has turned to since a search began: as an IMU felt it or, without one, as it was asked to."""
+
+import cmath
+import math
+
+import numpy as np
+
+from sonoguide.arrays import Floats
+from sonoguide.guidance import cues
+from sonoguide.messages import Cue
+from sonoguide.records import StateRecord
+from sonoguide.sensors import quaternions
+
+Place = complex  # an image plane, as its tilt + i × its twist in degrees; a rock turns the one into the other
+
+FASTEST_DEG = 2.0  # of a hand, in a step
+
+_LAG_STEPS = slice(1, 5)  # a person answers a cue within a third to five sixths of a second
+_FOLLOWED_PER_STEP = 0.125  # of the angle asked for
+
+
+class Course(StateRecord, frozen=True):
+    orientation: tuple[float, ...] | None = None  # the IMU's last; None if there is no IMU
+    place: Place = 0j
+    rock_deg: float = 0
+    asked: tuple[tuple[float, ...], ...] = ()  # the turn that each of the last cues should make in a step, latest first
+
+    @property
+    def is_estimated(self) -> bool:
+        return self.orientation is None
+
+    @property
+    def expected_deg(self) -> Floats:
+        """The turn that a hand which follows has just made."""
+        return np.reshape(self.asked[_LAG_STEPS], (-1, 3)).sum(0) / (_LAG_STEPS.stop - _LAG_STEPS.start)
+
+    def moved(self, orientation: Floats | None) -> "Course":
+        if orientation is None or self.orientation is None:
+            turn = self.expected_deg
+        else:
+            turn = quaternions.to_degrees(quaternions.turn_between(self.orientation, orientation))
+        tilt, rock, twist = turn.tolist()
+        return self.replace(
+            orientation=None if orientation is None else tuple(orientation.tolist()),
+            place=self.place_after(complex(tilt, twist)),
+            rock_deg=self.rock_deg + rock,
+        )
+
+    def after_cue(self, cue: Cue) -> "Course":
+        if not self.is_estimated:
+            return self
+        turn = quaternions.at_most(_FOLLOWED_PER_STEP * cues.turn_of(cue), FASTEST_DEG)
+        return self.replace(asked=(tuple(turn.round(2).tolist()), *self.asked)[: _LAG_STEPS.stop])
+
+    def place_after(self, turn: complex) -> Place:
+        return self.place + turn / self._rocked
+
+    def turn_to(self, place: Place) -> complex:
+        """Tilt + i × twist, in the probe's frame."""
+        return (place - self.place) * self._rocked
+
+    @property
+    def _rocked(self) -> complex:
+        return cmath.rect(1, math.radians(self.rock_deg))

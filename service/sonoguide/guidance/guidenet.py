@@ -1,0 +1,44 @@
+"""GuideNet's input and output tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import Target
+from sonoguide.arrays import Floats
+from sonoguide.sensors import quaternions
+
+
+def target_input(target: Target, targets: Sequence[Target]) -> Floats:
+    """One-hot, in the order of the release's `targets`. All zeros, which is never familiar, if it is not among them."""
+    return np.array([name == target for name in targets], dtype=np.float32)
+
+
+def turn_input(turn: Floats | None) -> Floats:
+    """The quaternion of the turn since the last step, and whether it is known."""
+    return np.array([*quaternions.NO_TURN, 0] if turn is None else [*turn, 1], dtype=np.float32)
+
+
+def gaze_input(gaze: Floats | None) -> Floats:
+    """The position from −0.5 to 0.5, and whether it is known."""
+    return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
+
+
+class Prediction(NamedTuple):
+    """GuideNet's outputs for one step."""
+
+    familiarity: Floats  # the higher, the more the imagery is like the target's training data
+    distance_deg: Floats
+    remaining_deg: Floats  # the tilt and twist still needed, from the whole scan so far
+    side_confidence: Floats
+    to_target_mean: Floats
+    to_target_covariance: Floats
+    next_step_mean: Floats
+    next_step_covariance: Floats
+    gaze_mean: Floats
+    gaze_covariance: Floats
+    centre_weights: Floats
+    centre_means: Floats
+    centre_covariances: Floats
+    next_state: Floats

@@ -1,0 +1,1 @@
+"""Reads DICOM stills, cines and studies."""

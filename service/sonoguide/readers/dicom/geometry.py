@@ -1,0 +1,166 @@
+"""Where a DICOM file's images lie on its screen, their scale, and whether that scale can be trusted."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from pydicom.dataset import Dataset
+from scipy import ndimage
+
+from sonoguide.arrays import Pixels
+from sonoguide.errors import TooLarge
+from sonoguide.imaging.crops import Box
+from sonoguide.imaging.geometry import Geometry
+from sonoguide.imaging.screens import echo_cells
+from sonoguide.messages import Region
+from sonoguide.readers.footage import Pane
+from sonoguide.readers.panes import StatedRegion, find_panes, same_scale
+
+GEOMETRY_TAGS = (
+    "SequenceOfUltrasoundRegions",
+    "PixelSpacing",
+    "ImagerPixelSpacing",
+    "PixelAspectRatio",
+    "SharedFunctionalGroupsSequence",
+    "PerFrameFunctionalGroupsSequence",
+)
+OVERRUN_PIXELS = 8  # scanners' own regions reach a little past the image
+
+STALE = "The file's scale does not fit its image, which was resized or cropped afterwards. Give the pixel size."
+_DISAGREEING = "The file's PixelSpacing and its ultrasound region give different scales. Give the pixel size."
+_PLACEHOLDER = "The file's PixelSpacing is 1 mm, which converters write when they know none. Give the pixel size."
+_CHANGING = "The file's scale changes from frame to frame."
+
+_MAX_REGIONS = 32
+_PICTURE = 1  # a region's spatial format
+_TISSUE = (None, 0, 1)  # its data type
+_CENTIMETRES = 3
+_LARGEST_PIXEL_MM = 10
+_MAX_SPILT = 0.08  # of an image's echoes, beyond all the regions
+
+
+def read_geometry(
+    tags: Dataset, otherwise: Geometry, first_frame: Callable[[], Pixels]
+) -> tuple[Geometry, tuple[Pane, ...]]:
+    """The whole frame's, and the panes. `otherwise` is what the pixel data says of itself."""
+    whole = _whole_frame(tags) or otherwise
+    items = [item for item in next(_everywhere(tags, "SequenceOfUltrasoundRegions"), []) if _box(item).area]
+    if len(items) > _MAX_REGIONS:
+        raise TooLarge("clip_too_large", f"A DICOM file may have at most {_MAX_REGIONS} ultrasound regions.")
+    pictures = [item for item in items if item.get("RegionSpatialFormat") == _PICTURE]
+    if not pictures:
+        return whole, ()
+    scales = [scale for scale in map(_scale, pictures) if scale]
+    frame = Box(0, 0, tags.Columns, tags.Rows)
+    boxes = list(map(_box, items))
+    if _overrun(list(map(_box, pictures)), frame) or _spilt(boxes, frame, first_frame):
+        return _without_regions(whole, scales), ()
+
+    stated = [
+        StatedRegion(
+            _region(_box(item), frame), _scale(item) or _unscaled(whole, scales), item.get("RegionDataType") in _TISSUE
+        )
+        for item in pictures
+        if _box(item).within(frame).area
+    ]
+    panes = find_panes(stated)
+    if whole.doubt == _CHANGING:
+        return whole, tuple(pane._replace(geometry=whole) for pane in panes)
+    if whole.pixel_size_mm and scales and not _restates(whole, scales):
+        return whole, tuple(pane._replace(geometry=pane.geometry._replace(doubt=_DISAGREEING)) for pane in panes)
+    return whole, panes
+
+
+def _whole_frame(tags: Dataset) -> Geometry | None:
+    pairs = {_pair(value) for value in _everywhere(tags, "PixelSpacing")} - {None}
+    spacings = [
+        Geometry(pair[1], pair[0], "PixelSpacing")  # rows come first
+        for pair in pairs or {_pair(tags.get("ImagerPixelSpacing"))}
+        if pair and pair != (1, 1) and max(pair) <= _LARGEST_PIXEL_MM
+    ]
+    regions = [[*map(_scale, items)] for items in _everywhere(tags, "SequenceOfUltrasoundRegions")]
+    if not all(same_scale(spacings[0], each) for each in spacings) or any(each != regions[0] for each in regions):
+        return Geometry(doubt=_CHANGING, overridable=False)
+    if spacings:
+        return min(spacings)
+    doubt = _PLACEHOLDER if (1, 1) in pairs else None
+    if ratio := _pair(tags.get("PixelAspectRatio")):
+        return Geometry(ratio[1], ratio[0], "aspect ratio", doubt=doubt)
+    return Geometry(doubt=doubt) if doubt else None
+
+
+def _everywhere(tags: Dataset, keyword: str) -> Iterator[Any]:
+    """A tag's values at the top level, and in the functional groups where enhanced images nest theirs."""
+    holders = [tags]
+    for name in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for group in tags.get(name) or []:
+            holders += [group, *islice(group.get("PixelMeasuresSequence") or [], 1)]
+    return (value for holder in holders if (value := _value(holder, keyword)))
+
+
+def _value(holder: Dataset, keyword: str) -> Any:
+    try:
+        return holder.get(keyword)
+    except ValueError:  # such as a decimal comma
+        return None
+
+
+def _pair(value: Any) -> tuple[float, float] | None:
+    try:
+        first, second = np.broadcast_to(np.array(value, float), 2).tolist()
+    except (TypeError, ValueError):
+        return None
+    return (first, second) if 0 < first < np.inf and 0 < second < np.inf else None
+
+
+def _box(item: Dataset) -> Box:
+    corners = [item.get(f"RegionLocation{name}") for name in ("MinX0", "MinY0", "MaxX1", "MaxY1")]
+    return Box(0, 0, 0, 0) if None in corners else Box(*np.add(corners, [0, 0, 1, 1]).tolist())
+
+
+def _region(box: Box, frame: Box) -> Region:
+    left, top, right, bottom = np.divide(box.within(frame), frame.size * 2).tolist()
+    return Region(left=left, top=top, right=right, bottom=bottom)
+
+
+def _scale(item: Dataset) -> Geometry | None:
+    if any(item.get(f"PhysicalUnits{axis}Direction") != _CENTIMETRES for axis in "XY"):
+        return None
+    size = _pair([10 * abs(item.get(f"PhysicalDelta{axis}") or 0) for axis in "XY"])
+    return Geometry(*size, "ultrasound region") if size and max(size) <= _LARGEST_PIXEL_MM else None
+
+
+def _unscaled(whole: Geometry, scales: list[Geometry]) -> Geometry:
+    """For a region with no scale. Beside others that have one, the whole frame's is likely one of theirs."""
+    return Geometry(whole.aspect, 1, "aspect ratio") if scales else whole
+
+
+def _restates(spacing: Geometry, scales: list[Geometry]) -> bool:
+    """Some programs copy a region's centimetres as they are."""
+    as_centimetres = Geometry(10 * spacing.pixel_width, 10 * spacing.pixel_height)
+    return any(same_scale(scale, spacing) or same_scale(scale, as_centimetres) for scale in scales)
+
+
+def _without_regions(whole: Geometry, scales: list[Geometry]) -> Geometry:
+    """A PixelSpacing may be as old as the regions, or the resizer's own guess, so it is not trusted either."""
+    shape = scales[0] if scales and whole.source == "assumed" else whole
+    return shape._replace(doubt=STALE) if scales or whole.pixel_size_mm else whole
+
+
+def _overrun(boxes: list[Box], frame: Box) -> bool:
+    """The image was shrunk or cropped, and which of the two cannot be told."""
+    return any(max(box.right - frame.right, box.bottom - frame.bottom) > OVERRUN_PIXELS for box in boxes)
+
+
+def _spilt(boxes: list[Box], frame: Box, first_frame: Callable[[], Pixels]) -> bool:
+    """The image was enlarged: its echoes run on past the regions, to the right and below."""
+    right = max(box.right for box in boxes)
+    bottom = max(box.bottom for box in boxes)
+    if min(frame.right - right, frame.bottom - bottom) <= OVERRUN_PIXELS:
+        return False
+    echoes, _, side = echo_cells(first_frame())
+    patches, _ = ndimage.label(echoes)
+    within = patches[: -(-bottom // side), : -(-right // side)]
+    image = np.isin(patches, within[within > 0])
+    return bool(image.sum() - np.count_nonzero(within) > _MAX_SPILT * image.sum())

@@ -1,0 +1,163 @@
+"""Decodes one frame of a DICOM file to 8-bit grey."""
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+from pydicom import encaps, uid
+from pydicom.dataset import Dataset
+from pydicom.pixels.decoders.base import get_decoder
+from pydicom.pixels.processing import apply_color_lut
+from pydicom.pixels.utils import as_pixel_options
+
+from sonoguide.arrays import Pixels
+from sonoguide.errors import SonoguideError
+from sonoguide.imaging import frames
+from sonoguide.imaging.frames import Levels
+from sonoguide.readers.footage import damaged
+
+# Each is named, so that pydicom cannot pick a GPL decoder, or GDCM, which ends the process on a damaged frame.
+_PLUGINS = {
+    uid.RLELossless: "pydicom",
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEGExtended12Bit: "pillow",
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pillow"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+}
+_LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
+_MARKER = re.compile(rb"\xff[^\0\xff]")  # fill bytes may come before it
+_START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
+_END_OF_IMAGE = b"\xff\xd9"
+_MAX_BITS_TRUSTED = 12
+_UNFILLED = 1 / 16  # of white; a cine that is never brighter would be all black
+
+
+class _Header(NamedTuple):
+    """A compressed frame's own."""
+
+    width: int
+    height: int
+    bits: int | None = None
+    offset: int = 0
+
+
+@contextmanager
+def refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except SonoguideError:
+        raise
+    except Exception:  # pydicom and its decoders have no error type of their own
+        raise damaged("DICOM file") from None
+
+
+def syntax_of(tags: Dataset) -> uid.UID:
+    syntax: uid.UID = tags.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
+    return syntax
+
+
+def is_supported(syntax: uid.UID) -> bool:
+    return syntax in (*uid.UncompressedTransferSyntaxes, *_PLUGINS, *_LOSSLESS_JPEG)
+
+
+def without_padding(content: bytes) -> bytes:
+    """A frame of the JPEG family, from its first marker to its last. With no end marker it was cut off."""
+    with refusing_damage():
+        if content.startswith(b"\xff\xff"):
+            content = b"\xff" + content.lstrip(b"\xff")
+        end = content.rindex(_END_OF_IMAGE, _header(content).offset if content.startswith(b"\xff\xd8") else 0)
+        return content[: end + len(_END_OF_IMAGE)]
+
+
+class Decoder:
+    """Gives all the frames of a cine the same brightness for the same stored value."""
+
+    def __init__(self, tags: Dataset, samples: Iterable[bytes]) -> None:
+        """`samples` are frames from all over the cine. They are read only where the tags leave the range open."""
+        self._tags = tags
+        self._syntax = syntax_of(tags)
+        self._palette = _palette(tags) if tags.PhotometricInterpretation == "PALETTE COLOR" else None
+        self._levels = Levels(0, 2**tags.BitsStored)
+        if self._palette is None and (tags.BitsStored > _MAX_BITS_TRUSTED or tags.PixelRepresentation):
+            self._levels = self._levels_in(map(self._values, samples))
+
+    def grey(self, content: bytes) -> Pixels:
+        with refusing_damage():
+            values = self._values(content)
+            if self._palette is not None:
+                return self._palette[values].reshape(self._tags.Rows, self._tags.Columns)
+            pixels = _brightness(frames.to_8_bits(values, self._levels))
+            return 255 - pixels if self._tags.PhotometricInterpretation == "MONOCHROME1" else pixels
+
+    def _levels_in(self, samples: Iterable[NDArray[Any]]) -> Levels:
+        """Many programs write 16 for BitsStored whatever they fill, and a signed image may have no negative value."""
+        tags = self._tags
+        used = frames.levels_of(samples)
+        if tags.BitsStored > _MAX_BITS_TRUSTED and used.span <= _UNFILLED * 2**tags.BitsStored:
+            return used
+        if used.black < 0:
+            return Levels(-(2 ** (tags.BitsStored - 1)), 2**tags.BitsStored)
+        return Levels(0, 2 ** (tags.BitsStored - tags.PixelRepresentation))
+
+    def _values(self, content: bytes) -> NDArray[Any]:
+        tags = self._tags
+        syntax = self._syntax
+        if syntax.is_compressed and syntax != uid.RLELossless:
+            header = _header(content)
+            if header[:2] != (tags.Columns, tags.Rows):  # a decoder allocates what this says, whatever the tags do
+                raise damaged("DICOM file")
+            if header.bits and syntax in uid.JPEGTransferSyntaxes and (header.bits > 8 or syntax in _LOSSLESS_JPEG):
+                return _through_ffmpeg(content, tags, header.bits)
+        options = as_pixel_options(tags, number_of_frames=1, pixel_keyword="PixelData")
+        options.pop("extended_offsets", None)
+        source = encaps.encapsulate([content]) if syntax.is_compressed else content
+        return get_decoder(syntax).as_array(source, decoding_plugin=_PLUGINS.get(syntax, ""), **options)[0]
+
+
+def _palette(tags: Dataset) -> Pixels:
+    """The grey of each stored value."""
+    indices = np.arange(2 ** min(tags.BitsAllocated, 16), dtype=np.uint8 if tags.BitsAllocated == 8 else np.uint16)
+    colours = apply_color_lut(indices[None], tags)[..., :3]
+    table: Pixels = _brightness(frames.to_8_bits(colours, frames.levels_of([colours])))[0]
+    return table
+
+
+def _brightness(pixels: Pixels) -> Pixels:
+    return pixels if pixels.ndim == 2 else np.asarray(Image.fromarray(pixels).convert("L"))
+
+
+def _header(content: bytes) -> _Header:
+    if not content.startswith(b"\xff\xd8"):
+        return _Header(*Image.open(io.BytesIO(content), formats=["JPEG2000"]).size)
+    at = 2
+    while marker := _MARKER.search(content, at):
+        at = marker.end()
+        if content[at - 1] in _START_OF_FRAME:
+            height, width = (int.from_bytes(content[at + start : at + start + 2]) for start in (3, 5))
+            return _Header(width, height, content[at + 2], at)
+        at += int.from_bytes(content[at : at + 2])
+    raise damaged("DICOM file")
+
+
+def _through_ffmpeg(content: bytes, tags: Dataset, bits: int) -> NDArray[Any]:
+    """For the JPEGs that Pillow cannot decode: lossless ones, and those of 12 bits."""
+    frame = av.CodecContext.create("mjpeg", "r").decode(av.Packet(content))[0]
+    assert isinstance(frame, av.VideoFrame)
+    if bits > 8 and tags.BitsAllocated > 8:  # lossless RGB may take a ninth bit for its differences
+        values = frame.to_ndarray(format="gray16le").astype(np.uint16, copy=False)
+        # FFmpeg moves the bits to the top, and so a sign to where it belongs.
+        return (values.view(np.int16) if tags.PixelRepresentation else values) >> (16 - bits)
+    if tags.SamplesPerPixel == 1:
+        return frame.to_ndarray()
+    # FFmpeg guesses the colour space from the components' names. Only the tags know it.
+    if frame.format.is_rgb:
+        components = frame.to_ndarray(format="rgb24")
+    else:
+        components = np.moveaxis(frame.to_ndarray(format=frame.format.name), 0, -1)
+    return components[..., 0] if tags.PhotometricInterpretation.startswith("YBR") else np.ascontiguousarray(components)

@@ -1,0 +1,1 @@
+"""Reads the tracked sequences that the PLUS toolkit records."""

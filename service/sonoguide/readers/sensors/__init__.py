@@ -1,0 +1,1 @@
+"""Reads the logs of IMUs and eye trackers."""

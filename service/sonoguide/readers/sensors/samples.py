@@ -1,0 +1,107 @@
+"""A sensor log's rows, on their way from the order and clock of the file to those of the clip."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sonoguide.arrays import Floats
+from sonoguide.errors import InvalidInput
+from sonoguide.readers.pacing import pause
+from sonoguide.readers.sensors import clocks
+from sonoguide.readers.sensors.devices import Start
+
+_FASTEST_INTERVAL_US = 100
+_ALIKE = 0.02  # in every part of two readings: about 2° of a turn
+_ROWS_PER_PAUSE = 2**16
+
+
+@dataclass
+class Samples:
+    """Its methods work in place, since a log may have millions of rows."""
+
+    rows: Floats  # the time in microseconds, and the reading, which is NaN if lost
+    lines: NDArray[np.int32]
+    name: str
+    notes: list[str]
+
+    def __post_init__(self) -> None:
+        if not len(self.rows):
+            raise InvalidInput("bad_table", f"{self.name} has a header but no samples.")
+
+    @property
+    def times(self) -> Floats:
+        return self.rows[:, 0]
+
+    @property
+    def readings(self) -> Floats:
+        return self.rows[:, 1:]
+
+    @property
+    def source(self) -> clocks.Source:
+        return self.source_of(self.lines)
+
+    def source_of(self, lines: NDArray[np.int32]) -> clocks.Source:
+        """The same file, for rows that are on these lines."""
+        return clocks.Source(self.name, "bad_table", lambda row: f"line {lines[row]}", self.notes)
+
+    def put_in_order(self, starts_at: Start) -> None:
+        """Mends the clock, and counts from the first sample if the clock's zero means nothing."""
+        pause()
+        if (order := clocks.sorted_order(self.times)) is not None:
+            self._reorder(order)
+            self.notes.append(f"{self.name}'s rows were not in order of time, and were sorted.")
+        self.times[1:][(self.times[1:] == 0) & self._lost()[1:]] = np.nan  # a row of zeros
+        self._judge(clocks.mend(self.times, self.source))
+        if (np.diff(self.times) < 0).any():
+            self._reorder(np.argsort(self.times, kind="stable"))
+        clocks.spread_batches(self.times, self.source)
+        self._check_rate()
+        if starts_at == "first_sample":
+            clocks.check_start(self.times, self.source)
+        if starts_at in ("first_sample", "pupil_start"):
+            self.times[:] -= self.times[0]
+        self.times.round(out=self.times)
+
+    def leave_out_lost(self) -> None:
+        lost = np.flatnonzero(self._lost())
+        self.source.note(lost, "there is no reading, so the sample is skipped")
+        self._leave_out(lost)
+
+    def _lost(self) -> NDArray[np.bool_]:
+        return np.isnan(self.rows[:, 1])
+
+    def _judge(self, strays: clocks.Indices) -> None:
+        """A row with a wild time may be junk throughout. It stays only if its reading is like the next sound one."""
+        if len(strays := strays[~self._lost()[strays]]):
+            sound = np.delete(np.arange(len(self.rows)), strays)
+            beside = sound.take(np.searchsorted(sound, strays), mode="clip")
+            is_alike = abs(self.readings[strays] - self.readings[beside]).max(axis=1) <= _ALIKE
+            self.source.note(strays[is_alike], "the time is missing or wild, and is taken from its neighbours")
+            self.source.note(strays[~is_alike], "the time is missing or wild, so the sample is skipped")
+            self._leave_out(strays[~is_alike])
+
+    def _check_rate(self) -> None:
+        pause()
+        period_us = clocks.Pace.of(self.times).period_us
+        if len(self.rows) > 1 and not 0.99 * _FASTEST_INTERVAL_US <= period_us <= 1.01 * clocks.SLOWEST_INTERVAL_US:
+            raise InvalidInput(
+                "bad_table",
+                f"{self.name}'s rate is not between 2 Hz and 10 kHz. Are its times in the header's unit, or in seconds "
+                "if it names none, with no thousands separators?",
+            )
+
+    def _reorder(self, order: clocks.Indices) -> None:
+        for column in (*self.rows.T, self.lines):
+            pause()
+            column[:] = column[order]
+
+    def _leave_out(self, rows: clocks.Indices) -> None:
+        if len(rows):
+            kept = np.delete(np.arange(len(self.rows)), rows)
+            for start in range(0, len(kept), _ROWS_PER_PAUSE):
+                pause()
+                part = kept[start : start + _ROWS_PER_PAUSE]
+                self.rows[start : start + len(part)] = self.rows[part]
+            self.rows = self.rows[: len(kept)]
+            self.lines = self.lines[kept]

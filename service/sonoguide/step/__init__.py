@@ -1,0 +1,1 @@
+"""The step: it takes a packet and a scan's state, and returns an answer and the next state."""

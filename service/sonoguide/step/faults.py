@@ -1,0 +1,92 @@
+"""What is wrong with a frame. A fault's severity is 1 where it starts to be named."""
+
+import math
+from typing import NamedTuple, cast
+
+from sonoguide.anatomy.records import Anatomy
+from sonoguide.arrays import Floats
+from sonoguide.imaging.frames import Size
+from sonoguide.messages import Fault
+from sonoguide.releases.manifest import Manifest
+
+Severities = dict[Fault, float]
+
+REMEDIES: dict[Fault, str] = {
+    "shadow": "A shadow hides part of the image. Add gel, and slide the probe past whatever casts it.",
+    "blur": "The image is blurred. Hold the probe still, and set the focus at the anatomy's depth.",
+    "too_bright": "The image is too bright. Turn the gain down until fluid is black.",
+    "too_dark": "The image is too dark. Turn the gain up.",
+    "too_small": "The anatomy is too small. Zoom in, or lessen the depth, until it fills a third of the image.",
+    "cut_off": "Part of the anatomy is outside the image. Zoom out, or bring it to the middle.",
+    "too_far_left": "The anatomy lies to the left. Slide the probe towards the image's left to centre it.",
+    "too_far_right": "The anatomy lies to the right. Slide the probe towards the image's right to centre it.",
+    "oblique": "The midline or the bone slopes. Rock the probe, heel to toe, until it lies level.",
+}
+
+MOMENTS = 5  # of each target's outline in the features: its centre's x and y, then xx, xy and yy about that centre
+
+# Of the image's width. With its surroundings, or a bone with its limb, the anatomy then takes a third.
+_MIN_SPAN = {"ellipse": 0.28, "shaft": 0.2, "region": 0.28}
+_MAX_OFF_CENTRE = 0.16
+_LENGTH_PER_SPREAD = {"ellipse": 4, "shaft": math.sqrt(12), "region": 4}
+_CLEAR_AXIS = 1.15  # a rounder outline has no direction to speak of
+_LEVEL_PER_SEVERITY = 0.25
+_HARMLESS = 0.3
+_COST_PER_SEVERITY = 0.25
+
+
+class Extent(NamedTuple):
+    """Where an outline lies and how it is shaped, in widths of the image."""
+
+    x: float
+    length: float
+    roundness: float  # its breadth over its length
+    slope_deg: float
+
+
+def image_faults(features: Floats, manifest: Manifest) -> Severities:
+    """Those that the encoder reads, whatever is on screen."""
+    contract = manifest.contract
+    limits = manifest.scoring.fault_limits
+    levels = zip(contract.faults, features[contract["faults"]].tolist(), strict=True)
+    return {cast(Fault, name): _severity(level, limits[name]) for name, level in levels if name in limits}
+
+
+def extent_of(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Size) -> Extent | None:
+    """Of a visible anatomy, from the moments of its outline, if the release's encoder gives them."""
+    start = MOMENTS * manifest.contract.targets.index(anatomy.name)
+    if not (moments := features[manifest.contract["outlines"]][start : start + MOMENTS].tolist()):
+        return None
+    x, _, xx, xy, yy = moments
+    flatness = window.height / window.width
+    xy *= flatness
+    yy *= flatness**2
+    unevenness = math.hypot((xx - yy) / 2, xy)
+    long_spread, short_spread = (math.sqrt(max((xx + yy) / 2 + sign * unevenness, 1e-9)) for sign in (1, -1))
+    slope_deg = abs(math.degrees(math.atan2(2 * xy, xx - yy))) / 2
+    return Extent(x, _LENGTH_PER_SPREAD[anatomy.outline.shape] * long_spread, short_spread / long_spread, slope_deg)
+
+
+def placement_faults(extent: Extent, anatomy: Anatomy) -> Severities:
+    severities: Severities = {
+        "too_small": (_MIN_SPAN[anatomy.outline.shape] / extent.length) ** 2,
+        "too_far_left" if extent.x < 0 else "too_far_right": abs(extent.x) / _MAX_OFF_CENTRE,
+    }
+    if anatomy.level_within_deg is not None and _CLEAR_AXIS * extent.roundness < 1:
+        severities["oblique"] = extent.slope_deg / anatomy.level_within_deg
+    return severities
+
+
+def named(severities: Severities) -> list[Fault]:
+    """Worst first."""
+    return sorted((name for name, level in severities.items() if level > 1), key=lambda name: -severities[name])
+
+
+def quality_factor(severities: Severities) -> float:
+    """The share of a frame's worth that its faults leave."""
+    return math.exp(-_COST_PER_SEVERITY * sum(max(level - _HARMLESS, 0) ** 1.5 for level in severities.values()))
+
+
+def _severity(level: float, limit: float) -> float:
+    """A limit is low where the encoder is sure, which does not make a fault beyond it any worse."""
+    return level / limit if level <= limit else 1 + (level - limit) / _LEVEL_PER_SEVERITY

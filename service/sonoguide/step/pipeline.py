@@ -1,0 +1,156 @@
+"""The step function. Every transport and every clip goes through `begin` and then `finish`."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.engines import Engine, Tensors
+from sonoguide.guidance.advice import GuidanceStep
+from sonoguide.guidance.guidenet import Prediction, target_input
+from sonoguide.imaging.crops import Crop
+from sonoguide.messages import FrameReference, Region, Setup, Step
+from sonoguide.releases.manifest import Manifest
+from sonoguide.step import preparation
+from sonoguide.step.assessment import Assessment, assess
+from sonoguide.step.capture import capture
+from sonoguide.step.evidence import evidence_of
+from sonoguide.step.landmarks import find_landmarks
+from sonoguide.step.models import Models
+from sonoguide.step.observations import Observation
+from sonoguide.step.preparation import PendingStep, PreparedStep
+from sonoguide.step.skill import score_skill
+from sonoguide.step.state import ScanState
+from sonoguide.telemetry.metrics import Metrics
+
+_UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
+_NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
+
+
+class StepResult(NamedTuple):
+    """The answer to one packet, and the scan's state after it."""
+
+    step: Step
+    state: ScanState
+    assessment: Assessment | None = None  # None if the packet was skipped
+
+
+class Pipeline:
+    """Turns a packet and a state into an answer and a new state. The old state is unchanged, so a failure is harmless.
+
+    `begin` is quick enough for an event loop. The other methods block while the models run.
+    """
+
+    def __init__(self, manifest: Manifest, engine: Engine, metrics: Metrics) -> None:
+        self.manifest = manifest
+        self.engine = engine
+        self.models = Models(manifest, engine, metrics)
+        self._metrics = metrics
+        self._owner = manifest.state_owner
+        self._target_inputs = {name: target_input(name, manifest.contract.targets) for name in ANATOMIES}
+
+    def new_scan(self, target: Target, setup: Setup) -> ScanState:
+        """Returns the state of a scan that has had no packet yet."""
+        return ScanState(target=target, setup=setup, owner=self._owner)
+
+    def step(self, state: ScanState, observation: Observation) -> StepResult:
+        """Runs `begin` and `finish` on one packet, for a caller that may block."""
+        begun = self.begin(state, observation)
+        result = self.finish([begun])[0] if isinstance(begun, PendingStep) else begun
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def begin(self, state: ScanState, observation: Observation) -> StepResult | PendingStep:
+        """Advances the scan's clock. Answers a packet that falls between steps, and leaves any other to `finish`."""
+        received = preparation.receive(state, observation, self._owner)
+        if isinstance(received, PendingStep):
+            return received
+        picture = observation.picture
+        step = Step(
+            sequence=received.sequence,
+            time_us=picture and picture.time_us,
+            release=self.manifest.release,
+            skipped=True,
+            dropped=picture is not None and picture.dropped,
+            notes=received.timeline.timestamps.notes,
+        )
+        return StepResult(step, received)
+
+    def finish(self, batch: Sequence[PendingStep]) -> list[StepResult | Exception]:
+        """Runs the models once for the whole batch. A frame that cannot be decoded fails only its own step."""
+        prepared = [self._prepare(pending) for pending in batch]
+        results = iter(self._infer([each for each in prepared if isinstance(each, PreparedStep)]))
+        return [next(results) if isinstance(each, PreparedStep) else each for each in prepared]
+
+    def _prepare(self, pending: PendingStep) -> PreparedStep | Exception:
+        started = time.perf_counter()
+        try:
+            prepared = preparation.prepare(pending, self.manifest.preparation.encoder_size)
+        except Exception as error:
+            return error
+        self._metrics.time_stage("decode", started)
+        return prepared
+
+    def _infer(self, batch: Sequence[PreparedStep]) -> list[StepResult]:
+        settings = self.manifest.guidance
+        guidances = [
+            GuidanceStep.begin(settings, each.state.track, each.readings, frozen=each.frozen) for each in batch
+        ]
+        outputs = self.models.run_step(list(map(self._inputs, batch, guidances)))
+        return list(map(self._answer, batch, guidances, outputs))
+
+    def _inputs(self, prepared: PreparedStep, guidance: GuidanceStep) -> Tensors:
+        size = self.manifest.preparation.gaze_map_size
+        images = {"frame": prepared.frame} | ({"gaze_map": prepared.gaze_map(size)} if size else {})
+        return images | guidance.inputs(self._target_inputs[prepared.state.target])
+
+    def _answer(self, prepared: PreparedStep, guidance: GuidanceStep, outputs: Tensors) -> StepResult:
+        manifest = self.manifest
+        state = prepared.state
+        include = prepared.include
+        features = outputs["features"]
+        assessment = assess(manifest, prepared.cropped, features, outputs["probabilities"], outputs["score"])
+        skill, frame_scores = score_skill(assessment, state.target, state.frame_scores, manifest)
+
+        guidance = guidance.update(sum(features[manifest.contract["upside_down"]].tolist()))
+        prediction = Prediction._make(map(outputs.__getitem__, Prediction._fields))
+        evidence = evidence_of(ANATOMIES[state.target], assessment, features, manifest.contract)
+        probe, gaze, track = guidance.finish(prediction, evidence, include, prepared.cropped.crop, live=prepared.live)
+        notes = state.timeline.timestamps.notes
+        if guidance.is_upside_down and assessment.anatomy is not None:
+            notes.append(_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN)
+
+        side_mm = include.pixel_size_mm or state.setup.pixel_size_mm
+        pixel_size = (side_mm, side_mm) if side_mm else None
+        landmarks = find_landmarks(self.models, assessment, state.target, pixel_size) if include.landmarks else None
+        kept = None
+        if state.before_jump is None:  # a frame whose time has jumped may be a stray one, which the next step undoes
+            frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
+            kept = capture(self.models, state.captured, assessment, frame, landmarks, pixel_size)
+        if kept is not None:
+            state = state.replace(captured=(*(each for each in state.captured if each.label != kept.label), kept))
+
+        step = Step(
+            sequence=state.sequence,
+            time_us=prepared.time_us,
+            release=manifest.release,
+            reset=state.reset,
+            plane=assessment.plane,
+            skill=skill,
+            probe=probe,
+            gaze=gaze,
+            landmarks=landmarks,
+            capture=kept is not None and kept.is_good,
+            region=_region(prepared.cropped.crop) if include.region else None,
+            notes=notes,
+        )
+        frame_scores = state.frame_scores if prepared.frozen else frame_scores
+        return StepResult(step, state.replace(frame_scores=frame_scores, track=track, reset=None), assessment)
+
+
+def _region(crop: Crop) -> Region:
+    left, top, right, bottom = np.divide(crop.kept, crop.frame * 2).tolist()
+    return Region(left=left, top=top, right=right, bottom=bottom)

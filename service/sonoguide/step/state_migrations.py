@@ -1,0 +1,43 @@
+"""Converts the session state that an earlier release stored to the present format."""
+
+from typing import Any
+
+STATE_FORMAT = 4
+
+_RENAMED_IN_FORMAT_4 = {
+    "sampler": "timeline",
+    "stamps": "timestamps",
+    "before_jump": "before_jump",
+    "odd": "bad_intervals",
+}
+_BINARY_FIELDS = {"network", "cells", "imu", "gaze", "first", "step", "receipts"}
+_FROM_URL_SAFE_BASE64 = str.maketrans("-_", "+/")
+
+
+def migrate(fields: Any) -> Any:
+    """Returns a stored state's fields in the present format. Raises `ValueError` for a format that it does not know."""
+    stored_format = fields.get("format", 0) if isinstance(fields, dict) else 0
+    if stored_format not in range(1, STATE_FORMAT + 1):
+        raise ValueError("the state's format is unknown")
+    if stored_format < 3:
+        fields = _to_format_3(fields)
+    if stored_format < 4:
+        fields = _to_format_4(fields) | {"format": 4}
+    return fields
+
+
+def _to_format_3(fields: dict[str, Any]) -> dict[str, Any]:
+    return fields | {
+        "crop": fields.get("view"),
+        "steps_until_crop_check": fields.get("steps_until_view_check", 0),
+        "stillness": {"digest": fields.get("frame_digest", 0), "steps": fields.get("identical_steps", 0)},
+    }
+
+
+def _to_format_4(value: Any, name: str = "") -> Any:
+    """Renames fields at any depth, and changes their base64 from the URL-safe alphabet to the standard one."""
+    if isinstance(value, dict):
+        return {_RENAMED_IN_FORMAT_4.get(key, key): _to_format_4(item, key) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_to_format_4, value))
+    return value.translate(_FROM_URL_SAFE_BASE64) if isinstance(value, str) and name in _BINARY_FIELDS else value
