@@ -16,6 +16,7 @@ from sonoguide.readers.panes import place_of
 from sonoguide.readers.sensors.logs import read_gaze, read_imu
 from sonoguide.sensors.readings import GAZE_COLUMNS, IMU_COLUMNS
 from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.scale import Given
 from sonoguide.timing import STEPS_PER_SECOND
 
 _UNTIMED = "The cine has no timing, so every frame is a step, and the times are made up at 6 frames a second."
@@ -58,7 +59,8 @@ class Playback:
         self._gaze = SensorFeed("gaze", gaze, options.gaze_offset_s)
         self._frame_rate = options.frame_rate
         self._has_side_files = bool(files.imu or files.gaze)
-        self.scale = ClipScale(footage.geometry, options.pixel_size_mm, self._note, is_still=self.is_still)
+        given = Given(options.pixel_size_mm, "override") if options.pixel_size_mm else None
+        self.scale = ClipScale(footage.geometry, given, self.setup.region, self._note, is_still=self.is_still)
 
     def __iter__(self) -> Iterator[Observation]:
         number = 0
