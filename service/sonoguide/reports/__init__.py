@@ -1,4 +1,4 @@
-"""A clip's result as files. Each writer takes the events as they come, so a long clip needs no more memory."""
+"""Writes a clip's result to files. Each writer takes the events as they come, so a long clip needs no more memory."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -11,12 +11,14 @@ from sonoguide.stores.files import whole_or_absent
 
 
 class Writer(NamedTuple):
+    """Gives a format's file suffix, and the function that opens a file of it for writing events."""
+
     suffix: str
     open: Callable[[Path], AbstractContextManager[Callable[[ClipEvent], object]]]
 
 
 def _video_writer(path: Path) -> AbstractContextManager[Callable[[ClipEvent], object]]:
-    from sonoguide.reports.overlay import video_writer  # other results need not wait for its library
+    from sonoguide.reports.overlay import video_writer  # FFmpeg is slow to load, and only video needs it
 
     return video_writer(path)
 

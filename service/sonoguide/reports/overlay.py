@@ -1,4 +1,4 @@
-"""A video of the steps, with the cue, the gaze centres and the landmarks drawn on them."""
+"""Writes a video of a clip's steps, with the cue, the gaze centres and the landmarks drawn on them."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.messages import ClipEvent, Preview, Step
-from sonoguide.reports.wording import advice
+from sonoguide.reports.wording import advice, plane_title
 from sonoguide.timing import STEPS_PER_SECOND
 
 _SIZE = (560, 456)
@@ -30,7 +30,7 @@ _NO_PICTURE = "No picture:\nthe echoes could not be told from the text on the sc
 
 @contextmanager
 def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
-    """VP9, since FFmpeg's H.264 encoder is under the GPL."""
+    """Yields a function that adds an event's step to the video. It is VP9, as FFmpeg's H.264 encoder is GPL."""
     with av.open(path, "w", format="webm") as container:
         stream = container.add_stream(
             "libvpx-vp9", STEPS_PER_SECOND, {"deadline": "realtime", "cpu-used": "8", "crf": "30"}
@@ -41,7 +41,7 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
 
         def write(event: ClipEvent) -> None:
             if event.step is not None:
-                frame = av.VideoFrame.from_image(_drawn(event.step, event.preview))
+                frame = av.VideoFrame.from_image(_draw_frame(event.step, event.preview))
                 frame.pts = (event.step.time_us or 0) // 1000
                 frame.time_base = Fraction(1, 1000)
                 container.mux(stream.encode(frame))
@@ -50,7 +50,7 @@ def video_writer(path: Path) -> Iterator[Callable[[ClipEvent], None]]:
         container.mux(stream.encode())
 
 
-def _drawn(step: Step, preview: Preview | None) -> Image.Image:
+def _draw_frame(step: Step, preview: Preview | None) -> Image.Image:
     assert step.plane and step.skill and step.probe  # noqa: PT018
     frame = Image.new("RGB", _SIZE)
     pen = ImageDraw.Draw(frame)
@@ -59,16 +59,16 @@ def _drawn(step: Step, preview: Preview | None) -> Image.Image:
     if preview is None:
         pen.text((_SIZE[0] / 2, top / 2), _NO_PICTURE, font=font, anchor="mm", align="center")
     else:
-        picture = _marked(step, preview, (_SIZE[0], top))
+        picture = _draw_overlays(step, preview, (_SIZE[0], top))
         frame.paste(picture, ((_SIZE[0] - picture.width) // 2, (top - picture.height) // 2))
     skill = "" if step.skill.score is None else f", skill {step.skill.score:.2f}"
-    pen.text((10, top + 6), f"{step.plane.label}{skill}\nAdvice: {advice(step.probe)}", font=font)
+    pen.text((10, top + 6), f"{plane_title(step.plane.label)}{skill}\nAdvice: {advice(step.probe)}", font=font)
     return frame
 
 
-def _marked(step: Step, preview: Preview, room: tuple[int, int]) -> Image.Image:
+def _draw_overlays(step: Step, preview: Preview, max_size: tuple[int, int]) -> Image.Image:
     assert step.gaze
-    picture = ImageOps.contain(Image.open(io.BytesIO(preview.jpeg)), room, Image.Resampling.BILINEAR).convert("RGB")
+    picture = ImageOps.contain(Image.open(io.BytesIO(preview.jpeg)), max_size, Image.Resampling.BILINEAR).convert("RGB")
     pen = ImageDraw.Draw(picture)
     origin = np.array(preview.window[:2])
     scale = picture.size / (preview.window[2:] - origin)

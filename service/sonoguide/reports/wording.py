@@ -1,9 +1,9 @@
-"""Advice in words."""
+"""Puts results into the words that the terminal, the video and the reports share."""
 
 from sonoguide.anatomy import MEASUREMENT_TITLES
 from sonoguide.messages import Measurement, Probe, ProbeStatus
 
-_WITHHELD: dict[ProbeStatus, str] = {
+_NO_ADVICE: dict[ProbeStatus, str] = {
     "frozen": "none: the image is frozen",
     "unfamiliar_imagery": "none: the imagery is unfamiliar",
     "no_imu": "none: no IMU",
@@ -13,8 +13,9 @@ _WITHHELD: dict[ProbeStatus, str] = {
 
 
 def advice(probe: Probe) -> str:
+    """Returns a step's cue in words, such as "tilt away 5° (80% sure)", or why there is none."""
     if probe.cue is None or probe.cue.manoeuvre == "sweep":
-        return _WITHHELD["sweep_needed" if probe.cue else probe.status]
+        return _NO_ADVICE["sweep_needed" if probe.cue else probe.status]
     if probe.cue.manoeuvre == "hold":
         return "hold"
     confidence = probe.cue.confidence or 0
@@ -23,20 +24,22 @@ def advice(probe: Probe) -> str:
 
 
 def plane_title(label: str) -> str:
-    """As a heading. A label that starts with a digit, such as 4ch, is an abbreviation."""
+    """Returns a plane's name as a heading. A word that starts with a digit, such as 4ch, is an abbreviation."""
     words = [word.upper() if word[:1].isdigit() else word for word in label.split("_")]
     return " ".join([words[0][:1].upper() + words[0][1:], *words[1:]])
 
 
 def weeks_and_days(days: float) -> str:
+    """Returns a gestational age as clinics write it, such as "32 w 3 d"."""
     return "{} w {} d".format(*divmod(round(days), 7))
 
 
 def percentile_text(percentile: float) -> str:
-    """The charts' tails are too uncertain for a figure."""
+    """Returns a percentile as a whole number, or in words in the charts' tails, which are too uncertain for one."""
     return "under 1" if percentile < 1 else "over 99" if percentile > 99 else f"{percentile:.0f}"
 
 
 def length_text(length: Measurement) -> str:
+    """Returns a length with its name and its interval, on one line."""
     interval = f"90% interval {length.low_mm:.1f}–{length.high_mm:.1f}"
     return f"{MEASUREMENT_TITLES[length.name]}: {length.mm:.1f} mm ({interval})"
