@@ -1,5 +1,6 @@
 """An exam as a DICOM structured report: TID 5000, OB-GYN Ultrasound Procedure Report."""
 
+import io
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -23,7 +24,12 @@ _UNITS = {"mm": "mm", "d": "days", "g": "g", "{percentile}": "percentile"}
 
 
 def write_structured_report(exam: Exam, files: Sequence[Opener], path: Path) -> None:
-    """The report takes over the patient and the study of the exam's DICOM `files`. It is marked unverified."""
+    """Writes the structured report to a file."""
+    path.write_bytes(structured_report(exam, files))
+
+
+def structured_report(exam: Exam, files: Sequence[Opener]) -> bytes:
+    """Returns a DICOM file that joins the study of the exam's DICOM `files`. It is marked unverified."""
     if not (evidence := list(_evidence(files))):
         raise InvalidInput("bad_request", "A structured report belongs to a DICOM study, and no file is of one.")
     content: list[sr.ContentItem] = [*_observer(exam.release)]
@@ -52,7 +58,8 @@ def write_structured_report(exam: Exam, files: Sequence[Opener], path: Path) -> 
         software_versions=version("sonoguide"),
         specific_character_set="ISO_IR 192",
     )
-    report.save_as(path)
+    report.save_as(file := io.BytesIO())
+    return file.getvalue()
 
 
 def _evidence(files: Sequence[Opener]) -> Iterator[Dataset]:

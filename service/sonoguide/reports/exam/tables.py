@@ -1,10 +1,9 @@
 """Exams as CSV."""
 
-import csv
-import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from sonoguide.messages import Exam, FrameReference, IllustratedExam
+from sonoguide.reports.spreadsheets import to_csv
 
 _COLUMNS = "kind name status value unit low high percentile frames clip time_us detail".split()  # noqa: SIM905
 
@@ -49,18 +48,6 @@ def comparison_csv(exams: Mapping[str, Exam]) -> str:
         row |= {f"{each}_mm": lengths[each] for each in sorted(lengths)}
         rows.append(row | {"age_days": exam.age_days, "weight_g": exam.weight_g})
     return to_csv(rows[0], rows)
-
-
-def to_csv(columns: Iterable[str], rows: Iterable[Mapping[str, object]]) -> str:
-    table = csv.DictWriter(text := io.StringIO(), list(columns))
-    table.writeheader()
-    table.writerows({column: _as_text(value) for column, value in row.items()} for row in rows)
-    return text.getvalue()
-
-
-def _as_text(value: object) -> object:
-    """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
 def _where(frame: FrameReference | None) -> dict[str, object]:
