@@ -65,3 +65,5 @@ class Problem(Message):
     code: str
     """Stable, for programs."""
     message: str
+    studies: list[list[int]] | None = Field(default=None, exclude_if=lambda value: value is None)
+    """Only with `several_studies`: the positions of each study's files."""

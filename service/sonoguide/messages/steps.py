@@ -13,6 +13,7 @@ Reset = Literal["gap", "new_target", "new_size", "new_setup", "new_release", "st
 Fault = Literal[
     "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off", "too_far_left", "too_far_right", "oblique"
 ]
+ScaleSource = Literal["file", "ruler", "given"]
 Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
 Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockwise"]
 
@@ -99,6 +100,8 @@ class Measurement(Message):
     high_mm: float
     calipers: list[Point]
     """In the frame's pixels: the two ends of a length, or those of both axes of an ellipse."""
+    convention: str | None = None
+    """Where the calipers go, for a length that clinics take in several ways. BPD's is "outer to outer"."""
 
 
 class Withheld(Message):
@@ -115,6 +118,9 @@ class Landmarks(Message):
     measurements: list[Measurement] = []
     withheld: list[Withheld] = []
     """Why each other measurement of that anatomy was not taken."""
+    pixel_size_mm: float | None = None
+    scale: ScaleSource | None = None
+    """Where the pixel size came from. Both are null if there is none, or if it is in doubt."""
 
 
 class Step(Message):

@@ -152,22 +152,54 @@ class GetExamRequest(_message.Message):
 
     SESSION_ID_FIELD_NUMBER: _builtins.int
     AGE_DAYS_FIELD_NUMBER: _builtins.int
+    AGE_FIELD_NUMBER: _builtins.int
+    LMP_FIELD_NUMBER: _builtins.int
+    EDD_FIELD_NUMBER: _builtins.int
+    EXAM_DATE_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     age_days: _builtins.int
     """The gestational age, from dates or an early scan. Without it there are no percentiles."""
+    age: _builtins.str
+    """In place of `age_days`: weeks and days, as "32w3d", "32+3" or "32w"."""
+    lmp: _builtins.str
+    """Or the first day of the last menstrual period, or the due date, as "2025-03-31"."""
+    edd: _builtins.str
+    exam_date: _builtins.str
+    """The day of the scan. By default it is today."""
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         age_days: _builtins.int | None = ...,
+        age: _builtins.str | None = ...,
+        lmp: _builtins.str | None = ...,
+        edd: _builtins.str | None = ...,
+        exam_date: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "age_days", b"age_days"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_age_days", b"_age_days", "_edd", b"_edd", "_exam_date", b"_exam_date", "_lmp", b"_lmp", "age", b"age", "age_days", b"age_days", "edd", b"edd", "exam_date", b"exam_date", "lmp", b"lmp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "age_days", b"age_days", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age", b"_age", "_age_days", b"_age_days", "_edd", b"_edd", "_exam_date", b"_exam_date", "_lmp", b"_lmp", "age", b"age", "age_days", b"age_days", "edd", b"edd", "exam_date", b"exam_date", "lmp", b"lmp", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age: _TypeAlias = _typing.Literal["age"]  # noqa: Y015
+    _WhichOneofArgType__age: _TypeAlias = _typing.Literal["_age", b"_age"]  # noqa: Y015
     _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
     _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
+    _WhichOneofReturnType__edd: _TypeAlias = _typing.Literal["edd"]  # noqa: Y015
+    _WhichOneofArgType__edd: _TypeAlias = _typing.Literal["_edd", b"_edd"]  # noqa: Y015
+    _WhichOneofReturnType__exam_date: _TypeAlias = _typing.Literal["exam_date"]  # noqa: Y015
+    _WhichOneofArgType__exam_date: _TypeAlias = _typing.Literal["_exam_date", b"_exam_date"]  # noqa: Y015
+    _WhichOneofReturnType__lmp: _TypeAlias = _typing.Literal["lmp"]  # noqa: Y015
+    _WhichOneofArgType__lmp: _TypeAlias = _typing.Literal["_lmp", b"_lmp"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age) -> _WhichOneofReturnType__age | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_days) -> _WhichOneofReturnType__age_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__edd) -> _WhichOneofReturnType__edd | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__exam_date) -> _WhichOneofReturnType__exam_date | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lmp) -> _WhichOneofReturnType__lmp | None: ...
 
 Global___GetExamRequest: _TypeAlias = GetExamRequest  # noqa: Y015
 
@@ -190,6 +222,54 @@ class GetExamResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetExamResponse: _TypeAlias = GetExamResponse  # noqa: Y015
+
+@_typing.final
+class ReviewCaptureRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    label: _builtins.str
+    """The plane's label."""
+    action: _builtins.str
+    """"discard" forgets the frame. "keep" stops any later frame from replacing it."""
+    sequence: _builtins.int
+    """The captured frame's. With it, a call that is late or is sent twice cannot affect another frame."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        label: _builtins.str = ...,
+        action: _builtins.str = ...,
+        sequence: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_sequence", b"_sequence", "sequence", b"sequence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sequence", b"_sequence", "action", b"action", "label", b"label", "sequence", b"sequence", "session_id", b"session_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__sequence: _TypeAlias = _typing.Literal["sequence"]  # noqa: Y015
+    _WhichOneofArgType__sequence: _TypeAlias = _typing.Literal["_sequence", b"_sequence"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sequence) -> _WhichOneofReturnType__sequence | None: ...
+
+Global___ReviewCaptureRequest: _TypeAlias = ReviewCaptureRequest  # noqa: Y015
+
+@_typing.final
+class ReviewCaptureResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReviewCaptureResponse: _TypeAlias = ReviewCaptureResponse  # noqa: Y015
 
 @_typing.final
 class CloseSessionRequest(_message.Message):
@@ -558,7 +638,7 @@ class Step(_message.Message):
     def landmarks(self) -> Global___Landmarks: ...
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What the sender should mend, in words."""
+        """What the sender should fix, in words."""
 
     @_builtins.property
     def region(self) -> Global___Region:
@@ -902,7 +982,12 @@ class Landmarks(_message.Message):
     HEAD_CIRCUMFERENCE_MM_FIELD_NUMBER: _builtins.int
     MEASUREMENTS_FIELD_NUMBER: _builtins.int
     WITHHELD_FIELD_NUMBER: _builtins.int
+    PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
     head_circumference_mm: _builtins.float
+    pixel_size_mm: _builtins.float
+    """Both are unset if there is no scale, or if it is in doubt. The source is "ruler" or "given"."""
+    scale: _builtins.str
     @_builtins.property
     def outlines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outline]:
         """Of the anatomy on screen, whatever the target."""
@@ -925,14 +1010,25 @@ class Landmarks(_message.Message):
         head_circumference_mm: _builtins.float | None = ...,
         measurements: _abc.Iterable[Global___Measurement] | None = ...,
         withheld: _abc.Iterable[Global___Withheld] | None = ...,
+        pixel_size_mm: _builtins.float | None = ...,
+        scale: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "head_circumference_mm", b"head_circumference_mm"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "head_circumference_mm", b"head_circumference_mm", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "head_circumference_mm", b"head_circumference_mm", "measurements", b"measurements", "missing", b"missing", "outlines", b"outlines", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "head_circumference_mm", b"head_circumference_mm", "measurements", b"measurements", "missing", b"missing", "outlines", b"outlines", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__head_circumference_mm: _TypeAlias = _typing.Literal["head_circumference_mm"]  # noqa: Y015
     _WhichOneofArgType__head_circumference_mm: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm"]  # noqa: Y015
+    _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
+    _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
+    _WhichOneofReturnType__scale: _TypeAlias = _typing.Literal["scale"]  # noqa: Y015
+    _WhichOneofArgType__scale: _TypeAlias = _typing.Literal["_scale", b"_scale"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__head_circumference_mm) -> _WhichOneofReturnType__head_circumference_mm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pixel_size_mm) -> _WhichOneofReturnType__pixel_size_mm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scale) -> _WhichOneofReturnType__scale | None: ...
 
 Global___Landmarks: _TypeAlias = Landmarks  # noqa: Y015
 
@@ -945,12 +1041,15 @@ class Measurement(_message.Message):
     LOW_MM_FIELD_NUMBER: _builtins.int
     HIGH_MM_FIELD_NUMBER: _builtins.int
     CALIPERS_FIELD_NUMBER: _builtins.int
+    CONVENTION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"hc", "bpd", "ofd", "ac" or "fl"."""
     mm: _builtins.float
     low_mm: _builtins.float
     """A 90% interval for what a sonographer would measure."""
     high_mm: _builtins.float
+    convention: _builtins.str
+    """Where the calipers go, for a length that clinics take in several ways. BPD's is "outer to outer"."""
     @_builtins.property
     def calipers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """In the frame's pixels: the two ends of a length, or those of both axes of an ellipse."""
@@ -963,12 +1062,15 @@ class Measurement(_message.Message):
         low_mm: _builtins.float = ...,
         high_mm: _builtins.float = ...,
         calipers: _abc.Iterable[Global___Point] | None = ...,
+        convention: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_convention", b"_convention", "convention", b"convention"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["calipers", b"calipers", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_convention", b"_convention", "calipers", b"calipers", "convention", b"convention", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__convention: _TypeAlias = _typing.Literal["convention"]  # noqa: Y015
+    _WhichOneofArgType__convention: _TypeAlias = _typing.Literal["_convention", b"_convention"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__convention) -> _WhichOneofReturnType__convention | None: ...
 
 Global___Measurement: _TypeAlias = Measurement  # noqa: Y015
 
@@ -1034,6 +1136,19 @@ class Exam(_message.Message):
     WEIGHT_FORMULA_FIELD_NUMBER: _builtins.int
     GIVEN_AGE_DAYS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    AGE_LOW_DAYS_FIELD_NUMBER: _builtins.int
+    AGE_HIGH_DAYS_FIELD_NUMBER: _builtins.int
+    WEIGHT_LOW_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_HIGH_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_LOW_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_HIGH_FIELD_NUMBER: _builtins.int
+    WEIGHT_CHART_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    ID_FIELD_NUMBER: _builtins.int
+    EXAM_DATE_FIELD_NUMBER: _builtins.int
+    GIVEN_AGE_SOURCE_FIELD_NUMBER: _builtins.int
+    FETUSES_FIELD_NUMBER: _builtins.int
     release: _builtins.str
     age_days: _builtins.float
     """As the measurements suggest."""
@@ -1041,6 +1156,23 @@ class Exam(_message.Message):
     weight_g: _builtins.float
     weight_formula: _builtins.str
     given_age_days: _builtins.int
+    age_low_days: _builtins.float
+    """A 90% range for the true age of a fetus that grows as usual."""
+    age_high_days: _builtins.float
+    weight_low_g: _builtins.float
+    """A 90% interval."""
+    weight_high_g: _builtins.float
+    weight_percentile: _builtins.float
+    """From 0 to 100, with its range. Unset with no age from dates."""
+    weight_percentile_low: _builtins.float
+    weight_percentile_high: _builtins.float
+    weight_chart: _builtins.str
+    id: _builtins.str
+    """Tells this exam from others, and says nothing of the patient."""
+    exam_date: _builtins.str
+    """As "2025-03-31"."""
+    given_age_source: _builtins.str
+    """The field that `given_age_days` came from: "age", "lmp" or "edd"."""
     @_builtins.property
     def planes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamPlane]:
         """Every plane that the release knows."""
@@ -1051,6 +1183,14 @@ class Exam(_message.Message):
     def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]: ...
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flag]:
+        """Empty for a fetus of the usual size for its dates."""
+
+    @_builtins.property
+    def fetuses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fetus]:
+        """A live scan has one, with the same findings as above."""
+
     def __init__(
         self,
         *,
@@ -1064,33 +1204,242 @@ class Exam(_message.Message):
         weight_formula: _builtins.str | None = ...,
         given_age_days: _builtins.int | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        age_low_days: _builtins.float | None = ...,
+        age_high_days: _builtins.float | None = ...,
+        weight_low_g: _builtins.float | None = ...,
+        weight_high_g: _builtins.float | None = ...,
+        weight_percentile: _builtins.float | None = ...,
+        weight_percentile_low: _builtins.float | None = ...,
+        weight_percentile_high: _builtins.float | None = ...,
+        weight_chart: _builtins.str | None = ...,
+        flags: _abc.Iterable[Global___Flag] | None = ...,
+        id: _builtins.str = ...,
+        exam_date: _builtins.str | None = ...,
+        given_age_source: _builtins.str | None = ...,
+        fetuses: _abc.Iterable[Global___Fetus] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_given_age_days", b"_given_age_days", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "age_days", b"age_days", "age_formula", b"age_formula", "given_age_days", b"given_age_days", "weight_formula", b"weight_formula", "weight_g", b"weight_g"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "exam_date", b"exam_date", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_given_age_days", b"_given_age_days", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "age_days", b"age_days", "age_formula", b"age_formula", "given_age_days", b"given_age_days", "measurements", b"measurements", "notes", b"notes", "planes", b"planes", "release", b"release", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "exam_date", b"exam_date", "fetuses", b"fetuses", "flags", b"flags", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "id", b"id", "measurements", b"measurements", "notes", b"notes", "planes", b"planes", "release", b"release", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
     _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
     _WhichOneofReturnType__age_formula: _TypeAlias = _typing.Literal["age_formula"]  # noqa: Y015
     _WhichOneofArgType__age_formula: _TypeAlias = _typing.Literal["_age_formula", b"_age_formula"]  # noqa: Y015
+    _WhichOneofReturnType__age_high_days: _TypeAlias = _typing.Literal["age_high_days"]  # noqa: Y015
+    _WhichOneofArgType__age_high_days: _TypeAlias = _typing.Literal["_age_high_days", b"_age_high_days"]  # noqa: Y015
+    _WhichOneofReturnType__age_low_days: _TypeAlias = _typing.Literal["age_low_days"]  # noqa: Y015
+    _WhichOneofArgType__age_low_days: _TypeAlias = _typing.Literal["_age_low_days", b"_age_low_days"]  # noqa: Y015
+    _WhichOneofReturnType__exam_date: _TypeAlias = _typing.Literal["exam_date"]  # noqa: Y015
+    _WhichOneofArgType__exam_date: _TypeAlias = _typing.Literal["_exam_date", b"_exam_date"]  # noqa: Y015
     _WhichOneofReturnType__given_age_days: _TypeAlias = _typing.Literal["given_age_days"]  # noqa: Y015
     _WhichOneofArgType__given_age_days: _TypeAlias = _typing.Literal["_given_age_days", b"_given_age_days"]  # noqa: Y015
+    _WhichOneofReturnType__given_age_source: _TypeAlias = _typing.Literal["given_age_source"]  # noqa: Y015
+    _WhichOneofArgType__given_age_source: _TypeAlias = _typing.Literal["_given_age_source", b"_given_age_source"]  # noqa: Y015
+    _WhichOneofReturnType__weight_chart: _TypeAlias = _typing.Literal["weight_chart"]  # noqa: Y015
+    _WhichOneofArgType__weight_chart: _TypeAlias = _typing.Literal["_weight_chart", b"_weight_chart"]  # noqa: Y015
     _WhichOneofReturnType__weight_formula: _TypeAlias = _typing.Literal["weight_formula"]  # noqa: Y015
     _WhichOneofArgType__weight_formula: _TypeAlias = _typing.Literal["_weight_formula", b"_weight_formula"]  # noqa: Y015
     _WhichOneofReturnType__weight_g: _TypeAlias = _typing.Literal["weight_g"]  # noqa: Y015
     _WhichOneofArgType__weight_g: _TypeAlias = _typing.Literal["_weight_g", b"_weight_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_high_g: _TypeAlias = _typing.Literal["weight_high_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_high_g: _TypeAlias = _typing.Literal["_weight_high_g", b"_weight_high_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_low_g: _TypeAlias = _typing.Literal["weight_low_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_low_g: _TypeAlias = _typing.Literal["_weight_low_g", b"_weight_low_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile: _TypeAlias = _typing.Literal["weight_percentile"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile: _TypeAlias = _typing.Literal["_weight_percentile", b"_weight_percentile"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile_high: _TypeAlias = _typing.Literal["weight_percentile_high"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile_high: _TypeAlias = _typing.Literal["_weight_percentile_high", b"_weight_percentile_high"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile_low: _TypeAlias = _typing.Literal["weight_percentile_low"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile_low: _TypeAlias = _typing.Literal["_weight_percentile_low", b"_weight_percentile_low"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_days) -> _WhichOneofReturnType__age_days | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_formula) -> _WhichOneofReturnType__age_formula | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_high_days) -> _WhichOneofReturnType__age_high_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_low_days) -> _WhichOneofReturnType__age_low_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__exam_date) -> _WhichOneofReturnType__exam_date | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__given_age_days) -> _WhichOneofReturnType__given_age_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__given_age_source) -> _WhichOneofReturnType__given_age_source | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_chart) -> _WhichOneofReturnType__weight_chart | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_formula) -> _WhichOneofReturnType__weight_formula | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_g) -> _WhichOneofReturnType__weight_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_high_g) -> _WhichOneofReturnType__weight_high_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_low_g) -> _WhichOneofReturnType__weight_low_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile) -> _WhichOneofReturnType__weight_percentile | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile_high) -> _WhichOneofReturnType__weight_percentile_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile_low) -> _WhichOneofReturnType__weight_percentile_low | None: ...
 
 Global___Exam: _TypeAlias = Exam  # noqa: Y015
+
+@_typing.final
+class Fetus(_message.Message):
+    """What an exam found of one fetus. The fields mean the same as an Exam's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    PLANES_FIELD_NUMBER: _builtins.int
+    MEASUREMENTS_FIELD_NUMBER: _builtins.int
+    WITHHELD_FIELD_NUMBER: _builtins.int
+    AGE_DAYS_FIELD_NUMBER: _builtins.int
+    AGE_FORMULA_FIELD_NUMBER: _builtins.int
+    WEIGHT_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_FORMULA_FIELD_NUMBER: _builtins.int
+    CLIPS_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    AGE_LOW_DAYS_FIELD_NUMBER: _builtins.int
+    AGE_HIGH_DAYS_FIELD_NUMBER: _builtins.int
+    WEIGHT_LOW_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_HIGH_G_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_LOW_FIELD_NUMBER: _builtins.int
+    WEIGHT_PERCENTILE_HIGH_FIELD_NUMBER: _builtins.int
+    WEIGHT_CHART_FIELD_NUMBER: _builtins.int
+    FLAGS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"A", "B" and so on."""
+    age_days: _builtins.float
+    age_formula: _builtins.str
+    weight_g: _builtins.float
+    weight_formula: _builtins.str
+    age_low_days: _builtins.float
+    age_high_days: _builtins.float
+    weight_low_g: _builtins.float
+    weight_high_g: _builtins.float
+    weight_percentile: _builtins.float
+    weight_percentile_low: _builtins.float
+    weight_percentile_high: _builtins.float
+    weight_chart: _builtins.str
+    @_builtins.property
+    def planes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamPlane]: ...
+    @_builtins.property
+    def measurements(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamMeasurement]: ...
+    @_builtins.property
+    def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]: ...
+    @_builtins.property
+    def clips(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Empty in a live scan."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def flags(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flag]: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        planes: _abc.Iterable[Global___ExamPlane] | None = ...,
+        measurements: _abc.Iterable[Global___ExamMeasurement] | None = ...,
+        withheld: _abc.Iterable[Global___Withheld] | None = ...,
+        age_days: _builtins.float | None = ...,
+        age_formula: _builtins.str | None = ...,
+        weight_g: _builtins.float | None = ...,
+        weight_formula: _builtins.str | None = ...,
+        clips: _abc.Iterable[_builtins.int] | None = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        age_low_days: _builtins.float | None = ...,
+        age_high_days: _builtins.float | None = ...,
+        weight_low_g: _builtins.float | None = ...,
+        weight_high_g: _builtins.float | None = ...,
+        weight_percentile: _builtins.float | None = ...,
+        weight_percentile_low: _builtins.float | None = ...,
+        weight_percentile_high: _builtins.float | None = ...,
+        weight_chart: _builtins.str | None = ...,
+        flags: _abc.Iterable[Global___Flag] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "clips", b"clips", "flags", b"flags", "measurements", b"measurements", "name", b"name", "notes", b"notes", "planes", b"planes", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
+    _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
+    _WhichOneofReturnType__age_formula: _TypeAlias = _typing.Literal["age_formula"]  # noqa: Y015
+    _WhichOneofArgType__age_formula: _TypeAlias = _typing.Literal["_age_formula", b"_age_formula"]  # noqa: Y015
+    _WhichOneofReturnType__age_high_days: _TypeAlias = _typing.Literal["age_high_days"]  # noqa: Y015
+    _WhichOneofArgType__age_high_days: _TypeAlias = _typing.Literal["_age_high_days", b"_age_high_days"]  # noqa: Y015
+    _WhichOneofReturnType__age_low_days: _TypeAlias = _typing.Literal["age_low_days"]  # noqa: Y015
+    _WhichOneofArgType__age_low_days: _TypeAlias = _typing.Literal["_age_low_days", b"_age_low_days"]  # noqa: Y015
+    _WhichOneofReturnType__weight_chart: _TypeAlias = _typing.Literal["weight_chart"]  # noqa: Y015
+    _WhichOneofArgType__weight_chart: _TypeAlias = _typing.Literal["_weight_chart", b"_weight_chart"]  # noqa: Y015
+    _WhichOneofReturnType__weight_formula: _TypeAlias = _typing.Literal["weight_formula"]  # noqa: Y015
+    _WhichOneofArgType__weight_formula: _TypeAlias = _typing.Literal["_weight_formula", b"_weight_formula"]  # noqa: Y015
+    _WhichOneofReturnType__weight_g: _TypeAlias = _typing.Literal["weight_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_g: _TypeAlias = _typing.Literal["_weight_g", b"_weight_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_high_g: _TypeAlias = _typing.Literal["weight_high_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_high_g: _TypeAlias = _typing.Literal["_weight_high_g", b"_weight_high_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_low_g: _TypeAlias = _typing.Literal["weight_low_g"]  # noqa: Y015
+    _WhichOneofArgType__weight_low_g: _TypeAlias = _typing.Literal["_weight_low_g", b"_weight_low_g"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile: _TypeAlias = _typing.Literal["weight_percentile"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile: _TypeAlias = _typing.Literal["_weight_percentile", b"_weight_percentile"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile_high: _TypeAlias = _typing.Literal["weight_percentile_high"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile_high: _TypeAlias = _typing.Literal["_weight_percentile_high", b"_weight_percentile_high"]  # noqa: Y015
+    _WhichOneofReturnType__weight_percentile_low: _TypeAlias = _typing.Literal["weight_percentile_low"]  # noqa: Y015
+    _WhichOneofArgType__weight_percentile_low: _TypeAlias = _typing.Literal["_weight_percentile_low", b"_weight_percentile_low"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_days) -> _WhichOneofReturnType__age_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_formula) -> _WhichOneofReturnType__age_formula | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_high_days) -> _WhichOneofReturnType__age_high_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__age_low_days) -> _WhichOneofReturnType__age_low_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_chart) -> _WhichOneofReturnType__weight_chart | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_formula) -> _WhichOneofReturnType__weight_formula | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_g) -> _WhichOneofReturnType__weight_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_high_g) -> _WhichOneofReturnType__weight_high_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_low_g) -> _WhichOneofReturnType__weight_low_g | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile) -> _WhichOneofReturnType__weight_percentile | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile_high) -> _WhichOneofReturnType__weight_percentile_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_percentile_low) -> _WhichOneofReturnType__weight_percentile_low | None: ...
+
+Global___Fetus: _TypeAlias = Fetus  # noqa: Y015
+
+@_typing.final
+class Flag(_message.Message):
+    """A finding about growth that a clinician should look at."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """"small_for_dates", "large_for_dates", "short_femur", "small_head", "large_head" or "dates_disagree"."""
+    text: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "text", b"text"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Flag: _TypeAlias = Flag  # noqa: Y015
 
 @_typing.final
 class ExamPlane(_message.Message):
@@ -1103,11 +1452,17 @@ class ExamPlane(_message.Message):
     MISSING_FIELD_NUMBER: _builtins.int
     REMEDIES_FIELD_NUMBER: _builtins.int
     BEST_FIELD_NUMBER: _builtins.int
+    QUALITY_FIELD_NUMBER: _builtins.int
+    CORRECTED_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     status: _builtins.str
     """"good", "poor" or "missing"."""
     score: _builtins.float
     """Of the best frame, judged as this plane."""
+    quality: _builtins.float
+    """From 0 to 1, and the same for every plane: 0.5 or more is good, and less is poor."""
+    corrected: _builtins.bool
+    """A person chose to keep this frame."""
     @_builtins.property
     def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
@@ -1128,13 +1483,20 @@ class ExamPlane(_message.Message):
         missing: _abc.Iterable[_builtins.str] | None = ...,
         remedies: _abc.Iterable[_builtins.str] | None = ...,
         best: Global___FrameReference | None = ...,
+        quality: _builtins.float | None = ...,
+        corrected: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "best", b"best", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "_score", b"_score", "best", b"best", "quality", b"quality", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "best", b"best", "faults", b"faults", "label", b"label", "missing", b"missing", "remedies", b"remedies", "score", b"score", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_quality", b"_quality", "_score", b"_score", "best", b"best", "corrected", b"corrected", "faults", b"faults", "label", b"label", "missing", b"missing", "quality", b"quality", "remedies", b"remedies", "score", b"score", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__quality: _TypeAlias = _typing.Literal["quality"]  # noqa: Y015
+    _WhichOneofArgType__quality: _TypeAlias = _typing.Literal["_quality", b"_quality"]  # noqa: Y015
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__quality) -> _WhichOneofReturnType__quality | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__score) -> _WhichOneofReturnType__score | None: ...
 
 Global___ExamPlane: _TypeAlias = ExamPlane  # noqa: Y015
@@ -1153,14 +1515,29 @@ class ExamMeasurement(_message.Message):
     PERCENTILE_FIELD_NUMBER: _builtins.int
     FRAME_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
+    CONVENTION_FIELD_NUMBER: _builtins.int
+    PERCENTILE_LOW_FIELD_NUMBER: _builtins.int
+    PERCENTILE_HIGH_FIELD_NUMBER: _builtins.int
+    PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
+    SCALE_FIELD_NUMBER: _builtins.int
+    CORRECTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     mm: _builtins.float
     low_mm: _builtins.float
     high_mm: _builtins.float
     percentile: _builtins.float
-    """From 0 to 100, at the age that was given. HC, AC and FL have charts."""
+    """From 0 to 100, at the age from dates."""
     frames: _builtins.int
-    """How many frames were combined."""
+    """How many frames this one was chosen from."""
+    convention: _builtins.str
+    percentile_low: _builtins.float
+    """The percentiles of `low_mm` and `high_mm`."""
+    percentile_high: _builtins.float
+    pixel_size_mm: _builtins.float
+    """The frame's pixel size, and where it came from: "ruler" or "given"."""
+    scale: _builtins.str
+    corrected: _builtins.bool
+    """False in a live scan."""
     @_builtins.property
     def calipers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]: ...
     @_builtins.property
@@ -1176,14 +1553,41 @@ class ExamMeasurement(_message.Message):
         percentile: _builtins.float | None = ...,
         frame: Global___FrameReference | None = ...,
         frames: _builtins.int = ...,
+        convention: _builtins.str | None = ...,
+        percentile_low: _builtins.float | None = ...,
+        percentile_high: _builtins.float | None = ...,
+        pixel_size_mm: _builtins.float | None = ...,
+        scale: _builtins.str | None = ...,
+        corrected: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_percentile", b"_percentile", "frame", b"frame", "percentile", b"percentile"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_convention", b"_convention", "_percentile", b"_percentile", "_percentile_high", b"_percentile_high", "_percentile_low", b"_percentile_low", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "convention", b"convention", "frame", b"frame", "percentile", b"percentile", "percentile_high", b"percentile_high", "percentile_low", b"percentile_low", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_percentile", b"_percentile", "calipers", b"calipers", "frame", b"frame", "frames", b"frames", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name", "percentile", b"percentile"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_convention", b"_convention", "_percentile", b"_percentile", "_percentile_high", b"_percentile_high", "_percentile_low", b"_percentile_low", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "calipers", b"calipers", "convention", b"convention", "corrected", b"corrected", "frame", b"frame", "frames", b"frames", "high_mm", b"high_mm", "low_mm", b"low_mm", "mm", b"mm", "name", b"name", "percentile", b"percentile", "percentile_high", b"percentile_high", "percentile_low", b"percentile_low", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__convention: _TypeAlias = _typing.Literal["convention"]  # noqa: Y015
+    _WhichOneofArgType__convention: _TypeAlias = _typing.Literal["_convention", b"_convention"]  # noqa: Y015
     _WhichOneofReturnType__percentile: _TypeAlias = _typing.Literal["percentile"]  # noqa: Y015
     _WhichOneofArgType__percentile: _TypeAlias = _typing.Literal["_percentile", b"_percentile"]  # noqa: Y015
+    _WhichOneofReturnType__percentile_high: _TypeAlias = _typing.Literal["percentile_high"]  # noqa: Y015
+    _WhichOneofArgType__percentile_high: _TypeAlias = _typing.Literal["_percentile_high", b"_percentile_high"]  # noqa: Y015
+    _WhichOneofReturnType__percentile_low: _TypeAlias = _typing.Literal["percentile_low"]  # noqa: Y015
+    _WhichOneofArgType__percentile_low: _TypeAlias = _typing.Literal["_percentile_low", b"_percentile_low"]  # noqa: Y015
+    _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
+    _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
+    _WhichOneofReturnType__scale: _TypeAlias = _typing.Literal["scale"]  # noqa: Y015
+    _WhichOneofArgType__scale: _TypeAlias = _typing.Literal["_scale", b"_scale"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__convention) -> _WhichOneofReturnType__convention | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__percentile) -> _WhichOneofReturnType__percentile | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percentile_high) -> _WhichOneofReturnType__percentile_high | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__percentile_low) -> _WhichOneofReturnType__percentile_low | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pixel_size_mm) -> _WhichOneofReturnType__pixel_size_mm | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__scale) -> _WhichOneofReturnType__scale | None: ...
 
 Global___ExamMeasurement: _TypeAlias = ExamMeasurement  # noqa: Y015
 
@@ -1196,20 +1600,24 @@ class FrameReference(_message.Message):
     CLIP_FIELD_NUMBER: _builtins.int
     TIME_US_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    PANE_FIELD_NUMBER: _builtins.int
     clip: _builtins.int
     """Unset in a live scan."""
     time_us: _builtins.int
     sequence: _builtins.int
+    pane: _builtins.int
+    """0 in a live scan."""
     def __init__(
         self,
         *,
         clip: _builtins.int | None = ...,
         time_us: _builtins.int = ...,
         sequence: _builtins.int = ...,
+        pane: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "clip", b"clip"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "clip", b"clip", "sequence", b"sequence", "time_us", b"time_us"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "clip", b"clip", "pane", b"pane", "sequence", b"sequence", "time_us", b"time_us"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__clip: _TypeAlias = _typing.Literal["clip"]  # noqa: Y015
     _WhichOneofArgType__clip: _TypeAlias = _typing.Literal["_clip", b"_clip"]  # noqa: Y015

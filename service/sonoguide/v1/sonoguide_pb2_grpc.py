@@ -51,6 +51,11 @@ class ScanServiceStub:
                 request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.SerializeToString,
                 response_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.FromString,
                 _registered_method=True)
+        self.ReviewCapture = channel.unary_unary(
+                '/sonoguide.v1.ScanService/ReviewCapture',
+                request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureRequest.SerializeToString,
+                response_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureResponse.FromString,
+                _registered_method=True)
         self.CloseSession = channel.unary_unary(
                 '/sonoguide.v1.ScanService/CloseSession',
                 request_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.CloseSessionRequest.SerializeToString,
@@ -84,6 +89,13 @@ class ScanServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReviewCapture(self, request, context):
+        """Discards the frame that was captured of a plane, or keeps it whatever comes later.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CloseSession(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -107,6 +119,11 @@ def add_ScanServiceServicer_to_server(servicer, server):
                     servicer.GetExam,
                     request_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.FromString,
                     response_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.SerializeToString,
+            ),
+            'ReviewCapture': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReviewCapture,
+                    request_deserializer=sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureRequest.FromString,
+                    response_serializer=sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureResponse.SerializeToString,
             ),
             'CloseSession': grpc.unary_unary_rpc_method_handler(
                     servicer.CloseSession,
@@ -197,6 +214,33 @@ class ScanService:
             '/sonoguide.v1.ScanService/GetExam',
             sonoguide_dot_v1_dot_sonoguide__pb2.GetExamRequest.SerializeToString,
             sonoguide_dot_v1_dot_sonoguide__pb2.GetExamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReviewCapture(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/sonoguide.v1.ScanService/ReviewCapture',
+            sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureRequest.SerializeToString,
+            sonoguide_dot_v1_dot_sonoguide__pb2.ReviewCaptureResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -46,6 +46,8 @@ class ScanServiceStub:
     """
     GetExam: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.GetExamRequest, _sonoguide_pb2.GetExamResponse]
     """The best frame so far of each plane, and what they measure."""
+    ReviewCapture: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.ReviewCaptureRequest, _sonoguide_pb2.ReviewCaptureResponse]
+    """Discards the frame that was captured of a plane, or keeps it whatever comes later."""
     CloseSession: _grpc.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]
 
 @_typing.type_check_only
@@ -62,6 +64,8 @@ class ScanServiceAsyncStub(ScanServiceStub):
     """
     GetExam: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.GetExamRequest, _sonoguide_pb2.GetExamResponse]  # type: ignore[assignment]
     """The best frame so far of each plane, and what they measure."""
+    ReviewCapture: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.ReviewCaptureRequest, _sonoguide_pb2.ReviewCaptureResponse]  # type: ignore[assignment]
+    """Discards the frame that was captured of a plane, or keeps it whatever comes later."""
     CloseSession: _aio.UnaryUnaryMultiCallable[_sonoguide_pb2.CloseSessionRequest, _sonoguide_pb2.CloseSessionResponse]  # type: ignore[assignment]
 
 class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -93,6 +97,14 @@ class ScanServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_sonoguide_pb2.GetExamResponse, _abc.Awaitable[_sonoguide_pb2.GetExamResponse]]:
         """The best frame so far of each plane, and what they measure."""
+
+    @_abc_1.abstractmethod
+    def ReviewCapture(
+        self,
+        request: _sonoguide_pb2.ReviewCaptureRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_sonoguide_pb2.ReviewCaptureResponse, _abc.Awaitable[_sonoguide_pb2.ReviewCaptureResponse]]:
+        """Discards the frame that was captured of a plane, or keeps it whatever comes later."""
 
     @_abc_1.abstractmethod
     def CloseSession(

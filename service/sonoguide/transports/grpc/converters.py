@@ -62,7 +62,7 @@ def age_from_proto(request: pb.GetExamRequest) -> int | None:
 
 
 def exam_to_proto(exam: Exam) -> pb.Exam:
-    return pb.Exam(**exam.model_dump(exclude_none=True))
+    return pb.Exam(**exam.model_dump(mode="json", exclude_none=True))
 
 
 def exam_from_proto(exam: pb.Exam) -> Exam:
