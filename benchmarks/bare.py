@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.guidance.guidenet import gaze_input, target_input, turn_input
+from sonoguide.guidance.guidenet import blank_inputs
 from sonoguide.imaging import frames
 from sonoguide.releases.repository import read_graphs, read_manifest, shipped_repository
 from sonoguide.step.models import Models
@@ -28,12 +28,7 @@ def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> C
     manifest = read_manifest(shipped_repository())
     models = Models(manifest, OnnxEngine(read_graphs(shipped_repository(), manifest)), Metrics())
     size = manifest.preparation.encoder_size
-    sensors = {
-        "target": target_input("head", manifest.contract.targets),
-        "turn": turn_input(None),
-        "gaze": gaze_input(None),
-    }
-    state = np.zeros(manifest.guidance.state_size, np.float32)
+    inputs = blank_inputs(manifest)
     times = []
     warm_up = 3
     for jpeg in islice(cycle(jpegs), warm_up + steps):
@@ -41,7 +36,7 @@ def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> C
         cpu = time.thread_time()
         wall = time.perf_counter()
         frame = frames.prepare(np.asarray(Image.open(io.BytesIO(jpeg))), size)
-        state = models.run_step([{"frame": frame, **sensors, "state": state}])[0]["next_state"]
+        inputs["state"] = models.run_step([{"frame": frame, **inputs}])[0]["next_state"]
         times.append((time.thread_time() - cpu, time.perf_counter() - wall))
     cpu_ms, wall_ms = 1000 * np.transpose(times[warm_up:])
     return Cost(float(cpu_ms.mean()), *np.percentile(wall_ms, [50, 99]).tolist())

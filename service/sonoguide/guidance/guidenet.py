@@ -7,6 +7,7 @@ import numpy as np
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
+from sonoguide.releases.manifest import Manifest
 from sonoguide.sensors import quaternions
 
 
@@ -23,6 +24,17 @@ def turn_input(turn: Floats | None) -> Floats:
 def gaze_input(gaze: Floats | None) -> Floats:
     """The position from −0.5 to 0.5, and whether it is known."""
     return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
+
+
+def blank_inputs(manifest: Manifest) -> dict[str, Floats]:
+    """Returns every input of a step but the frame, for an image that is part of no scan."""
+    size = manifest.preparation.gaze_map_size
+    return {
+        "target": np.zeros(len(manifest.contract.targets), np.float32),
+        "turn": turn_input(None),
+        "gaze": gaze_input(None),
+        "state": np.zeros(manifest.guidance.state_size, np.float32),
+    } | ({"gaze_map": np.zeros(size[::-1], np.float32)} if size else {})
 
 
 class Prediction(NamedTuple):

@@ -32,6 +32,11 @@ class Box(NamedTuple):
         part = region and cls(*np.multiply(region, pixels.shape[::-1] * 2).round().astype(int).tolist())
         return part if part and part.area else cls(0, 0, pixels.shape[1], pixels.shape[0])
 
+    @classmethod
+    def around(cls, centre: ArrayLike, half_size: ArrayLike) -> "Box":
+        """Returns the box that reaches `half_size` across and down from a centre, in whole pixels."""
+        return cls(*np.round([*np.subtract(centre, half_size), *np.add(centre, half_size)]).astype(int).tolist())
+
     @property
     def size(self) -> Size:
         return Size(max(self.right - self.left, 0), max(self.bottom - self.top, 0))
@@ -75,9 +80,10 @@ class Crop(NamedTuple):
         if kept == window:
             return frames.prepare(kept.cut(pixels)[upright], size)
         shown = np.zeros(window.size[::-1], np.uint8)
-        down = kept.top - window.top
-        right = kept.left - window.left
-        shown[down : down + kept.size.height, right : right + kept.size.width] = kept.cut(pixels)
+        if kept.area:
+            down = kept.top - window.top
+            right = kept.left - window.left
+            shown[down : down + kept.size.height, right : right + kept.size.width] = kept.cut(pixels)
         return frames.prepare(shown[upright], size)
 
     def close_up(self, outline: ArrayLike) -> "Crop":
@@ -87,7 +93,15 @@ class Crop(NamedTuple):
         width, height = last - first
         middle = (first + last) / 2
         half = max(height, width / _CLOSE_UP_ASPECT, 8) / _CLOSE_UP_SHARE / 2 * np.array([ASPECT, 1])
-        window = Box(*np.round([*(middle - half), *(middle + half)]).astype(int).tolist())
+        return self.with_window(Box.around(middle, half))
+
+    def zoomed(self, centre: ArrayLike, width: float) -> "Crop":
+        """Returns a crop of the usual shape around a position in this one. `width` is a share of this one's width."""
+        half_width = max(width * self.window.size.width, 16) / 2
+        return self.with_window(Box.around(self.to_pixels(centre), (half_width, half_width / ASPECT)))
+
+    def with_window(self, window: Box) -> "Crop":
+        """Returns a crop that shows another window onto the same kept part of the frame."""
         return self._replace(kept=self.kept.within(window), window=window)
 
     @property

@@ -98,3 +98,8 @@ class Contract(Layout):
 
     def anatomy_of(self, label: str) -> Target | None:
         return next((name for name, members in self.anatomies.items() if label in members.planes), None)
+
+    def planes_beside(self, label: str) -> tuple[str, ...]:
+        """Returns all the planes of the anatomy that this plane belongs to, or this one alone if it has none."""
+        anatomy = self.anatomy_of(label)
+        return self.anatomies[anatomy].planes if anatomy else (label,)

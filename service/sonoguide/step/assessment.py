@@ -5,7 +5,7 @@ from typing import NamedTuple
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
-from sonoguide.imaging.crops import CroppedFrame
+from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.messages import Plane
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step import faults
@@ -20,6 +20,12 @@ class Assessment(NamedTuple):
     severities: Severities
     overlaps: dict[str, float]  # for each scored plane, how well its landmarks could be outlined
     extent: Extent | None = None  # of the anatomy's outline
+    closer: Crop | None = None  # the closer crop on which it was judged, if the anatomy is small
+
+    @property
+    def judged(self) -> CroppedFrame:
+        """The part of the frame that was judged, and that should be outlined and measured."""
+        return self.cropped._replace(crop=self.closer) if self.closer else self.cropped
 
     def score_as(self, label: str) -> float:
         """A plane that the skill model does not know is judged by its faults alone."""

@@ -23,6 +23,7 @@ REMEDIES: dict[Fault, str] = {
     "oblique": "The midline or the bone slopes. Rock the probe, heel to toe, until it lies level.",
 }
 
+PLACEMENT: tuple[Fault, ...] = ("too_small", "too_far_left", "too_far_right", "oblique")
 MOMENTS = 5  # of each target's outline in the features: its centre's x and y, then xx, xy and yy about that centre
 
 # Of the image's width. With its surroundings, or a bone with its limb, the anatomy then takes a third.
@@ -39,6 +40,7 @@ class Extent(NamedTuple):
     """Where an outline lies and how it is shaped, in widths of the image."""
 
     x: float
+    y: float  # this one in heights of the image
     length: float
     roundness: float  # its breadth over its length
     slope_deg: float
@@ -57,14 +59,15 @@ def extent_of(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Si
     start = MOMENTS * manifest.contract.targets.index(anatomy.name)
     if not (moments := features[manifest.contract["outlines"]][start : start + MOMENTS].tolist()):
         return None
-    x, _, xx, xy, yy = moments
+    x, y, xx, xy, yy = moments
     flatness = window.height / window.width
     xy *= flatness
     yy *= flatness**2
     unevenness = math.hypot((xx - yy) / 2, xy)
     long_spread, short_spread = (math.sqrt(max((xx + yy) / 2 + sign * unevenness, 1e-9)) for sign in (1, -1))
     slope_deg = abs(math.degrees(math.atan2(2 * xy, xx - yy))) / 2
-    return Extent(x, _LENGTH_PER_SPREAD[anatomy.outline.shape] * long_spread, short_spread / long_spread, slope_deg)
+    length = _LENGTH_PER_SPREAD[anatomy.outline.shape] * long_spread
+    return Extent(x, y, length, short_spread / long_spread, slope_deg)
 
 
 def placement_faults(extent: Extent, anatomy: Anatomy) -> Severities:

@@ -1,0 +1,149 @@
+"""Finds anatomy that is small in the sector, and assesses it again on a closer crop.
+
+The models learnt from zoomed stills. More crops are also more chances to mistake another view for a plane, so a closer
+crop counts only if several overlapping tiles and several views of it agree.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from sonoguide.anatomy import UNKNOWN
+from sonoguide.guidance.guidenet import blank_inputs
+from sonoguide.imaging.crops import Crop, CroppedFrame
+from sonoguide.releases.contract import Contract
+from sonoguide.step import faults
+from sonoguide.step.assessment import Assessment, assess
+from sonoguide.step.models import Models
+
+# Each tile's centre and width, as shares of the first crop. They cover the middle of a sector at two zooms.
+_TILES = [
+    *(((x, y), 0.62) for x in (-0.12, 0.12) for y in (-0.15, 0.15)),
+    *(((x, y), 0.4) for x in (-0.18, 0, 0.18) for y in (-0.24, -0.08, 0.08, 0.24)),
+]
+_MAX_CANDIDATES = 3
+_SAME_CANDIDATE = 0.45  # the overlap of two crops
+_SURE = 0.9  # the probability of an anatomy's planes together
+
+
+class _Rule(NamedTuple):
+    """How one shape of anatomy is framed, and how much evidence it needs."""
+
+    usual_length: float  # as a share of the width of a zoomed still
+    small_length: float  # below this, it gets a closer look
+    min_tiles: int  # that must show it
+
+
+# In order of trust. A closed outline rarely appears by chance, but most views hold a bright line.
+_RULES = {"ellipse": _Rule(0.56, 0.36, 1), None: _Rule(0, 0, 4), "shaft": _Rule(0.42, 0.22, 2)}
+
+
+def look_closer(models: Models, first: Assessment) -> Assessment:
+    """Returns the assessment of a closer crop if the anatomy is small, and otherwise the one that was given."""
+    contract = models.manifest.contract
+    is_sure = _confidence(first, contract) >= _SURE
+    # A release that gives no outlines cannot centre a crop, and rarely calls another view unknown.
+    if not contract.width("outlines") or (is_sure and first.extent and not _is_small(first, first)):
+        return first
+
+    whole = first.cropped.crop
+    tiles = _assess(models, first.cropped, [whole.zoomed(centre, width) for centre, width in _TILES])
+    sightings = sorted([first, *tiles], key=lambda each: -_confidence(each, contract))
+    found = []
+    for crop in islice(_candidates(sightings, first), _MAX_CANDIDATES):
+        closer = _assess_closely(models, first, crop)
+        planes = _related_planes(closer, contract)
+        votes = sum(each.plane.label in planes for each in sightings)
+        if _confidence(closer, contract) >= _SURE and votes >= _RULES[_shape(closer)].min_tiles:
+            found.append(closer)
+    if is_sure:  # the same anatomy may refine it, and only a more trusted shape may overturn it
+        same = first.anatomy
+        found = [each for each in found if (same and each.anatomy is same) or _distrust(each) < _distrust(first)]
+    best = min(found, key=lambda each: (_distrust(each), -_confidence(each, contract)), default=None)
+    return first if best is None else _in_whole_sector(best, first)
+
+
+def _candidates(sightings: Sequence[Assessment], first: Assessment) -> Iterator[Crop]:
+    """Yields a crop around each distinct small thing that was sighted."""
+    seen: list[Crop] = []
+    for sighting in sightings:
+        if sighting.extent:
+            crop = _centred(sighting) if _is_small(sighting, first) else None
+        else:
+            is_plane = sighting.plane.label != UNKNOWN and sighting.anatomy is None
+            crop = sighting.cropped.crop if is_plane and sighting is not first else None
+        if crop and all(crop.window.overlap(other.window) < _SAME_CANDIDATE for other in seen):
+            seen.append(crop)
+            yield crop
+
+
+def _assess_closely(models: Models, first: Assessment, crop: Crop) -> Assessment:
+    """Centres the crop once more, then averages the planes' probabilities over it, a closer one and its mirror."""
+    whole = first.cropped.crop
+    (rough,) = _assess(models, first.cropped, [whole.with_window(crop.window)])
+    cropped = first.cropped._replace(crop=whole.with_window((_centred(rough) if rough.extent else crop).window))
+    size = models.manifest.preparation.encoder_size
+    closest = cropped._replace(crop=cropped.crop.zoomed((0, 0), 0.85))
+    frame = cropped.at(size)
+    inputs = blank_inputs(models.manifest)
+    outputs = models.run_step([{"frame": view, **inputs} for view in (frame, frame[:, ::-1], closest.at(size))])
+    probabilities = np.mean([each["probabilities"] for each in outputs], axis=0)
+    return assess(models.manifest, cropped, outputs[0]["features"], probabilities, outputs[0]["score"])
+
+
+def _assess(models: Models, whole: CroppedFrame, crops: Sequence[Crop]) -> list[Assessment]:
+    manifest = models.manifest
+    inputs = blank_inputs(manifest)
+    parts = [whole._replace(crop=crop) for crop in crops]
+    outputs = models.run_step([{"frame": part.at(manifest.preparation.encoder_size), **inputs} for part in parts])
+    return [
+        assess(manifest, part, each["features"], each["probabilities"], each["score"])
+        for part, each in zip(parts, outputs, strict=True)
+    ]
+
+
+def _in_whole_sector(closer: Assessment, first: Assessment) -> Assessment:
+    """Restates a closer crop's assessment for the whole sector, where the anatomy is still small or off centre."""
+    whole = first.cropped.crop
+    crop = closer.cropped.crop
+    restated = closer._replace(cropped=first.cropped, closer=crop)
+    if closer.extent is None or closer.anatomy is None:
+        return restated
+    x, y = whole.from_pixels(crop.to_pixels((closer.extent.x, closer.extent.y))).tolist()
+    extent = closer.extent._replace(x=x, y=y, length=_length(closer, first))
+    severities = {name: level for name, level in closer.severities.items() if name not in faults.PLACEMENT}
+    return restated._replace(extent=extent, severities=severities | faults.placement_faults(extent, closer.anatomy))
+
+
+def _centred(sighting: Assessment) -> Crop:
+    assert sighting.extent is not None
+    x, y, length, *_ = sighting.extent
+    return sighting.cropped.crop.zoomed((x, y), length / _RULES[_shape(sighting)].usual_length)
+
+
+def _length(sighting: Assessment, first: Assessment) -> float:
+    """Returns the anatomy's length as a share of the first crop's width."""
+    assert sighting.extent is not None
+    return sighting.extent.length * sighting.cropped.crop.window.size.width / first.cropped.crop.window.size.width
+
+
+def _is_small(sighting: Assessment, first: Assessment) -> bool:
+    return _length(sighting, first) < _RULES[_shape(sighting)].small_length
+
+
+def _shape(sighting: Assessment) -> str | None:
+    return sighting.anatomy.outline.shape if sighting.anatomy else None
+
+
+def _distrust(sighting: Assessment) -> int:
+    return list(_RULES).index(_shape(sighting))
+
+
+def _related_planes(sighting: Assessment, contract: Contract) -> Sequence[str]:
+    return () if sighting.plane.label == UNKNOWN else contract.planes_beside(sighting.plane.label)
+
+
+def _confidence(sighting: Assessment, contract: Contract) -> float:
+    return sum(sighting.plane.probabilities[label] for label in _related_planes(sighting, contract))
