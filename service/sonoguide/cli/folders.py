@@ -1,37 +1,57 @@
-"""Finds the clips in the files and folders that a user gives, and says what it leaves out."""
+"""Finds the clips in the files, folders and zips that a user gives, and says what it leaves out."""
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import typer
 
-from sonoguide.errors import InvalidInput
-from sonoguide.readers.formats import FORMATS, why_not_a_clip
-from sonoguide.stores.files import named, quoted
+from sonoguide.errors import InvalidInput, TooLarge
+from sonoguide.exams.clip_files import LocalFile
+from sonoguide.readers import zips
+from sonoguide.readers.archives import Member, expand, is_hidden
+from sonoguide.readers.footage import NotAClip
+from sonoguide.readers.formats import FORMATS, start_of, why_not_a_clip
+from sonoguide.stores.files import named, quoted, readable
+
+
+def files_among(paths: Sequence[Path]) -> list[LocalFile]:
+    """Returns the stills and clips in these paths. Folders and zips are searched by content, at any depth.
+
+    Each file that is passed over gets a line on standard error.
+    """
+    files = []
+    for given in paths:
+        path = given.parent if _is_dicom_index(given) else given
+        for entry, reason in sorted(_entries(path)) if path.is_dir() else [(path, None)]:
+            if reason:
+                _say_left_out(entry, reason)
+            else:
+                files += _unzipped(entry) if _is_zip(entry) else [LocalFile.at(entry)]
+    if not files:
+        raise named(paths[0], InvalidInput("bad_clip", f"The folder holds no {FORMATS} file."))
+    return files
 
 
 def clips_among(paths: Sequence[Path]) -> list[Path]:
-    """A folder is searched by content, at any depth. Each file that is passed over gets a line on standard error."""
-    clips = []
-    for path in paths:
-        for entry, reason in sorted(_entries(path)) if path.is_dir() else [(path, None)]:
-            if reason:
-                typer.echo(f"sonoguide: left out {quoted(entry)}: {reason}", err=True)
-            else:
-                clips.append(entry)
-    if not clips:
-        raise named(paths[0], InvalidInput("bad_clip", f"The folder holds no {FORMATS} file."))
-    return clips
+    return [file.path for file in files_among(paths)]
+
+
+def is_collection(path: Path) -> bool:
+    """Returns whether a path stands for several files: a folder, a zip or a DICOMDIR."""
+    return path.is_dir() or _is_zip(path) or _is_dicom_index(path)
 
 
 def _entries(folder: Path) -> Iterator[tuple[Path, str | None]]:
-    """Hidden files are an operating system's own, and get no mention."""
+    """Yields each file with the reason to leave it out, if there is one. Hidden files get no mention."""
     unreadable: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unreadable.append):
+        folders[:] = [name for name in folders if not is_hidden(Path(name))]
         links = (path for name in folders if (path := Path(parent, name)).is_symlink())
         yield from ((link, "It is a link to a folder. Give it by itself.") for link in links)
-        files = (Path(parent, name) for name in names if not name.startswith("."))
+        files = (Path(parent, name) for name in names if not is_hidden(Path(name)))
         yield from ((path, _why_left_out(path)) for path in files)
     yield from ((Path(error.filename), f"It cannot be read: {error.strerror}.") for error in unreadable)
 
@@ -39,10 +59,42 @@ def _entries(folder: Path) -> Iterator[tuple[Path, str | None]]:
 def _why_left_out(path: Path) -> str | None:
     if not path.is_file():
         return "It is not an ordinary file."
-    if path.name.upper() == "DICOMDIR":
+    if _is_dicom_index(path):
         return "It is an index, not an image."
+    if _is_zip(path):
+        return None
     try:
         with path.open("rb") as file:
             return why_not_a_clip(file)
-    except OSError:  # it may be a clip, so it fails in its turn
+    except OSError:  # it may be a clip, so it fails when its turn comes
         return None
+
+
+def _unzipped(path: Path) -> list[LocalFile]:
+    def place(member: Member) -> Path:
+        return path / (member.name or "")
+
+    try:
+        members = expand([partial(readable, path)], lambda member, reason: _say_left_out(place(member), reason))
+    except TooLarge as error:
+        raise named(path, error) from None
+    return [LocalFile(place(member), member.open) for member in members]
+
+
+def _is_zip(path: Path) -> bool:
+    """A damaged zip counts, so that it is reported as one. A document that is stored as a zip does not."""
+    if not path.is_file():  # reading a pipe would use it up
+        return False
+    with suppress(OSError, NotAClip), path.open("rb") as file:
+        if zips.recognises(start_of(file)):
+            zips.check_not_document(file)
+            return True
+    return False
+
+
+def _is_dicom_index(path: Path) -> bool:
+    return path.name.upper() == "DICOMDIR" and path.is_file()
+
+
+def _say_left_out(path: Path, reason: str) -> None:
+    typer.echo(f"sonoguide: left out {quoted(path)}: {reason}", err=True)

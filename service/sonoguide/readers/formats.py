@@ -59,7 +59,7 @@ def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
 
 
 def _reader_of(file: BinaryIO) -> ModuleType:
-    start = _start(file)
+    start = start_of(file)
     for reader in _readers(start):
         if reader.recognises(start):
             return reader
@@ -73,7 +73,8 @@ def _readers(start: bytes) -> Iterator[ModuleType]:
     return (import_module(f"sonoguide.readers.{name}") for name in names)
 
 
-def _start(file: BinaryIO) -> bytes:
+def start_of(file: BinaryIO) -> bytes:
+    """Returns the first bytes of a file, by which its format is recognised, and rewinds it."""
     file.seek(0)
     start = file.read(_SIGNATURE_BYTES)
     file.seek(0)
