@@ -14,7 +14,7 @@ _MIN_WIDTH = 400  # in which text is looked for; anatomy is as fine as text in l
 _MAX_ENLARGEMENT = 1.25
 
 
-def preview_of(cropped: CroppedFrame) -> Preview | None:
+def preview_of(cropped: CroppedFrame, width: int = _WIDTH) -> Preview | None:
     """The echoes alone, the way up that the scanner showed them. None if they cannot be told from what it printed."""
     crop = cropped.crop
     shape = min(max(crop.window.size.width / crop.window.size.height, 0.5), 2 * ASPECT)
@@ -30,7 +30,7 @@ def preview_of(cropped: CroppedFrame) -> Preview | None:
         (kept.top - window.top, window.bottom - kept.bottom),
         (kept.left - window.left, window.right - kept.right),
     )
-    picture = frames.prepare(np.pad(echoes, margins), size)
+    picture = frames.prepare(np.pad(echoes, margins), frames.Size(width, 2 * round(width / shape / 2)))
     return Preview(jpeg=frames.encode_jpeg(picture), frame=crop.frame, window=crop.window)
 
 
