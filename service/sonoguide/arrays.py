@@ -1,4 +1,4 @@
-"""The arrays that recur, with their shapes."""
+"""Type aliases for the arrays that are used everywhere, with their shapes."""
 
 import numpy as np
 from jaxtyping import Float, UInt8

@@ -41,7 +41,7 @@ class _Commands(TyperGroup):
 
 
 def command_named(name: str) -> Any:
-    """A module has a function of each command's name, or an `app` with subcommands."""
+    """Imports a command. Its module has a function of the command's name, or an `app` with subcommands."""
     module_name, text = _COMMANDS[name]
     module = import_module(f"sonoguide.cli.{module_name}")
     if (commands := getattr(module, "app", None)) is None:

@@ -1,4 +1,4 @@
-"""Steps and clips as a person reads them."""
+"""Formats steps and clips for the terminal."""
 
 from itertools import groupby
 
@@ -12,6 +12,7 @@ HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
 
 
 def step_line(step: Step) -> str:
+    """Returns one step as a row of the table under `HEADER`."""
     if step.plane is None or step.skill is None or step.probe is None or step.time_us is None:
         return "skipped"
     skill = "–" if step.skill.score is None else f"{step.skill.score:.2f}"
@@ -20,14 +21,14 @@ def step_line(step: Step) -> str:
 
 
 def timeline(transcript: Transcript) -> str:
-    """At most a line a second, and about a screenful."""
+    """Returns a table of a clip's steps, with at most one row a second and about thirty rows."""
     last = len(transcript) - 1
     shown = (*range(0, last, max(STEPS_PER_SECOND, last // 30)), last)
     return "\n".join([HEADER, *(step_line(transcript[index]) for index in shown)])
 
 
 def summary(transcript: Transcript, target: Target) -> str:
-    """Every plane that the clip shows, and each measurement or why there is none."""
+    """Lists every plane that the clip shows, and each measurement or the reason why there is none."""
     clip = transcript.summary
     steps = len(transcript)
     planes = ", ".join(f"{label} {_share(count / steps)}" for label, count in transcript.planes.most_common())

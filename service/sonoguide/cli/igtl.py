@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 import typer
 from scipy.spatial.transform import Rotation
 
-from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.cli import display, options
+from sonoguide.cli.flags import ScanFlags, TlsFlags, with_groups
+from sonoguide.cli.terms import warn
 from sonoguide.errors import InvalidInput, NotFound
 from sonoguide.messages import NewSession, Packet, Setup, Step
 from sonoguide.releases.repository import shipped_repository
@@ -29,27 +30,24 @@ _USUAL_PORT = 18944
 _RETRY_SECONDS = 1  # after that, a newer image is of more use
 
 
+@with_groups
 def igtl(
     source: Annotated[str, typer.Argument(metavar="HOST:PORT", help="The OpenIGTLink server of PLUS or 3D Slicer.")],
-    target: options.TargetOption = DEFAULT_TARGET,
+    scan: ScanFlags,
+    tls: TlsFlags,
     send_to: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="Send the answers to this server instead. PLUS drops them.")
     ] = None,
     image: Annotated[str | None, typer.Option(metavar="NAME", help="The IMAGE to use, if there are several.")] = None,
     pose: Annotated[str | None, typer.Option(metavar="NAME", help="The device that gives the probe's pose.")] = None,
-    mounting: options.Mounting = None,
     pixel_size_mm: Annotated[float | None, typer.Option(metavar="MM", help="Overrides the source's scale.")] = None,
-    upside_down: Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's last row.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each step as a line of JSON.")] = False,
     address: Annotated[
         str | None, typer.Option(metavar="HOST:PORT", help="A running server's gRPC port. By default, needs none.")
     ] = None,
-    tls_ca: options.PemFile = None,
-    tls_certificate: options.PemFile = None,
-    tls_key: options.PemFile = None,
     model_repository: options.Repository = None,
 ) -> None:
-    from sonoguide.client import Tls
+    """Bridges an OpenIGTLink source to a service, in this process or on a server, until it is interrupted."""
     from sonoguide.server.wiring import open_service
     from sonoguide.transports.igtl.bridge import Bridge, Console, SessionOpener
     from sonoguide.transports.igtl.link import Address
@@ -57,22 +55,21 @@ def igtl(
 
     source_address = Address(*_host_and_port(source))
     display_address = Address(*_host_and_port(send_to)) if send_to else None
-    chosen = options.clip_options(mounting=mounting, pixel_size_mm=pixel_size_mm)
+    chosen = scan.clip_options(pixel_size_mm=pixel_size_mm)
     mounted = Rotation.from_quat(chosen.mounting.wxyz, scalar_first=True) if chosen.mounting else None
-    rig = Rig(image or None, pose or None, mounted, chosen.pixel_size_mm, upside_down)
-    request = NewSession(target=target, setup=Setup(upside_down=upside_down))
+    rig = Rig(image or None, pose or None, mounted, chosen.pixel_size_mm, scan.upside_down)
+    request = NewSession(target=scan.target, setup=Setup(upside_down=scan.upside_down))
     console = Console(
         advice,
         show=lambda step: typer.echo(step.model_dump_json() if as_json else display.step_line(step)),
-        say=partial(typer.echo, err=True),
+        say=warn,
     )
 
     async def run() -> None:
         async with AsyncExitStack() as stack:
             open_session: SessionOpener
             if address:
-                tls = Tls(tls_ca, tls_certificate, tls_key) if tls_ca or tls_certificate else None
-                open_session = partial(_on_a_server, address, tls, request)
+                open_session = partial(_on_a_server, address, tls.tls(), request)
             else:
                 settings = Settings(model_repository=model_repository or shipped_repository())
                 open_session = partial(_in_process, await stack.enter_async_context(open_service(settings)), request)

@@ -1,4 +1,4 @@
-"""`sonoguide models`. A server that reads the same repository follows within seconds."""
+"""`sonoguide models`: lists releases and switches between them. A running server follows within seconds."""
 
 import re
 from datetime import UTC
@@ -32,7 +32,7 @@ def models(context: typer.Context, model_repository: Repository = None) -> None:
 
 @app.command("list")
 def list_releases(context: typer.Context, model_repository: Repository = None) -> None:
-    """The current release comes first, marked with a star. A dash is a score that was not measured on that release."""
+    """List the releases. The current one comes first, with a star. A dash is a score that was not measured."""
     rows = [["release", "made from", "published, UTC", *_HEADLINES, "planes"]]
     for manifest in repository.list_releases(model_repository or context.obj):
         published = f"{manifest.published.astimezone(UTC):%Y-%m-%d %H:%M}" if manifest.published else "–"
@@ -71,7 +71,7 @@ def prune(context: typer.Context, model_repository: Repository = None) -> None:
 
 @app.command()
 def seed(folder: Annotated[Path, typer.Argument(help="It need not exist.", file_okay=False)]) -> None:
-    """Start a repository with the shipped release, or mend a partial copy of it. Other releases and tuning stay."""
+    """Start a repository with the shipped release, or repair a partial copy of it. Other releases and tuning stay."""
     typer.echo(f"Release {seeding.seed(shipped_repository(), folder).release} is current.")
 
 

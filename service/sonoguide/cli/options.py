@@ -1,4 +1,4 @@
-"""The flags that several commands share."""
+"""The single flags that several commands share, and how a command checks them and loads its models."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -21,6 +21,8 @@ Options = TypeVar("Options", bound=Message)
 
 
 class Convention(StrEnum):
+    """The directions in which an IMU log's quaternions can turn."""
+
     sensor_to_world = "sensor-to-world"
     world_to_sensor = "world-to-sensor"
 
@@ -34,11 +36,6 @@ Release = Annotated[
 ]
 Output = Annotated[Path | None, typer.Option(metavar="DIR", file_okay=False, help="Write the results here.")]
 TargetOption = Annotated[Target, typer.Option(help="The plane to guide the probe to.")]
-Imu = Annotated[Path | None, typer.Option(metavar="FILE", help="The probe's IMU log.")]
-Gaze = Annotated[Path | None, typer.Option(metavar="FILE", help="An eye tracker's log.")]
-Offset = Annotated[float, typer.Option(metavar="SECONDS", help="How long after the first frame that log starts.")]
-FrameRate = Annotated[float | None, typer.Option(metavar="HZ", help="For a cine that has no timing.")]
-Mounting = Annotated[str | None, typer.Option(metavar="W,X,Y,Z", help="As `sonoguide mounting` prints it.")]
 ImuConvention = Annotated[
     Convention | None, typer.Option(help="Which way the IMU log's quaternions turn, where its header does not tell.")
 ]
@@ -46,15 +43,11 @@ Region = Annotated[
     str | None,
     typer.Option(metavar="LEFT,TOP,RIGHT,BOTTOM", help="Where the ultrasound image is, in fractions of the frame."),
 ]
-Flipped = Annotated[
-    bool, typer.Option("--flipped", help="The image is mirrored left to right from when the mounting was measured.")
-]
-PemFile = Annotated[Path | None, typer.Option(metavar="FILE", exists=True, dir_okay=False, help="For TLS.")]
 UpsideDown = Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's lower edge.")]
 
 
 def validated(kind: type[Options], **given: Any) -> Options:
-    """The flags as a message, or a refusal that says which is wrong."""
+    """Returns the flags as a message, or raises an error that says which flag is wrong."""
     try:
         return kind.model_validate(given)
     except ValidationError as error:
@@ -62,11 +55,12 @@ def validated(kind: type[Options], **given: Any) -> Options:
 
 
 def clip_options(imu_convention: Convention | None = None, **given: Any) -> ClipOptions:
+    """Returns the flags as a clip's options, or raises an error that says which flag is wrong."""
     return validated(ClipOptions, imu_convention=imu_convention and imu_convention.name, **given)
 
 
 def check_output(output: Path | None, formats: object, results: Sequence[str]) -> None:
-    """Refuses a folder in which files match the patterns of `results`: they would be lost, or mixed with the new."""
+    """Refuses a folder that holds files matching `results`, since they would be lost or mixed with the new ones."""
     if formats and not output:
         raise InvalidInput("bad_request", "--format needs --output.")
     if output and any(any(output.glob(pattern)) for pattern in results):
@@ -74,7 +68,7 @@ def check_output(output: Path | None, formats: object, results: Sequence[str]) -
 
 
 def local_pipeline(repository: Path | None, release: str | None) -> Pipeline:
-    """Runs a release in this process: by default, the shipped repository's current one."""
+    """Loads a release to run in this process. The default is the shipped repository's current one."""
     from sonoguide.engines.onnx import OnnxEngine  # other commands start sooner without its library
 
     repository = repository or shipped_repository()

@@ -10,10 +10,11 @@ from sonoguide.exams.playback import Playback
 from sonoguide.messages import Frame, GazeSample, ImuSample, Packet, Quaternion, RawImage, Step
 from sonoguide.step.observations import Observation
 
-_MOST = limits.SENSOR_SAMPLES_PER_PACKET
+_MAX_SAMPLES = limits.SENSOR_SAMPLES_PER_PACKET
 
 
 async def replay(playback: Playback, scan: Scan, speed: float) -> AsyncIterator[Step]:
+    """Sends each frame when its time comes, and yields the server's answers."""
     packets = map(_packet, playback)
     started = None
     while packet := await asyncio.to_thread(next, packets, None):
@@ -32,7 +33,7 @@ def _packet(observation: Observation) -> Packet:
         frame=Frame(time_us=observation.picture.time_us, raw=raw),
         imu=[
             ImuSample(time_us=round(time_us), orientation=Quaternion(w=w, x=x, y=y, z=z))
-            for time_us, w, x, y, z in observation.imu[-_MOST:]
+            for time_us, w, x, y, z in observation.imu[-_MAX_SAMPLES:]
         ],
-        gaze=[GazeSample(time_us=round(time_us), x=x, y=y) for time_us, x, y in observation.gaze[-_MOST:]],
+        gaze=[GazeSample(time_us=round(time_us), x=x, y=y) for time_us, x, y in observation.gaze[-_MAX_SAMPLES:]],
     )

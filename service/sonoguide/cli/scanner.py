@@ -1,4 +1,4 @@
-"""The commands that act as a scanner, or help to set one up."""
+"""`sonoguide demo`, `replay` and `mounting`: the commands that act as a scanner, or help to set one up."""
 
 import asyncio
 from contextlib import AsyncExitStack
@@ -11,8 +11,10 @@ import typer
 
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.cli import display, options
+from sonoguide.cli.flags import RecordingFlags, TlsFlags, with_groups
 from sonoguide.cli.replay import replay as stream_recording
-from sonoguide.client import Tls, open_scan
+from sonoguide.cli.terms import warn
+from sonoguide.client import open_scan
 from sonoguide.errors import SonoguideError
 from sonoguide.exams.clip_files import local_files
 from sonoguide.exams.playback import Playback
@@ -39,6 +41,7 @@ def demo(
     real_time: Annotated[bool, typer.Option(help="Run at a scanner's pace.")] = True,
     model_repository: options.Repository = None,
 ) -> None:
+    """Streams a generated scan to a server, and prints the advice beside the true distance."""
     from sonoguide.server import lifecycle
 
     async def run() -> None:
@@ -57,59 +60,42 @@ def demo(
     asyncio.run(run())
 
 
+@with_groups
 def replay(
     file: Annotated[Path, typer.Argument(help="A clip, as for `analyze`.")],
+    recording: RecordingFlags,
+    tls: TlsFlags,
     address: Annotated[str, typer.Option(metavar="HOST:PORT", help="The server's gRPC port.")] = "127.0.0.1:50051",
-    imu: options.Imu = None,
-    gaze: options.Gaze = None,
-    target: options.TargetOption = DEFAULT_TARGET,
-    imu_offset: options.Offset = 0,
-    gaze_offset: options.Offset = 0,
-    frame_rate: options.FrameRate = None,
-    mounting: options.Mounting = None,
-    imu_convention: options.ImuConvention = None,
-    region: options.Region = None,
-    flipped: options.Flipped = False,
-    upside_down: options.UpsideDown = False,
     speed: Annotated[float, typer.Option(min=0.01, help="1 is the speed at which it was recorded.")] = 1,
     as_json: Annotated[bool, typer.Option("--json", help="Print each step as a line of JSON.")] = False,
-    tls_ca: options.PemFile = None,
-    tls_certificate: options.PemFile = None,
-    tls_key: options.PemFile = None,
 ) -> None:
-    chosen = options.clip_options(
-        imu_offset_s=imu_offset,
-        gaze_offset_s=gaze_offset,
-        frame_rate=frame_rate,
-        mounting=mounting,
-        imu_convention=imu_convention,
-        region=region,
-        flipped=flipped,
-        upside_down=upside_down,
-    )
-    tls = Tls(tls_ca, tls_certificate, tls_key) if tls_ca or tls_certificate else None
+    """Streams a recorded clip to a server, and prints each step."""
+    clip_options = recording.clip_options()
 
     async def run(playback: Playback) -> None:
-        async with open_scan(address, target, setup=playback.setup, tls=tls, retry_seconds=_RETRY_SECONDS) as scan:
+        async with open_scan(
+            address, recording.target, setup=playback.setup, tls=tls.tls(), retry_seconds=_RETRY_SECONDS
+        ) as scan:
             if not as_json:
                 typer.echo(display.HEADER)
             async for step in stream_recording(playback, scan, speed):
                 if not step.skipped:
                     typer.echo(step.model_dump_json() if as_json else display.step_line(step))
 
-    with local_files(file, imu, gaze) as files:
-        playback = Playback(files, chosen)
+    with local_files(file, recording.imu, recording.gaze) as files:
+        playback = Playback(files, clip_options)
         if playback.place:
             typer.echo(f"Of the screen's panes, this is the {playback.place} one. --region picks another.", err=True)
         asyncio.run(run(playback))
     for note in playback.notes:
-        typer.echo(note, err=True)
+        warn(note)
 
 
 def mounting(
     file: Annotated[Path, typer.Argument(help=f"An IMU log of this. {MOVEMENTS}")],
     imu_convention: options.ImuConvention = None,
 ) -> None:
+    """Prints how the IMU sits on the probe, from a log of the prescribed movements."""
     convention = options.clip_options(imu_convention).imu_convention
     notes: list[str] = []
     with opened(file) as log:
@@ -118,6 +104,6 @@ def mounting(
         except SonoguideError as error:
             raise named(file, error) from None
     for note in notes:
-        typer.echo(note, err=True)
+        warn(note)
     typer.echo(f"The movements were within {error_deg:.1f}° of their axes. The mounting is:", err=True)
     typer.echo(",".join(f"{part:.5f}" for part in quaternion))

@@ -1,4 +1,4 @@
-"""An engine runs a release's models on tensors, and knows nothing of what they mean."""
+"""Engines run a release's models on tensors, without knowing what the tensors mean."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, Protocol
@@ -12,12 +12,13 @@ Device = Literal["cpu", "cuda"]
 
 
 class Engine(Protocol):
-    """Its methods block, and may be called from several threads."""
+    """Runs models. Its methods block, and may be called from several threads."""
 
     def run(self, model: ModelName, inputs: Tensors) -> Tensors:
         """Runs the version of `model` that the release pins. Every tensor starts with the batch dimension."""
 
     def signature(self, model: ModelName) -> Signature:
-        """What the graph that was really loaded takes and gives."""
+        """Returns the inputs and outputs of the graph that was actually loaded."""
 
-    def is_ready(self) -> bool: ...
+    def is_ready(self) -> bool:
+        """Returns whether every model of the release can be run now."""

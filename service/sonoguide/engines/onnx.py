@@ -1,4 +1,4 @@
-"""ONNX Runtime in this process."""
+"""The engine that runs models with ONNX Runtime, in this process."""
 
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -15,6 +15,8 @@ _PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExe
 
 
 class OnnxModel:
+    """One loaded graph. Call it with its inputs."""
+
     def __init__(self, graph: bytes, threads: int = 1, device: Device = "cpu") -> None:
         options = onnxruntime.SessionOptions()
         provider = _PROVIDERS[device]
@@ -29,6 +31,7 @@ class OnnxModel:
 
     @property
     def signature(self) -> Signature:
+        """The graph's inputs and outputs."""
         return Signature(inputs=_specs(self._session.get_inputs()), outputs=_specs(self._session.get_outputs()))
 
     def __call__(self, inputs: Tensors) -> Tensors:
@@ -36,6 +39,8 @@ class OnnxModel:
 
 
 class OnnxEngine:
+    """An `Engine` over a release's graphs."""
+
     def __init__(self, graphs: Mapping[ModelName, bytes], device: Device = "cpu") -> None:
         # Each is loaded when it is first asked for, since the parts of a combined graph never are.
         self._model = cache(lambda name: OnnxModel(graphs[name], device=device))

@@ -1,4 +1,4 @@
-"""A Triton server that has loaded the same repository."""
+"""The engine that runs models on a Triton server, which must have loaded the same repository."""
 
 import logging
 import secrets
@@ -30,7 +30,7 @@ _CHANNEL = [
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel would take over the old one's connection
     ("grpc.enable_http_proxy", 0),  # frames must not follow a proxy variable out of the hospital
 ]
-_PASSING = {
+_RETRYABLE = {
     grpc.StatusCode.UNAVAILABLE,
     grpc.StatusCode.DEADLINE_EXCEEDED,
     grpc.StatusCode.CANCELLED,
@@ -43,7 +43,7 @@ _PASSING = {
 def tls_credentials(
     authority: Path | None, certificate: Path | None, key: Path | None
 ) -> grpc.ChannelCredentials | None:
-    """None for a link without TLS."""
+    """Checks the TLS files and returns gRPC's credentials, or None if no file is given."""
     if not (authority or certificate or key):
         return None
     if not authority or bool(certificate) != bool(key):
@@ -73,10 +73,11 @@ class Triton:
         self._connect()
 
     def engine(self, manifest: Manifest) -> "TritonEngine":
+        """Returns an engine that runs this release's versions of the models."""
         return TritonEngine(self, manifest)
 
     def call(self, method: str, request: Any, model: ModelName) -> Any:
-        """Raises `Unavailable` only where another try may succeed."""
+        """Makes one gRPC call. It raises `Unavailable` only if another try may succeed."""
         stub = self._stub
         # A call is left to finish, never cancelled: that can crash Triton, or give its output to another call.
         call = getattr(stub, method).future(request, timeout=_ABANDONED_SECONDS)
@@ -92,15 +93,16 @@ class Triton:
             status = error.code()
             handshake = "handshake failed" in (error.details() or "").lower()
         cause = "the TLS handshake failed" if handshake else status.name
-        if status in _PASSING:
+        if status in _RETRYABLE:
             raise Unavailable("engine_unavailable", f"Triton did not answer for the {model} ({cause}).")
         raise SonoguideError("engine_failed", f"Triton refused the {model} ({cause}). Its log says why.")
 
     def close(self) -> None:
+        """Closes the connection."""
         self._channel.close()
 
     def _connect(self) -> None:
-        """The old connection closes with the last call that is still on it."""
+        """Opens a new connection. The old one closes when its last call ends."""
         url = self._url
         channel = grpc.secure_channel(url, self._tls, _CHANNEL) if self._tls else grpc.insecure_channel(url, _CHANNEL)
         self._channel = channel
@@ -108,7 +110,7 @@ class Triton:
 
 
 class TritonEngine:
-    """Speaks Triton's protocol through its stub: the client's wrappers search the reply once for each output."""
+    """An `Engine` that calls Triton's stub directly, since its client library searches a reply once for each output."""
 
     def __init__(self, triton: Triton, manifest: Manifest) -> None:
         self._call = triton.call

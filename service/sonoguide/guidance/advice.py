@@ -37,7 +37,7 @@ class GuidanceStep(NamedTuple):
 
     @classmethod
     def begin(cls, settings: Guidance, track: Track, readings: SensorReadings, *, frozen: bool) -> "GuidanceStep":
-        """Finds the turn since the last step. After too large a one, the track starts over."""
+        """Finds the turn since the last step. If that is too large, the track starts again."""
         orientation = readings.orientation
         turn = None
         if orientation is not None and track.orientation is not None and not frozen:
@@ -50,7 +50,7 @@ class GuidanceStep(NamedTuple):
         return cls(settings, track, orientation, turn, readings.gaze, frozen)
 
     def inputs(self, target: Floats) -> dict[str, Floats]:
-        """All but the frame's features."""
+        """Returns GuideNet's inputs, except for the frame's features."""
         return {
             "target": target,
             "turn": turn_input(self.turn),
@@ -59,22 +59,23 @@ class GuidanceStep(NamedTuple):
         }
 
     def update(self, upside_down: float) -> "GuidanceStep":
-        """Takes in this frame's log odds. A scanner keeps its way up, so one frame cannot overturn the earlier ones."""
+        """Averages in the log odds that this frame is upside down. One frame counts for little."""
         earlier = upside_down if self.track.upside_down is None else self.track.upside_down
         mean = earlier + _UPSIDE_DOWN_RATE * (upside_down - earlier)
         return self if self.frozen else self._replace(track=self.track.replace(upside_down=mean))
 
     @property
     def is_upside_down(self) -> bool:
+        """Whether the recent frames seem to be upside down."""
         return (self.track.upside_down or 0) > self.settings.max_upside_down
 
     def finish(
         self, prediction: Prediction, evidence: Evidence, include: Include, crop: Crop, *, live: bool
     ) -> tuple[Probe, Gaze, Track]:
-        """The advice that may be given, and what to remember for the next step.
+        """Returns the advice that may be given, and the track for the next step.
 
         Where to look is learnt from stills, so a target that is on screen has gaze centres even with no turn.
-        Without an IMU the side is settled by asking, which needs a `live` hand to ask.
+        Without an IMU, the cue must ask for a trial movement, which needs a `live` scan.
         """
         is_under_way = bool(self.track.network) and not self.track.unfamiliar_steps
         min_familiarity = self.settings.min_familiarity - _BENEFIT_OF_DOUBT * is_under_way

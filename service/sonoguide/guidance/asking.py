@@ -1,7 +1,7 @@
-"""Settles the mirror ambiguity with no IMU: asks for a tilt, and sees which way the image goes.
+"""Finds which side is which without an IMU, by asking for a tilt and seeing which way the image moves.
 
 In a tilt, a hand that does the opposite looks just like an obedient one over a mirrored fetus. A rock has no mirror
-image, so asking for one tells them apart, and until it has, no cue claims to be better than a guess.
+image, so asking for one tells them apart. Until then, no cue claims to be better than a guess.
 """
 
 import math
@@ -44,18 +44,18 @@ class Asking(StateRecord, frozen=True):
 
     @property
     def confidence(self) -> float:
-        """In the side."""
+        """The confidence that `side` is right."""
         min_deg = min(abs(self.tilt_score_deg), 2 * self.rock_score_deg)
         return 0.5 if min_deg < _ENOUGH_DEG else 0.5 + (_MAX_CONFIDENCE - 0.5) * min(min_deg / _SURE_DEG, 1)
 
     @property
     def turn_deg(self) -> tuple[float, float, float]:
-        """To the target by the pose. Its tilt and twist are as they are if the side is 1."""
+        """The turn to the target by the pose, if `side` is 1."""
         tilt_deg, bearing_deg, nod_deg, facing = self.seen
         return tilt_deg, bearing_deg, twist_of(nod_deg, facing)
 
     def question(self) -> Cue | None:
-        """None once there is nothing to ask. Each goes to and fro, so that a drift cannot pass for an answer."""
+        """Returns the next trial movement, or None if none is needed. Each goes to and fro, to rule out drift."""
         if not self.side and abs(self.seen[0]) > _FAR_DEG and abs(self.tilt_score_deg) > _HINT_DEG:
             return cues.probing_cue("tilt", self.tilt_score_deg * self.seen[0] > 0)
         if not self.side:
@@ -81,4 +81,5 @@ class Asking(StateRecord, frozen=True):
         )
 
     def after_cue(self, cue: Cue) -> "Asking":
+        """Counts a cue that was given."""
         return self.replace(steps=self.steps + 1, rocks_asked=self.rocks_asked + (cue.manoeuvre == "rock"))

@@ -1,4 +1,4 @@
-"""Finds a plane with no pose at all, as the top of a hill of quality. It serves any target that has a label."""
+"""Finds a plane without a pose, by searching for the orientation with the best frame quality."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _LOG_PRIOR = -((_PLACES.real / 12) ** 2 + (_PLACES.imag / 18) ** 2) / 2
 _HEIGHTS = (0.9, 1.8)  # of the top, against the best seen
 _NOISE = 0.25  # of the best seen; more than a frame's, since neighbours err alike
 
-_MAX_CELLS = {False: 100, True: 40}  # a reckoned course is soon wrong
+_MAX_CELLS = {False: 100, True: 40}  # an estimated course is soon wrong
 _AT_ODDS = 0.55  # of the best seen
 _SURPRISE_RATE = 0.15
 _MAX_SURPRISE = 0.6
@@ -33,7 +33,7 @@ _TOO_FAR_DEG = 20
 
 
 class Summit(NamedTuple):
-    """What the qualities so far say."""
+    """The estimated place of the best quality."""
 
     place: Place
     spread_deg: tuple[float, float]
@@ -42,6 +42,8 @@ class Summit(NamedTuple):
 
 
 class Climb(StateRecord, frozen=True):
+    """The state of a search by quality."""
+
     course: Course = Course()
     cells: bytes = b""  # tilt, twist and quality of each that was visited, the latest last
     surprise: float = 0  # a running share of the frames that differed from what was seen there before
@@ -52,7 +54,7 @@ class Climb(StateRecord, frozen=True):
     errand_steps: int = 0
 
     def update(self, evidence: Evidence, orientation: Floats | None) -> "Climb":
-        """Starts afresh once the past no longer holds, as when the probe has slid or the fetus has moved."""
+        """Adds one frame. The search starts again if its map no longer fits, as when the fetus has moved."""
         course = self.course.moved(orientation)
         cell = round(course.place.real / _CELL_DEG) + _REACH, round(course.place.imag / _CELL_DEG) + _REACH
         is_outside = not all(0 <= index <= 2 * _REACH for index in cell)
@@ -77,7 +79,7 @@ class Climb(StateRecord, frozen=True):
         )
 
     def summit(self) -> Summit:
-        """Weighs every hill, with its top at every cell, by how well it fits."""
+        """Estimates the peak, by weighting peaks of several widths at every cell by how well they fit the map."""
         rows, columns, levels = self._table.T
         seen = levels / max(levels.max(), 1)
         across = _TILTS[..., rows]
@@ -96,7 +98,7 @@ class Climb(StateRecord, frozen=True):
         return Summit(place, tuple(np.hypot(spreads, _MIN_SPREAD_DEG).tolist()), is_sure, square - mean**2)
 
     def with_errand(self, summit: Summit) -> "Climb":
-        """To where a look would tell the most, for the least travel. An errand is kept up, or the cue would flicker."""
+        """Picks the most informative nearby place to explore, and keeps it for a while so that the cue is steady."""
         here = self.course.place
         if summit.is_sure:
             return self.replace(errand=None)

@@ -1,4 +1,4 @@
-"""Where the probe has turned to since a search began: as an IMU felt it or, without one, as it was asked to."""
+"""Tracks how the probe has turned since a search began: from the IMU or, without one, from the cues given."""
 
 import cmath
 import math
@@ -20,6 +20,8 @@ _FOLLOWED_PER_STEP = 0.125  # of the angle asked for
 
 
 class Course(StateRecord, frozen=True):
+    """The probe's present place in a search."""
+
     orientation: tuple[float, ...] | None = None  # the IMU's last; None if there is no IMU
     place: Place = 0j
     rock_deg: float = 0
@@ -27,6 +29,7 @@ class Course(StateRecord, frozen=True):
 
     @property
     def is_estimated(self) -> bool:
+        """Whether the place comes from the cues, since there is no IMU."""
         return self.orientation is None
 
     @property
@@ -35,6 +38,7 @@ class Course(StateRecord, frozen=True):
         return np.reshape(self.asked[_LAG_STEPS], (-1, 3)).sum(0) / (_LAG_STEPS.stop - _LAG_STEPS.start)
 
     def moved(self, orientation: Floats | None) -> "Course":
+        """Returns the course after one more step."""
         if orientation is None or self.orientation is None:
             turn = self.expected_deg
         else:
@@ -47,16 +51,18 @@ class Course(StateRecord, frozen=True):
         )
 
     def after_cue(self, cue: Cue) -> "Course":
+        """Remembers a cue, if the place must be estimated from cues."""
         if not self.is_estimated:
             return self
         turn = quaternions.at_most(_FOLLOWED_PER_STEP * cues.turn_of(cue), FASTEST_DEG)
         return self.replace(asked=(tuple(turn.round(2).tolist()), *self.asked)[: _LAG_STEPS.stop])
 
     def place_after(self, turn: complex) -> Place:
+        """Returns the place that a turn from here would reach."""
         return self.place + turn / self._rocked
 
     def turn_to(self, place: Place) -> complex:
-        """Tilt + i × twist, in the probe's frame."""
+        """Returns the turn to a place, as tilt + i × twist in the probe's frame."""
         return (place - self.place) * self._rocked
 
     @property

@@ -20,15 +20,19 @@ _SALIENCY_SIZE = frames.Size(144, 112)
 
 
 class Draws(NamedTuple):
+    """How many samples to draw, and the generator to draw them with."""
+
     number: int
     rng: Generator
 
 
 def draws_for(include: Include, stream: int) -> Draws | None:
+    """Returns the draws that a packet asks for, if any. Each `stream` has its own generator."""
     return Draws(include.samples, np.random.default_rng([include.seed, stream])) if include.samples else None
 
 
 def rotation(mean: Floats, covariance: Floats, draws: Draws | None) -> RotationDistribution:
+    """Returns the message for a Gaussian over a quaternion."""
     return RotationDistribution(
         mean=_quaternion(*mean.tolist()),
         covariance=covariance.tolist(),
@@ -37,6 +41,7 @@ def rotation(mean: Floats, covariance: Floats, draws: Draws | None) -> RotationD
 
 
 def point(mean: Floats, covariance: Floats, draws: Draws | None) -> PointDistribution:
+    """Returns the message for a Gaussian over a position."""
     return PointDistribution(
         mean=_point(*mean.tolist()),
         covariance=covariance.tolist(),
@@ -45,7 +50,7 @@ def point(mean: Floats, covariance: Floats, draws: Draws | None) -> PointDistrib
 
 
 def in_frame(crop: Crop, mean: Floats, covariance: Floats) -> tuple[Floats, Floats]:
-    """From the crop to the whole frame. Both run from −0.5 to 0.5."""
+    """Moves a Gaussian from the crop to the whole frame. Positions in both run from −0.5 to 0.5."""
     scale, middle, squared_scale = _placing(crop)
     return mean * scale + middle, covariance * squared_scale
 
@@ -56,7 +61,7 @@ def _placing(crop: Crop) -> tuple[Floats, Floats, Floats]:
 
 
 def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | None) -> list[GazeCentre]:
-    """The draws are shared out by weight, so that all the centres' samples together are a sample of the mixture."""
+    """Returns the gaze centres, heaviest first. Draws are shared by weight, so together they sample the mixture."""
     shares = draws.rng.multinomial(draws.number, weights.astype(float) / weights.astype(float).sum()) if draws else ()
     return [
         GazeCentre(weight=weight, **vars(point(means[i], covariances[i], draws and Draws(shares[i], draws.rng))))
@@ -65,7 +70,7 @@ def centres(weights: Floats, means: Floats, covariances: Floats, draws: Draws | 
 
 
 def mixture_density(weights: Floats, means: Floats, covariances: Floats, size: frames.Size) -> Floats:
-    """A mixture's density at the centre of each pixel of an image that covers the frame."""
+    """Returns a mixture's density at each pixel of an image that covers the frame."""
     x, y = (centres - means[:, axis, None, None].astype(float) for axis, centres in enumerate(pixel_centres(size)))
     (xx, xy), (_, yy) = np.linalg.inv(covariances).transpose(1, 2, 0)[..., None, None] / -2
     peaks = weights / (2 * np.pi * np.sqrt(np.linalg.det(covariances)))
@@ -73,6 +78,7 @@ def mixture_density(weights: Floats, means: Floats, covariances: Floats, size: f
 
 
 def saliency_png(weights: Floats, means: Floats, covariances: Floats) -> bytes:
+    """Returns the mixture's density as a grey PNG."""
     density = mixture_density(weights, means, covariances, _SALIENCY_SIZE)
     return frames.encode_png(np.round(255 * density / max(density.max(), 1e-30)).astype(np.uint8))
 

@@ -1,4 +1,4 @@
-"""What one frame says of the target, as learnt from hundreds of real patients, beside a pose learnt from a few."""
+"""The evidence that one frame gives about the target: its label, landmarks, quality and pose."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 
 class Evidence(NamedTuple):
+    """What one frame says about the target."""
+
     is_on_screen: bool  # a plane of the target that can be measured
     is_complete: bool  # that, with every landmark of the standard plane
     is_standard: bool  # that, and labelled as the standard plane

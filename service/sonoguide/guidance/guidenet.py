@@ -12,17 +12,17 @@ from sonoguide.sensors import quaternions
 
 
 def target_input(target: Target, targets: Sequence[Target]) -> Floats:
-    """One-hot, in the order of the release's `targets`. All zeros, which is never familiar, if it is not among them."""
+    """Returns the target as a one-hot vector. A target that the release lacks is all zeros, and is never familiar."""
     return np.array([name == target for name in targets], dtype=np.float32)
 
 
 def turn_input(turn: Floats | None) -> Floats:
-    """The quaternion of the turn since the last step, and whether it is known."""
+    """Returns the quaternion of the turn since the last step, and a flag for whether it is known."""
     return np.array([*quaternions.NO_TURN, 0] if turn is None else [*turn, 1], dtype=np.float32)
 
 
 def gaze_input(gaze: Floats | None) -> Floats:
-    """The position from −0.5 to 0.5, and whether it is known."""
+    """Returns the gaze position from −0.5 to 0.5, and a flag for whether it is known."""
     return np.array([0, 0, 0] if gaze is None else [*(gaze - 0.5), 1], dtype=np.float32)
 
 

@@ -1,4 +1,4 @@
-"""Checks the pose before `hold` is said: against the plane's label and landmarks, and against a sounding."""
+"""Checks the pose before the cue says `hold`, against the plane's label and landmarks and a dip below the plane."""
 
 import math
 from statistics import fmean
@@ -26,7 +26,7 @@ _PATIENCE_STEPS = 12  # at a place that does not show the plane
 
 
 class Pose(NamedTuple):
-    """Where the target is by the pose."""
+    """Where the pose says that the target is."""
 
     turn: cues.Turn
     remaining_deg: float  # over the last few steps
@@ -35,6 +35,8 @@ class Pose(NamedTuple):
 
 
 class Search(StateRecord, frozen=True):
+    """The state of the search while the imagery is familiar."""
+
     course: Course = Course()
     sounding: Sounding = Sounding()
     asking: Asking | None = None  # once there has been no IMU for a while
@@ -44,8 +46,9 @@ class Search(StateRecord, frozen=True):
     vain_steps: int = 0
 
     def update(self, evidence: Evidence, orientation: Floats | None) -> "Search":
+        """Adds a frame and the probe's orientation."""
         search = self
-        if (orientation is None) != (self.asking is not None):  # a felt course and a reckoned one do not join
+        if (orientation is None) != (self.asking is not None):  # a measured course cannot continue an estimated one
             search = Search(asking=Asking() if orientation is None else None, doubt=self.doubt)
         return search.replace(
             course=search.course.moved(orientation),
@@ -54,7 +57,7 @@ class Search(StateRecord, frozen=True):
         )
 
     def after_pose(self, evidence: Evidence, pose: Pose) -> "Search":
-        """Takes the frame's pose into the sounding, once it is known which way round it reads."""
+        """Adds the frame's pose to the estimate of the plane, once it is known whether the pose is mirrored."""
         if evidence.telling_tilts_deg is None:
             return self
         score = self.side_score
@@ -68,12 +71,12 @@ class Search(StateRecord, frozen=True):
         )
 
     def shows_plane(self, evidence: Evidence, *, is_holding: bool) -> bool:
-        """A pose needs the standard plane's own label to bear it out. One poor frame does not end a hold."""
+        """Returns whether the label and landmarks confirm the plane. One poor frame does not end a hold."""
         is_shown = evidence.is_complete if self.sounding.is_sure else evidence.is_standard
         return is_shown or (is_holding and self.doubt < _MAX_DOUBT)
 
     def dip_deg(self, evidence: Evidence, pose: Pose) -> float | None:
-        """The tilt to where the twist shows, while that is still to be seen."""
+        """Returns the tilt to where the twist can be seen, if that is still needed."""
         if evidence.telling_tilts_deg is None or self.sounding.is_sure or self.dipping_steps >= _DIPPING_STEPS:
             return None
         if max(pose.remaining_deg, pose.distance_deg / 2) > (_FAR_DEG if self.dipping_steps else _NEAR_DEG):
@@ -84,7 +87,7 @@ class Search(StateRecord, frozen=True):
         )
 
     def fix(self, evidence: Evidence, pose: Pose) -> tuple[cues.Turn, Vector | None] | None:
-        """The turn to the plane by the sounding, and the part of it to make first."""
+        """Returns the turn to the plane that the dip has found, and the part of it to make first."""
         if not self.sounding.is_sure:
             return None
         turn = self.course.turn_to(self.sounding.place)
@@ -95,7 +98,7 @@ class Search(StateRecord, frozen=True):
         return whole, (0, 0, turn.imag) if is_twisted else None
 
     def after_waiting(self, *, in_vain: bool) -> "Search":
-        """At the sounded place. If the plane is not there, the probe has slid or the fetus has moved."""
+        """Counts steps at the estimated place. If the plane is not there, the probe has slid or the fetus has moved."""
         if self.vain_steps >= _PATIENCE_STEPS:
             return self.replace(sounding=Sounding(), vain_steps=0)
         return self.replace(vain_steps=self.vain_steps + 1 if in_vain else 0)

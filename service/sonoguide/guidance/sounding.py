@@ -1,7 +1,7 @@
-"""Remembers where the plane lies, from the frames in which the pose can be believed.
+"""Estimates where the plane lies from a dip below it, where the pose can be trusted.
 
 On an unseen fetus the pose reads zero over all that looks like the plane, which for a head is 20° of twist either way.
-A little nearer the feet, the orbits and the cerebellum give the twist away. So the probe dips there once.
+A little nearer the feet, the orbits and the cerebellum show the twist. So the probe dips there once.
 """
 
 import math
@@ -20,6 +20,8 @@ _MAX_SPREAD_DEG = 6.0
 
 
 class Sounding(StateRecord, frozen=True):
+    """The plane's estimated place, and how many frames support it."""
+
     place: Place = 0j
     frames: int = 0  # that could tell the twist
     unfelt_steps: int = 0  # since the last of them, with no IMU to feel a drift
@@ -33,7 +35,7 @@ class Sounding(StateRecord, frozen=True):
         return _SPREAD_DEG[0], math.hypot(_SPREAD_DEG[1], _DRIFT_DEG * self.unfelt_steps**0.5)
 
     def after_pose(self, evidence: Evidence, side: int, course: Course) -> "Sounding":
-        """`side` is 1 if the pose reads as it is, and −1 if it reads mirrored."""
+        """Adds one frame's pose. `side` is 1 if the pose reads as it is, and −1 if it reads mirrored."""
         tilt = side * evidence.tilt_deg
         twist = side * twist_of(evidence.nod_deg, evidence.facing)
         known = course.turn_to(self.place)
@@ -51,7 +53,7 @@ class Sounding(StateRecord, frozen=True):
 
 
 def is_telling(evidence: Evidence) -> bool:
-    """A large nod shows even before the probe has dipped all the way."""
+    """Returns whether the frame is tilted enough to show twist. A large nod shows before the dip is complete."""
     least, most = evidence.telling_tilts_deg or (math.inf, math.inf)
     return least / (2 if abs(evidence.nod_deg) > least else 1) <= evidence.tilt_deg <= most
 

@@ -1,4 +1,4 @@
-"""One cue from GuideNet's prediction and the search: what the probe is told, and why it may be told nothing."""
+"""Chooses the cue: with a pose and an IMU, with no IMU, or with no pose."""
 
 import math
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _SPREAD_DEG = (3.0, 3.0, 6.0)  # of the tilt, rock and twist that a lone frame g
 
 
 class Advice(NamedTuple):
+    """A cue, and the whole turn that it is a part of."""
+
     cue: Cue
     turn: cues.Turn | None = None  # to the target, unless the side is still in doubt
 
@@ -23,7 +25,7 @@ class Advice(NamedTuple):
 def by_pose_and_search(
     search: Search, evidence: Evidence, pose: Pose, settings: Guidance, last: Manoeuvre | None
 ) -> tuple[Advice, Search]:
-    """The pose leads until it is near the plane, or until the search has sounded where the plane is."""
+    """Follows the pose until it is near the plane, and then the place that the search has found."""
     search = search.after_pose(evidence, pose)
     shows_plane = search.shows_plane(evidence, is_holding=last == "hold")
     if fix := search.fix(evidence, pose):
@@ -45,7 +47,7 @@ def by_pose_and_search(
 
 
 def without_imu(search: Search, evidence: Evidence, settings: Guidance, last: Manoeuvre | None) -> tuple[Cue, Search]:
-    """Asks for a tilt until the side shows, and then steers as with an IMU, but never as surely."""
+    """Asks for tilts until it is clear which side is which. Then steers as with an IMU, with less confidence."""
     asking = search.asking
     assert asking is not None
     pose = _asked_pose(asking, evidence)
@@ -61,7 +63,7 @@ def without_imu(search: Search, evidence: Evidence, settings: Guidance, last: Ma
 
 
 def without_pose(climb: Climb, evidence: Evidence, settings: Guidance, last: Manoeuvre | None) -> tuple[Cue, Climb]:
-    """Looks about until the best place is clear, and leads there. With no IMU either, every cue is a guess."""
+    """Explores until the best place is clear, and then leads there. With no IMU either, every cue is a guess."""
     summit = climb.summit()
     climb = climb.with_errand(summit)
     way = climb.course.turn_to(summit.place)

@@ -10,7 +10,7 @@ from sonoguide.records import StateRecord
 
 
 class Track(StateRecord, frozen=True):
-    """What guidance has followed without a break."""
+    """The guidance state of a scan since its last restart."""
 
     network: bytes = b""
     orientation: tuple[float, ...] | None = None  # w, x, y, z
@@ -24,4 +24,5 @@ class Track(StateRecord, frozen=True):
     climb: Climb | None = None  # while the target shows in imagery that the pose does not know
 
     def network_state(self, size: int) -> Floats:
+        """Returns GuideNet's recurrent state, which is all zeros at the start."""
         return np.frombuffer(self.network, dtype="<f4") if self.network else np.zeros(size, dtype=np.float32)

@@ -1,4 +1,4 @@
-"""The part of a frame that the models see, and positions in it."""
+"""Crops: the part of a frame that the models see, and conversions between its positions and the frame's."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _CLOSE_UP_ASPECT = 1.3
 
 
 class Box(NamedTuple):
-    """In pixels."""
+    """A rectangle, in pixels."""
 
     left: int
     top: int
@@ -28,7 +28,7 @@ class Box(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Pixels, region: Corners | None = None) -> "Box":
-        """The whole frame, unless `region` holds a pixel."""
+        """Returns the box of a region, or of the whole frame if there is no region or it is smaller than a pixel."""
         part = region and cls(*np.multiply(region, pixels.shape[::-1] * 2).round().astype(int).tolist())
         return part if part and part.area else cls(0, 0, pixels.shape[1], pixels.shape[0])
 
@@ -46,18 +46,21 @@ class Box(NamedTuple):
         return self.size.width * self.size.height
 
     def within(self, other: "Box") -> "Box":
+        """Returns the intersection of two boxes."""
         return Box(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
 
     def overlap(self, other: "Box") -> float:
+        """Returns the intersection's area over the union's."""
         shared = self.within(other).area
         return shared / (self.area + other.area - shared)
 
     def cut(self, pixels: Pixels) -> Pixels:
+        """Returns the pixels inside the box."""
         return pixels[self.top : self.bottom, self.left : self.right]
 
 
 class Crop(NamedTuple):
-    """The models see `window`, which is black outside `kept`. A position in it runs from −0.5 to 0.5."""
+    """The part of a frame that the models see: `window`, black outside `kept`. Positions run from −0.5 to 0.5."""
 
     frame: Size
     kept: Box
@@ -66,14 +69,14 @@ class Crop(NamedTuple):
 
     @classmethod
     def whole(cls, pixels: Pixels, region: Corners | None = None) -> "Crop":
-        """All of the frame or the region. An upright one gets black at its sides, and is not stretched to fit."""
+        """Returns a crop of the whole frame or region. A tall one is padded with black, so that it is not stretched."""
         kept = Box.of(pixels, region)
         width, height = kept.size
         margin = round((height * _MIN_ASPECT - width) / 2) if height / 2 <= width <= height else 0
         return cls(Box.of(pixels).size, kept, kept._replace(left=kept.left - margin, right=kept.right + margin))
 
     def prepare(self, pixels: Pixels, size: Size) -> Pixels:
-        """What a model that takes frames of `size` sees."""
+        """Returns the image that a model with an input of this size sees."""
         upright = slice(None, None, -1 if self.upside_down else 1)
         kept = self.kept
         window = self.window
@@ -87,7 +90,7 @@ class Crop(NamedTuple):
         return frames.prepare(shown[upright], size)
 
     def close_up(self, outline: ArrayLike) -> "Crop":
-        """Puts an anatomy in the middle at its usual size. In the first trimester it is otherwise a few cells wide."""
+        """Returns a crop that puts an outline in the middle, at the size that the models know best."""
         first = np.min(outline, axis=0)
         last = np.max(outline, axis=0)
         width, height = last - first
@@ -106,6 +109,7 @@ class Crop(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
+        """Whether positions in the crop are the same as those in the frame."""
         return self.window == (0, 0, *self.frame) and not self.upside_down
 
     @property
@@ -114,7 +118,7 @@ class Crop(NamedTuple):
         return np.divide(self.window.size, self.frame) * self._signs
 
     def turned_over(self) -> "Crop":
-        """The same part of the frame, once the frame has been mirrored top to bottom."""
+        """Returns the same part of a frame that has been mirrored top to bottom."""
         height = self.frame.height
         kept, window = (box._replace(top=height - box.bottom, bottom=height - box.top) for box in self[1:3])
         return Crop(self.frame, kept, window, not self.upside_down)
@@ -124,15 +128,19 @@ class Crop(NamedTuple):
         return 1, -1 if self.upside_down else 1
 
     def to_pixels(self, positions: ArrayLike) -> Points:
+        """Converts positions in the crop to the frame's pixels."""
         return (np.multiply(positions, self._signs) + 0.5) * self.window.size + self.window[:2]
 
     def from_pixels(self, pixels: ArrayLike) -> Points:
+        """Converts the frame's pixels to positions in the crop."""
         return (np.subtract(pixels, self.window[:2]) / self.window.size - 0.5) * self._signs
 
     def to_fractions(self, positions: ArrayLike) -> Points:
+        """Converts positions in the crop to fractions of the frame."""
         return self.to_pixels(positions) / self.frame
 
     def from_fractions(self, fractions: ArrayLike) -> Points:
+        """Converts fractions of the frame to positions in the crop."""
         return self.from_pixels(np.multiply(fractions, self.frame))
 
 
@@ -143,4 +151,5 @@ class CroppedFrame(NamedTuple):
     crop: Crop
 
     def at(self, size: Size) -> Pixels:
+        """Returns the crop resized for a model."""
         return self.crop.prepare(self.pixels, size)

@@ -1,4 +1,4 @@
-"""The figures that a sonographer's calipers draw, fitted to an outline."""
+"""Fits an ellipse or a bone's shaft to an outline, as a sonographer's calipers would."""
 
 from typing import NamedTuple
 
@@ -10,6 +10,8 @@ ELLIPSE_POINTS = 64
 
 
 class Ellipse(NamedTuple):
+    """An ellipse, given by its centre and two radius vectors."""
+
     centre: Points
     long_radius: Points  # from the centre to one end of that axis
     short_radius: Points
@@ -17,33 +19,36 @@ class Ellipse(NamedTuple):
 
     @classmethod
     def on_axes(cls, ends: Points) -> "Ellipse":
-        """From the two ends of one axis, then of the other."""
+        """Returns the ellipse through four points: the two ends of one axis, then those of the other."""
         radii = sorted((ends[1::2] - ends[::2]) / 2, key=np.linalg.norm, reverse=True)
         return cls(ends.mean(axis=0), radii[0], radii[1])
 
     @property
     def points(self) -> Points:
+        """Points all around the ellipse."""
         angles = np.linspace(0, 2 * np.pi, ELLIPSE_POINTS, endpoint=False)[:, None]
         return self.centre + np.cos(angles) * self.long_radius + np.sin(angles) * self.short_radius
 
     @property
     def long_axis(self) -> Points:
+        """The two ends of the long axis."""
         return np.array([self.centre - self.long_radius, self.centre + self.long_radius])
 
     @property
     def short_axis(self) -> Points:
+        """The two ends of the short axis."""
         return np.array([self.centre - self.short_radius, self.centre + self.short_radius])
 
     @property
     def perimeter(self) -> float:
-        """Ramanujan's second formula, which errs by under a millionth for any head or abdomen."""
+        """The perimeter by Ramanujan's second formula, which is right to a millionth for any head or abdomen."""
         major, minor = np.linalg.norm([self.long_radius, self.short_radius], axis=1)
         flatness = 3 * ((major - minor) / (major + minor)) ** 2
         return float(np.pi * (major + minor) * (1 + flatness / (10 + np.sqrt(4 - flatness))))
 
 
 def fit_ellipse(points: Points) -> Ellipse | None:
-    """The least-squares conic through the points, if it is an ellipse."""
+    """Fits a conic to the points by least squares. Returns None if that is not an ellipse."""
     if len(points) < 8:
         return None
     centred = points - points.mean(axis=0)
@@ -61,17 +66,20 @@ def fit_ellipse(points: Points) -> Ellipse | None:
 
 
 class Shaft(NamedTuple):
+    """A long bone, given by its two ends."""
+
     ends: Points
     slenderness: float  # its length over its mean width
 
     @property
     def slope_deg(self) -> float:
+        """The angle from horizontal, from 0° to 90°."""
         across, down = np.abs(self.ends[1] - self.ends[0])
         return float(np.degrees(np.arctan2(down, across)))
 
 
 def fit_shaft(outline: Points) -> Shaft:
-    """The two ends of a long closed outline: the middle of each tip, carried out to where the tip ends."""
+    """Finds the two ends of a long, closed outline. Each is the middle of a tip, moved out to where the tip ends."""
     centre = outline.mean(axis=0)
     direction = np.linalg.svd(outline - centre, full_matrices=False).Vh[0]
     along = (outline - centre) @ direction

@@ -1,1 +1,1 @@
-"""Model repositories, their manifests and the contract that their graphs keep."""
+"""Model repositories: their releases, each release's manifest, and the contract that its graphs must keep."""

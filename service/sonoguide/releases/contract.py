@@ -1,4 +1,4 @@
-"""What a release's graphs take and give, and what each channel means."""
+"""The tensor contract: each graph's inputs and outputs, and what each channel means."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -30,10 +30,13 @@ class Record(BaseModel):
 
 
 class TensorSpec(Record):
+    """A tensor's shape and type."""
+
     shape: tuple[PositiveInt | None, ...]  # after the batch dimension; None is any length
     dtype: str = "float32"
 
     def fits(self, wanted: "TensorSpec") -> bool:
+        """Returns whether this tensor has the wanted type, and every length that is wanted."""
         if (self.dtype, len(self.shape)) != (wanted.dtype, len(wanted.shape)):
             return False
         return all(theirs in (None, ours) for ours, theirs in zip(self.shape, wanted.shape, strict=True))
@@ -43,11 +46,13 @@ class TensorSpec(Record):
 
 
 class Signature(Record):
+    """A graph's inputs and outputs."""
+
     inputs: dict[str, TensorSpec]
     outputs: dict[str, TensorSpec]
 
     def difference(self, wanted: "Signature") -> str | None:
-        """The first way in which this falls short of `wanted`. It may have more outputs."""
+        """Describes the first way in which this differs from `wanted`, if any. Extra outputs are allowed."""
         if set(self.inputs) != set(wanted.inputs):
             return f"takes {', '.join(self.inputs)}, not {', '.join(wanted.inputs)}"
         for ours, theirs in ((self.inputs, wanted.inputs), (self.outputs, wanted.outputs)):
@@ -58,14 +63,14 @@ class Signature(Record):
 
 
 class Members(Record):
-    """What a release knows of one anatomy."""
+    """The planes and landmarks of one anatomy that a release knows."""
 
     planes: tuple[str, ...]
     landmarks: tuple[str, ...]
 
 
 class Layout(Record):
-    """The order of everything that a tensor lists."""
+    """The order of the channels in each tensor."""
 
     features: Slices
     targets: tuple[Target, ...]
@@ -75,28 +80,33 @@ class Layout(Record):
 
     @staticmethod
     def packed(widths: Mapping[FeatureName, int]) -> Slices:
-        """Slices of these widths, one after another."""
+        """Returns slices of these widths, one after another."""
         ends = accumulate(widths.values())
         return {name: (end - width, end) for (name, width), end in zip(widths.items(), ends, strict=True)}
 
     def __getitem__(self, name: FeatureName) -> slice:
-        """The slice of the features. It is empty if the release's encoder has no such output."""
+        """Returns a feature's slice. It is empty if the release's encoder has no such output."""
         return slice(*self.features.get(name, (0, 0)))
 
     def width(self, *names: FeatureName) -> int:
+        """Returns the number of channels that these features have together."""
         return sum(self[name].stop - self[name].start for name in names)
 
     @property
     def feature_width(self) -> int | None:
+        """The number of channels in all the features, or None if the manifest does not say."""
         ends = [end for _, end in self.features.values()]
         return None if None in ends else max(filter(None, ends))
 
 
 class Contract(Layout):
+    """A layout, with the anatomies and the signature of each graph."""
+
     anatomies: dict[Target, Members]
     tensors: dict[ModelName, Signature]
 
     def anatomy_of(self, label: str) -> Target | None:
+        """Returns the anatomy that a plane belongs to, if it has one."""
         return next((name for name, members in self.anatomies.items() if label in members.planes), None)
 
     def planes_beside(self, label: str) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""A release: the manifest that pins the models of a repository and says what they were made from."""
+"""The manifest, which describes a release: its exact models, thresholds, training data and scores."""
 
 import math
 from pathlib import Path
@@ -14,13 +14,15 @@ MANIFEST_FORMAT = 3
 
 
 class PinnedModel(Record):
+    """The exact version of one model."""
+
     version: int
     sha256: str
     folder: str | None = None  # Triton gives each model one signature, so a version with another lives apart
 
 
 class Preparation(Record):
-    """Frames are made grey and stretched to these sizes; the models standardise brightness themselves."""
+    """How frames are prepared: made grey and stretched to these sizes. The models normalise brightness themselves."""
 
     encoder_size: Size
     landmarks_size: Size
@@ -29,6 +31,8 @@ class Preparation(Record):
 
 
 class Guidance(Record):
+    """The thresholds that decide when advice is given."""
+
     state_size: int
     min_familiarity: float = Field(default=0.0, alias="least_familiarity")  # log odds that the target is in view
     max_upside_down: float = Field(default=0.0, alias="most_upside_down")  # log odds that the beam runs up the screen
@@ -39,7 +43,7 @@ class Guidance(Record):
 
 
 class SkillDefinition(Record):
-    """Which frames make up a window, and which of them its skill counts: the best, all, or the best share."""
+    """Which frames make up a window, and which of them count towards its skill: the best, all, or a top share."""
 
     definition: Literal["min", "average", "top"] = "average"
     top_share: float = Field(default=0.2, gt=0, le=1)
@@ -48,20 +52,24 @@ class SkillDefinition(Record):
 
     @property
     def span_steps(self) -> int:
+        """The number of steps from a window's first frame to its last, both included."""
         return (self.window_steps - 1) * self.stride_steps + 1
 
     def frames_counted(self, frames: int) -> int:
+        """Returns how many of a window's best frames count towards its skill."""
         return {"min": 1, "average": frames, "top": math.ceil(round(self.top_share * frames, 6))}[self.definition]
 
 
 class Calibration(Record):
-    """Of one measurement, on validation patients."""
+    """The bias and error of one measurement, as found on validation patients."""
 
     scale: float = 1.0  # corrects the bias of a length read off a mask
     error: float  # the standard deviation of what is left, as a share of the length
 
 
 class Scoring(SkillDefinition):
+    """The thresholds for landmarks, faults, good frames and measurements."""
+
     min_visibility: dict[str, float] = Field(alias="least_visibility")  # below it, a landmark is missing
     fault_limits: dict[str, float] = Field(default={})  # above it, a fault is named
     min_for_best_frame: float = Field(default=0.1, alias="least_for_best_frame")
@@ -71,6 +79,8 @@ class Scoring(SkillDefinition):
 
 
 class DataSource(Record):
+    """One set of training data, with its credit."""
+
     name: str
     kind: Literal["real", "simulated"]
     amount: str
@@ -79,6 +89,8 @@ class DataSource(Record):
 
 
 class Score(Record):
+    """One measured figure, beside a trivial baseline."""
+
     name: str
     value: float
     data: Literal["real", "simulated"]
@@ -89,6 +101,8 @@ class Score(Record):
 
 
 class Manifest(Record):
+    """The contents of `manifest.json`."""
+
     format: int = MANIFEST_FORMAT
     release: str
     parent: str | None = None  # the release that this one was made from, or replaced
@@ -121,7 +135,7 @@ class Manifest(Record):
         return self
 
     def required_tensors(self) -> dict[ModelName, Signature]:
-        """What the step sends to each graph that it runs, and reads from it, as the rest of the manifest implies."""
+        """Returns the tensors that the step sends to each graph and reads from it."""
         contract = self.contract
         preparation = self.preparation
         features = {"features": _floats(contract.feature_width)}
@@ -151,13 +165,15 @@ class Manifest(Record):
 
     @property
     def state_owner(self) -> str:
-        """The weights that session state is bound to. A new classifier leaves live scans alone."""
+        """A digest of the weights that session state depends on. A new classifier does not change it."""
         return "".join(self.models[name].sha256[:8] for name in ("encoder", "guidenet", "skill"))
 
     def folder(self, name: ModelName) -> str:
+        """Returns the name of a model's folder, which is also its name on Triton."""
         return self.models[name].folder or name
 
     def model_path(self, repository: Path, name: ModelName) -> Path:
+        """Returns the path of a model's graph."""
         return repository / self.folder(name) / str(self.models[name].version) / "model.onnx"
 
 

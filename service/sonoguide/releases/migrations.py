@@ -1,4 +1,4 @@
-"""Brings an earlier release's manifest to the present format as it is read. The files stay as they are."""
+"""Converts an earlier release's manifest to the present format as it is read. The files are not changed."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _HEAD_ERROR = 0.02  # those releases did not record their own
 
 
 def migrated(fields: dict[str, Any]) -> Manifest:
-    """Formats 1 and 2 had no contract: their one layout lived in their code."""
+    """Returns the manifest in the present format. Formats 1 and 2 had no contract, so their fixed layout is added."""
     if fields["format"] == MANIFEST_FORMAT:
         return Manifest.model_validate(fields)
     features = Layout.packed({"appearance": 256, "pose": 2, "facing": 2, "points": 6, "visibility": 3})

@@ -1,4 +1,4 @@
-"""The releases in a model repository. One is current; the others wait as `manifest.RELEASE.json`."""
+"""Reads and switches a repository's releases. One is current, and the others are in `manifest.RELEASE.json`."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ MANIFEST = "manifest.json"
 
 
 def read_manifest(repository: Path, file: str = MANIFEST) -> Manifest:
-    """In the present format, whichever it was written in."""
+    """Reads a manifest of any released format, and returns it in the present one."""
     try:
         fields = json.loads((repository / file).read_bytes())
         if fields["format"] > MANIFEST_FORMAT:
@@ -33,7 +33,7 @@ def read_manifest(repository: Path, file: str = MANIFEST) -> Manifest:
 
 
 def read_release(repository: Path, release: str | None = None) -> Manifest:
-    """The manifest of the release with that name or, with none, of the current one."""
+    """Returns the manifest of the named release, or of the current one if no name is given."""
     if release is None or ((repository / MANIFEST).exists() and read_manifest(repository).release == release):
         return read_manifest(repository)
     if not release.isalnum() or not (repository / _shelved(release)).exists():
@@ -42,19 +42,19 @@ def read_release(repository: Path, release: str | None = None) -> Manifest:
 
 
 def read_graphs(repository: Path, manifest: Manifest) -> dict[ModelName, bytes]:
-    """Refuses a graph that is not the very file that the manifest pins."""
+    """Returns a release's graphs. It refuses any whose SHA-256 is not the one in the manifest."""
     return {name: _read_graph(repository, manifest, name) for name in manifest.models}
 
 
 def shipped_repository() -> Path:
-    """Inside the package in a wheel, and at the root of a checkout."""
+    """Returns the repository that comes with Sonoguide: inside the package in a wheel, or at a checkout's root."""
     package = Path(__file__).parents[1]
     in_wheel = package / "model_repository"
     return in_wheel if in_wheel.is_dir() else package.parents[1] / "model_repository"
 
 
 def list_releases(repository: Path) -> list[Manifest]:
-    """The current one comes first."""
+    """Returns every release, with the current one first."""
     current = read_manifest(repository)
     others = (read_manifest(repository, path.name) for path in sorted(repository.glob(_shelved("*"))))
     return [current, *(manifest for manifest in others if manifest.release != current.release)]
@@ -66,9 +66,10 @@ def shelve(repository: Path, manifest: Manifest) -> None:
 
 
 def promote(repository: Path, release: str) -> Manifest:
-    """The last act, one rename, makes the release current."""
+    """Makes a release the current one. The switch is a single rename, which comes last."""
     current = repository / MANIFEST
-    in_service = []  # until each server has moved on. One that refused the current release is still on its parent.
+    # These stay loaded until each server has switched. A server that refused the current one is still on its parent.
+    in_service = []
     if current.exists():
         in_service = with_parent(repository, read_manifest(repository))
         write_text(repository / _shelved(in_service[0].release), current.read_text("utf-8"))
@@ -80,9 +81,9 @@ def promote(repository: Path, release: str) -> Manifest:
 
 
 def keep_loaded(repository: Path, releases: Iterable[Manifest]) -> None:
-    """Has Triton load these releases' versions of their models, and no others.
+    """Tells Triton to load these releases' versions of their models, and no others.
 
-    A damaged one is left out, since Triton loads no version of a model if it cannot load them all.
+    A damaged version is left out, since Triton loads no version of a model if it cannot load them all.
     """
     versions = defaultdict(set)
     for manifest in releases:
@@ -97,7 +98,7 @@ def keep_loaded(repository: Path, releases: Iterable[Manifest]) -> None:
 
 
 def with_parent(repository: Path, manifest: Manifest) -> list[Manifest]:
-    """The release and, if the repository still has it, the one that it was made from."""
+    """Returns the release, and the one that it was made from if the repository still has that."""
     with suppress(InvalidInput):
         if manifest.parent:
             return [manifest, read_release(repository, manifest.parent)]
@@ -105,7 +106,7 @@ def with_parent(repository: Path, manifest: Manifest) -> list[Manifest]:
 
 
 def parent_release(repository: Path) -> str:
-    """The one to roll back to."""
+    """Returns the name of the release to roll back to."""
     parent = read_manifest(repository).parent
     if parent is None:
         raise InvalidInput("no_such_release", "The current release names no earlier one. Promote one by its name.")

@@ -1,4 +1,4 @@
-"""Makes a shared volume fit to serve from, each time a Triton starts on it. Several may do so at once."""
+"""Copies the shipped release onto a shared volume when Triton starts. Several processes may do this at once."""
 
 from pathlib import Path
 
@@ -10,9 +10,9 @@ from sonoguide.stores.files import whole_or_absent
 
 
 def seed(source: Path, target: Path) -> Manifest:
-    """Gives a new repository the source's release, and mends a partial copy. Returns the target's current release."""
+    """Gives a new repository the source's release, or repairs a partial copy. Returns the target's current release."""
     shipped = read_manifest(source)
-    is_new = _is_cut_short(target / MANIFEST, source / MANIFEST)
+    is_new = _is_truncated(target / MANIFEST, source / MANIFEST)
     current = shipped if is_new else read_manifest(target)
     for name, pinned in current.models.items():
         if pinned == shipped.models.get(name):
@@ -20,7 +20,7 @@ def seed(source: Path, target: Path) -> Manifest:
             for original in version.iterdir():
                 _copy(original, target / original.relative_to(source))
             config = Path(shipped.folder(name), CONFIG)
-            if _is_cut_short(target / config, source / config):
+            if _is_truncated(target / config, source / config):
                 _copy(source / config, target / config)
     read_graphs(target, current)
     if is_new:
@@ -34,7 +34,7 @@ def seed(source: Path, target: Path) -> Manifest:
     return current
 
 
-def _is_cut_short(copy: Path, original: Path) -> bool:
+def _is_truncated(copy: Path, original: Path) -> bool:
     return not copy.exists() or original.read_bytes().startswith(copy.read_bytes())
 
 

@@ -1,4 +1,4 @@
-"""The two settings that Sonoguide keeps up in a Triton model's config. All other text is the operator's, and stays."""
+"""Edits the two settings that Sonoguide manages in a Triton model's config. All other text is left as it is."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ _STRING_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
 
 
 def serving(config: str, versions: Iterable[int]) -> str:
-    """The config, changed to load these versions alone, and on one thread unless it says otherwise."""
+    """Returns the config changed to load only these versions, and to use one thread unless it sets another number."""
     policy = f"version_policy {{ specific {{ versions: {sorted(set(versions))} }} }}"
     settings = _without_comments(config)
     if found := _POLICY.search(settings):
@@ -24,7 +24,7 @@ def serving(config: str, versions: Iterable[int]) -> str:
 
 
 def listed_versions(config: str) -> set[int]:
-    """None are listed by a config of Sonoguide 0.3 or earlier, which loads all."""
+    """Returns the versions that a config loads. A config of 0.3.0 or earlier lists none, and loads them all."""
     found = _POLICY.search(_without_comments(config))
     return set(map(int, re.findall(r"\d+", found[0]))) if found and "specific" in found[0] else set()
 
@@ -34,5 +34,5 @@ def _appended(config: str, line: str) -> str:
 
 
 def _without_comments(config: str) -> str:
-    """Blanks them, so that every other character keeps its place."""
+    """Replaces comments with spaces, so that every other character keeps its position."""
     return _STRING_OR_COMMENT.sub(lambda found: " " * len(found[0]) if found[1] else found[0], config)

@@ -14,7 +14,7 @@ _TRUNCATED_AT = 3  # standard deviations
 
 
 def fixations(positions: Floats) -> Floats:
-    """Merges each run of samples that stay within 0.5° of their mean. Rows of x, y and the number of samples."""
+    """Merges each run of samples that stay within 0.5° of their mean. Returns rows of x, y and the sample count."""
     merged: list[Floats] = []
     for position in positions:
         if merged and np.hypot(*(position - merged[-1][:2]) * _IMAGE_DEG) < _MERGE_DEG:
@@ -26,7 +26,7 @@ def fixations(positions: Floats) -> Floats:
 
 
 def gaze_map(positions: Floats, size: Size) -> Floats:
-    """A truncated Gaussian on each fixation, with a peak of 1; all zeros with none. Positions run from −0.5 to 0.5."""
+    """Draws a Gaussian on each fixation, and scales the map's peak to 1. Positions run from −0.5 to 0.5."""
     x, y = pixel_centres(size)
     attention = np.zeros(size[::-1], np.float32)
     for across, down, samples in fixations(positions):

@@ -22,12 +22,14 @@ _MAX_ERROR_DEG = 12
 
 
 class Mounting(NamedTuple):
+    """How the IMU sits on the probe, and how well the movements fitted that."""
+
     quaternion: Floats  # maps the probe frame to the IMU's
     error_deg: float  # between the movements and their prescribed axes
 
 
 def estimate_mounting(imu: Floats) -> Mounting:
-    """`imu` holds rows of time, w, x, y and z."""
+    """Fits the mounting to a log of `MOVEMENTS`, whose rows are time, w, x, y and z."""
     turns = quaternions.to_degrees(quaternions.turn_between(imu[0, 1:], imu[:, 1:]))
     sizes = np.linalg.norm(turns, axis=1)
     trips = [

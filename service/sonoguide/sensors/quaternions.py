@@ -1,4 +1,4 @@
-"""Rotations in the probe frame: x to the image's right, z down the beam, y = z × x.
+"""Quaternion arithmetic in the probe's frame: x to the image's right, z down the beam, and y = z × x.
 
 Tilt turns about x, rock about y and twist about z. Arrays hold quaternions as w, x, y, z.
 """
@@ -16,7 +16,7 @@ _CONJUGATE = np.array([1.0, -1.0, -1.0, -1.0])
 
 
 def of_degrees(tilt_rock_twist: ArrayLike) -> Floats:
-    """Of one turn, of under 180°."""
+    """Returns the quaternion of one rotation vector of under 180°."""
     x, y, z = np.asarray(tilt_rock_twist, dtype=float).tolist()
     half = math.radians(math.hypot(x, y, z)) / 2
     scale = math.radians(0.5) * (math.sin(half) / half if half else 1)
@@ -24,7 +24,7 @@ def of_degrees(tilt_rock_twist: ArrayLike) -> Floats:
 
 
 def to_degrees(wxyz: ArrayLike) -> Floats:
-    """The rotation vector: tilt, rock and twist."""
+    """Returns the rotation vector: tilt, rock and twist."""
     w, x, y, z = _parts(wxyz)
     sine = np.maximum((x * x + y * y + z * z) ** 0.5, 1e-300)
     scale = np.copysign(np.arctan2(sine, abs(w)) / sine * (360 / np.pi), w)
@@ -32,7 +32,7 @@ def to_degrees(wxyz: ArrayLike) -> Floats:
 
 
 def product(first: ArrayLike, second: ArrayLike) -> Floats:
-    """Of unit length, with w ≥ 0. Written out, since SciPy is slow on the single quaternions of a live step."""
+    """Multiplies quaternions, and normalises the result with w ≥ 0. SciPy is too slow for this on a live step."""
     a, b, c, d = _parts(first)
     w, x, y, z = _parts(second)
     w, x, y, z = (
@@ -45,16 +45,16 @@ def product(first: ArrayLike, second: ArrayLike) -> Floats:
 
 
 def turn_between(before: ArrayLike, after: ArrayLike) -> Floats:
-    """conj(before) · after: the turn as the probe feels it, whatever the IMU's world frame."""
+    """Returns conj(before) · after, which is the turn in the probe's own frame, whatever the IMU's world frame is."""
     return product(np.multiply(before, _CONJUGATE), after)
 
 
 def at_most(turn_deg: Floats, degrees: float) -> Floats:
-    """The same turn, shortened if it is longer than `degrees`."""
+    """Shortens a turn that is longer than `degrees`."""
     return turn_deg * degrees / max(degrees, float(np.linalg.norm(turn_deg)))
 
 
 def _parts(wxyz: ArrayLike) -> Any:
-    """A column for each of w, x, y and z or, of one quaternion, plain numbers, which are far quicker to work with."""
+    """Returns w, x, y and z as columns, or as plain floats for one quaternion, since those are much faster."""
     values = np.asarray(wxyz, dtype=float)
     return values.tolist() if values.ndim == 1 else values.T

@@ -1,4 +1,4 @@
-"""A generated scan: an unsteady virtual hand, following the service's advice."""
+"""Runs a generated scan in which an unsteady virtual hand follows the service's advice."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import NamedTuple
@@ -23,11 +23,14 @@ _SWEEP_DEG = 0.8
 
 
 class DemoStep(NamedTuple):
+    """The service's answer, beside the truth."""
+
     step: Step
     true_turn_deg: Floats  # the tilt, no rock, and the twist that would reach the plane
 
     @property
     def true_distance_deg(self) -> float:
+        """The true angle between the image and the standard plane."""
         return float(np.linalg.norm(self.true_turn_deg))
 
 

@@ -1,4 +1,4 @@
-"""Virtual people: each turns a step's advice into the turn that they mean to make."""
+"""Virtual operators. Each turns a step's advice into the turn that it tries to make."""
 
 from collections import deque
 from collections.abc import Callable
@@ -16,17 +16,17 @@ Follower = Callable[[Probe], Floats | None]  # tilt, rock and twist in degrees, 
 _REACTION_STEPS = 3
 _FAN_STEPS = 28  # from one side to the other
 _FAN_DEG = 8
-_ASKEW_DEG = 8
-_EAGERNESS = (0.35, 0.7)  # against one who follows `to_target`
+_AXIS_ERROR_DEG = 8
+_GAIN = (0.35, 0.7)  # the share of the cue's angle that an operator tries to turn
 
 
 def follow_to_target(probe: Probe) -> Floats | None:
-    """At once, and about every axis together, as no person can."""
+    """Follows `to_target` at once and about every axis together, which no person can."""
     return None if probe.to_target is None else quaternions.to_degrees(probe.to_target.mean.wxyz)
 
 
 class Seeker:
-    """Fans the probe to and fro, as one who looks for the anatomy does, whenever there is no cue to follow."""
+    """Follows another operator, but fans the probe to and fro to find the anatomy whenever there is no cue."""
 
     def __init__(self, follow: Follower) -> None:
         self._follow = follow
@@ -41,16 +41,16 @@ class Seeker:
 
 
 class CueFollower:
-    """One manoeuvre at a time, half a second late, a little askew and at a pace of their own."""
+    """Follows the cue as a person would: one manoeuvre at a time, half a second late, and not quite on its axis."""
 
     def __init__(self, rng: Generator) -> None:
-        self._heard: deque[Cue | None] = deque([None] * _REACTION_STEPS)
-        self._askew = rotations.from_degrees(rng.normal(0, _ASKEW_DEG, 3))
-        self._eagerness = rng.uniform(*_EAGERNESS)
+        self._pending_cues: deque[Cue | None] = deque([None] * _REACTION_STEPS)
+        self._axis_error = rotations.from_degrees(rng.normal(0, _AXIS_ERROR_DEG, 3))
+        self._gain = rng.uniform(*_GAIN)
 
     def __call__(self, probe: Probe) -> Floats | None:
-        self._heard.append(probe.cue)
-        cue = self._heard.popleft()
+        self._pending_cues.append(probe.cue)
+        cue = self._pending_cues.popleft()
         if cue is None or cue.manoeuvre == "sweep":
             return None
-        return self._eagerness * np.asarray(self._askew.apply(turn_of(cue)))
+        return self._gain * np.asarray(self._axis_error.apply(turn_of(cue)))

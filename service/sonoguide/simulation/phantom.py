@@ -16,7 +16,7 @@ _EDGE = 0.02
 
 
 def echo(target: Target, x: Floats, y: Floats, z: Floats) -> Floats:
-    """Brightness from 0 to 1, without speckle, at points of the anatomy frame. The coordinates broadcast."""
+    """Returns the brightness, from 0 to 1 and without speckle, at points in the anatomy's coordinates."""
     brightness = np.full(np.broadcast_shapes(x.shape, y.shape, z.shape), _SURROUNDINGS, dtype=np.float32)
     for part in ANATOMIES[target].phantom.parts:
         point = (x, y, np.abs(z) if part.paired else z)
@@ -29,7 +29,7 @@ def echo(target: Target, x: Floats, y: Floats, z: Floats) -> Floats:
 
 
 def render(target: Target, pose: Rotation, rng: np.random.Generator) -> Pixels:
-    """The frame seen by a probe that is turned by `pose` away from the standard plane."""
+    """Returns the frame that a probe sees when it is turned by `pose` away from the standard plane."""
     across, down = _image_grid()
     speckle = gaussian_filter(rng.rayleigh(0.8, across.shape), (0.6, 1.2))
     in_sector = (np.abs(across) < 0.65 * (down + 0.9)) & (np.hypot(across, down + 0.9) < 3.45)
@@ -37,7 +37,7 @@ def render(target: Target, pose: Rotation, rng: np.random.Generator) -> Pixels:
 
 
 def image_points(pose: Rotation) -> Floats:
-    """The x, y and z of each pixel in the anatomy frame."""
+    """Returns the x, y and z of each pixel in the anatomy's coordinates."""
     points = np.tensordot(pose.as_matrix()[:, [0, 2]], _image_grid(), axes=1).astype(np.float32)
     points[2] -= PROBE_DEPTH
     return points

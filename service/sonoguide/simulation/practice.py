@@ -1,4 +1,4 @@
-"""A virtual probe on the phantom, which a person steers. Its state lasts as long as the object."""
+"""Practice mode: a person steers a virtual probe on the phantom, and gets the service's advice."""
 
 from typing import Annotated
 
@@ -20,6 +20,8 @@ Degrees = Annotated[float, Field(ge=-10, le=10)]
 
 
 class Turn(Message):
+    """How the person turned the probe since the last step."""
+
     tilt: Degrees = 0
     rock: Degrees = 0
     twist: Degrees = 0
@@ -27,6 +29,8 @@ class Turn(Message):
 
 
 class PracticeReply(Message):
+    """The answer to one turn."""
+
     step: Step | None = None
     preview: Preview | None = None
     true_distance_deg: float | None = None
@@ -34,6 +38,8 @@ class PracticeReply(Message):
 
 
 class Practice:
+    """One person's practice scan. Its state lasts as long as this object."""
+
     def __init__(self, target: Target, seed: int | None) -> None:
         self._target = target
         self._rng = np.random.default_rng(seed)
@@ -41,6 +47,7 @@ class Practice:
         self._state: ScanState | None = None
 
     def step(self, pipeline: Pipeline, turn: Turn) -> PracticeReply:
+        """Turns the probe, renders what it sees, and runs a step on that frame."""
         state = self._state or pipeline.new_scan(self._target, Setup())
         self._probe.turn(rotations.from_degrees([turn.tilt, turn.rock, turn.twist]))
         pixels = render(self._target, self._probe.seen_as, self._rng)

@@ -10,7 +10,7 @@ from sonoguide.sensors import rotations
 
 
 class VirtualProbe:
-    """Starts 15° to 25° off the plane, with the fetus and the IMU's world frame any way round."""
+    """A probe that starts 15° to 25° off the plane, with the fetus and the IMU's world frame in any direction."""
 
     def __init__(self, rng: np.random.Generator) -> None:
         heading = rng.uniform(0, 2 * np.pi)
@@ -21,16 +21,17 @@ class VirtualProbe:
         self._room = Rotation.from_quat(rng.normal(size=4))
 
     def turn(self, turn: Rotation) -> None:
+        """Turns the probe about its own axes."""
         self._pose = self._pose * turn
 
     @property
     def seen_as(self) -> Rotation:
-        """The pose to render."""
+        """The pose to render, which includes how the fetus lies."""
         return self._lie * rotations.from_degrees(self._pose.as_rotvec(degrees=True) * self._mirror)
 
     @property
     def orientation(self) -> Floats:
-        """What its IMU reads."""
+        """The quaternion that its IMU reads."""
         return rotations.to_quaternion(self._room * self._pose)
 
     @property
@@ -42,4 +43,5 @@ class VirtualProbe:
 
     @property
     def distance_deg(self) -> float:
+        """The angle between the image and the plane."""
         return float(np.linalg.norm(self.to_plane_deg))

@@ -1,4 +1,4 @@
-"""What one frame shows and how well, whatever the scan is aiming at."""
+"""Assesses one frame: its plane, its visible landmarks and its faults. The scan's target plays no part."""
 
 from typing import NamedTuple
 
@@ -13,10 +13,12 @@ from sonoguide.step.faults import Extent, Severities
 
 
 class Assessment(NamedTuple):
+    """What one frame shows, and how well."""
+
     cropped: CroppedFrame
     plane: Plane
-    anatomy: Anatomy | None  # the one that its plane belongs to or, off any plane, the one whose outline shows
-    visible: frozenset[str]  # the one verdict on each landmark
+    anatomy: Anatomy | None  # that of its plane or, if it shows no plane, the one whose outline is visible
+    visible: frozenset[str]  # the names of the landmarks that it shows
     severities: Severities
     overlaps: dict[str, float]  # for each scored plane, how well its landmarks could be outlined
     extent: Extent | None = None  # of the anatomy's outline
@@ -28,10 +30,11 @@ class Assessment(NamedTuple):
         return self.cropped._replace(crop=self.closer) if self.closer else self.cropped
 
     def score_as(self, label: str) -> float:
-        """A plane that the skill model does not know is judged by its faults alone."""
+        """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count."""
         return self.overlaps.get(label, 1) * faults.quality_factor(self.severities)
 
     def missing(self, target: Target, manifest: Manifest) -> list[str]:
+        """Returns the target's landmarks that the frame does not show."""
         members = manifest.contract.anatomies.get(target)
         return [name for name in members.landmarks if name not in self.visible] if members else []
 
@@ -39,14 +42,14 @@ class Assessment(NamedTuple):
 def assess(
     manifest: Manifest, cropped: CroppedFrame, features: Floats, probabilities: Floats, overlaps: Floats
 ) -> Assessment:
-    """Reads the outputs of the encoder, the classifier and the skill model."""
+    """Builds a frame's assessment from the outputs of the encoder, the classifier and the skill model."""
     contract = manifest.contract
     by_label = dict(zip(manifest.labels, probabilities.tolist(), strict=True))
     plane = Plane(label=max(by_label, key=by_label.__getitem__), probabilities=by_label)
 
-    least = manifest.scoring.min_visibility
+    thresholds = manifest.scoring.min_visibility
     visibility = dict(zip(contract.landmarks, features[contract["visibility"]].tolist(), strict=True))
-    seen = {name for name, level in visibility.items() if level >= least[name]}
+    seen = {name for name, level in visibility.items() if level >= thresholds[name]}
     # A landmark counts only inside its own anatomy.
     outlined = [name for name in contract.targets if ANATOMIES[name].outline.name in seen]
     visible = frozenset(seen.intersection(part for name in outlined for part in contract.anatomies[name].landmarks))

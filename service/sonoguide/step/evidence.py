@@ -10,12 +10,12 @@ from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.step.assessment import Assessment
 
 _PIVOT_ABOVE_IMAGE = 0.05  # of its height
-_MIN_PROMISE = 0.05
+_MIN_QUALITY_TO_SEARCH = 0.05
 _ROUNDNESS_POWER = 6  # a cut 20° off a trunk's section is only 6% longer
 
 
 def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layout: Layout) -> Evidence:
-    """Reads the encoder's `features`."""
+    """Returns the evidence in a frame's assessment and in the encoder's `features`."""
     label = assessment.plane.label
     is_on_screen = label in target.measured_planes and target.outline.name in assessment.visible
     wanted = set(target.standard_plane.landmarks).intersection(layout.landmarks)
@@ -27,7 +27,7 @@ def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layou
     visibility = dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))
     quality = _quality(target, assessment, visibility)
     # Far off the plane a label can be right by chance.
-    is_promising = (is_on_screen or bool(wanted and wanted <= assessment.visible)) and quality >= _MIN_PROMISE
+    is_promising = (is_on_screen or bool(wanted and wanted <= assessment.visible)) and quality >= _MIN_QUALITY_TO_SEARCH
     return Evidence(
         is_on_screen,
         is_complete,
@@ -43,15 +43,15 @@ def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layou
 
 
 def _quality(target: Anatomy, assessment: Assessment, visibility: dict[str, float]) -> float:
-    """How plain the label and the landmarks are, and how long a bone is, or how round a section that has no axis."""
+    """Scores how clear the label and the landmarks are, times a bone's length or an abdomen's roundness."""
     # An ellipse shows far from the plane too.
-    telling = (each.name for each in target.landmarks if each.shape != "ellipse" and each.name in visibility)
-    plainness = fmean(
-        [assessment.plane.probabilities.get(target.standard_plane.label, 0), *map(visibility.__getitem__, telling)]
+    inner = (each.name for each in target.landmarks if each.shape != "ellipse" and each.name in visibility)
+    clarity = fmean(
+        [assessment.plane.probabilities.get(target.standard_plane.label, 0), *map(visibility.__getitem__, inner)]
     )
     extent = assessment.extent if assessment.anatomy is target else None
     if extent is not None and target.outline.shape == "shaft":
-        return plainness**2 * min(extent.length, 1)
+        return clarity**2 * min(extent.length, 1)
     if extent is not None and target.level_within_deg is None:
-        return plainness**2 * extent.roundness**_ROUNDNESS_POWER
-    return plainness**2 * (assessment.anatomy is target)
+        return clarity**2 * extent.roundness**_ROUNDNESS_POWER
+    return clarity**2 * (assessment.anatomy is target)

@@ -1,4 +1,4 @@
-"""What is wrong with a frame. A fault's severity is 1 where it starts to be named."""
+"""Finds what is wrong with a frame. A fault is named when its severity passes 1."""
 
 import math
 from typing import NamedTuple, cast
@@ -24,20 +24,20 @@ REMEDIES: dict[Fault, str] = {
 }
 
 PLACEMENT: tuple[Fault, ...] = ("too_small", "too_far_left", "too_far_right", "oblique")
-MOMENTS = 5  # of each target's outline in the features: its centre's x and y, then xx, xy and yy about that centre
+MOMENTS = 5  # for each target's outline: its centre's x and y, then its second moments xx, xy and yy
 
-# Of the image's width. With its surroundings, or a bone with its limb, the anatomy then takes a third.
+# As a share of the image's width. With the tissue around it, the anatomy then fills a third.
 _MIN_SPAN = {"ellipse": 0.28, "shaft": 0.2, "region": 0.28}
 _MAX_OFF_CENTRE = 0.16
 _LENGTH_PER_SPREAD = {"ellipse": 4, "shaft": math.sqrt(12), "region": 4}
-_CLEAR_AXIS = 1.15  # a rounder outline has no direction to speak of
+_MIN_ELONGATION = 1.15  # a rounder outline has no clear direction
 _LEVEL_PER_SEVERITY = 0.25
-_HARMLESS = 0.3
+_HARMLESS_SEVERITY = 0.3
 _COST_PER_SEVERITY = 0.25
 
 
 class Extent(NamedTuple):
-    """Where an outline lies and how it is shaped, in widths of the image."""
+    """Where an outline lies, from the middle of the image, and its shape. Lengths are in widths of the image."""
 
     x: float
     y: float  # this one in heights of the image
@@ -47,7 +47,7 @@ class Extent(NamedTuple):
 
 
 def image_faults(features: Floats, manifest: Manifest) -> Severities:
-    """Those that the encoder reads, whatever is on screen."""
+    """Returns the severities that the encoder gives, which do not depend on the anatomy."""
     contract = manifest.contract
     limits = manifest.scoring.fault_limits
     levels = zip(contract.faults, features[contract["faults"]].tolist(), strict=True)
@@ -55,7 +55,7 @@ def image_faults(features: Floats, manifest: Manifest) -> Severities:
 
 
 def extent_of(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Size) -> Extent | None:
-    """Of a visible anatomy, from the moments of its outline, if the release's encoder gives them."""
+    """Returns a visible anatomy's extent, or None if the release's encoder does not give its outline's moments."""
     start = MOMENTS * manifest.contract.targets.index(anatomy.name)
     if not (moments := features[manifest.contract["outlines"]][start : start + MOMENTS].tolist()):
         return None
@@ -71,25 +71,28 @@ def extent_of(features: Floats, manifest: Manifest, anatomy: Anatomy, window: Si
 
 
 def placement_faults(extent: Extent, anatomy: Anatomy) -> Severities:
+    """Returns the severities that follow from the anatomy's size, position and slope."""
     severities: Severities = {
         "too_small": (_MIN_SPAN[anatomy.outline.shape] / extent.length) ** 2,
         "too_far_left" if extent.x < 0 else "too_far_right": abs(extent.x) / _MAX_OFF_CENTRE,
     }
-    if anatomy.level_within_deg is not None and _CLEAR_AXIS * extent.roundness < 1:
+    if anatomy.level_within_deg is not None and _MIN_ELONGATION * extent.roundness < 1:
         severities["oblique"] = extent.slope_deg / anatomy.level_within_deg
     return severities
 
 
 def named(severities: Severities) -> list[Fault]:
-    """Worst first."""
+    """Returns the faults that are severe enough to name, worst first."""
     return sorted((name for name, level in severities.items() if level > 1), key=lambda name: -severities[name])
 
 
 def quality_factor(severities: Severities) -> float:
-    """The share of a frame's worth that its faults leave."""
-    return math.exp(-_COST_PER_SEVERITY * sum(max(level - _HARMLESS, 0) ** 1.5 for level in severities.values()))
+    """Returns the factor, from 0 to 1, by which its faults lower a frame's score."""
+    return math.exp(
+        -_COST_PER_SEVERITY * sum(max(level - _HARMLESS_SEVERITY, 0) ** 1.5 for level in severities.values())
+    )
 
 
 def _severity(level: float, limit: float) -> float:
-    """A limit is low where the encoder is sure, which does not make a fault beyond it any worse."""
+    """Scales a level so that its limit is 1. Above the limit, all faults grow at the same rate."""
     return level / limit if level <= limit else 1 + (level - limit) / _LEVEL_PER_SEVERITY

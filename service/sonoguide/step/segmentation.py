@@ -1,4 +1,4 @@
-"""The landmark model's masks, and their outlines in the frame's pixels."""
+"""The landmarks model's masks, and their outlines in the frame's pixels."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ _FAINTEST = 0.02
 
 @dataclass(frozen=True)
 class Segmentation:
-    """What the landmark model saw, and each landmark's probability in it."""
+    """The image that the landmarks model saw, and each landmark's probability at each of its pixels."""
 
     crop: Crop
     frame: Pixels
@@ -28,26 +28,26 @@ class Segmentation:
     _outlines: dict[str, Points | None] = field(default_factory=dict, init=False)  # each is drawn and measured
 
     def outline(self, landmark: Landmark) -> Points | None:
-        """Of the largest region, if the model is sure of one."""
+        """Returns the outline of the landmark's largest region, or None if the model is not sure of one."""
         if landmark.name not in self._outlines:
             self._outlines[landmark.name] = self._contour(landmark.name, _SURE, landmark.min_area)
         return self._outlines[landmark.name]
 
     def likeliest_outline(self, landmark: Landmark) -> Points | None:
-        """For a landmark that is known to be there: failing a sure outline, that of the model's best guess."""
+        """Outlines a landmark that is known to be there, with the model's best guess if it is not sure."""
         if (outline := self.outline(landmark)) is not None:
             return outline
         peak = self.masks[landmark.name].max()
         return self._contour(landmark.name, peak / 2, 0) if peak > _FAINTEST else None
 
     def close_up(self, landmark: Landmark) -> Crop | None:
-        """Where to take a second look."""
+        """Returns a crop around the landmark for a second pass, if it has an outline."""
         outline = self.outline(landmark)
         closer = None if outline is None else self.crop.close_up(outline)
         return closer if closer and closer.kept.area else None
 
     def averaged_with(self, earlier: "Segmentation") -> "Segmentation":
-        """The mean of both, on this one's grid."""
+        """Returns the mean of two segmentations, on this one's grid."""
         shape = np.array(self.frame.shape)
         own_corners = self.crop.to_pixels([(-0.5, -0.5), (0.5, 0.5)])
         corners = (earlier.crop.from_pixels(own_corners)[:, ::-1] + 0.5) * earlier.frame.shape
@@ -61,12 +61,13 @@ class Segmentation:
         return replace(self, masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()})
 
     def in_frame(self, points: Points) -> Bool[np.ndarray, " points"]:
+        """Returns which points lie clear of the crop's edges."""
         kept = self.crop.kept
         margin = np.divide(self.crop.window.size, self.frame.shape[::-1])
         return ((points > kept[:2] + margin) & (points < kept[2:] - margin)).all(axis=1)
 
     def in_sector(self, points: Points) -> Bool[np.ndarray, " points"]:
-        """The model draws a whole outline even where the scanner shows nothing."""
+        """Returns which points lie in the scanner's image. The model draws a whole outline even beyond it."""
         cells = (self.crop.from_pixels(points)[:, ::-1] + 0.5) * self.frame.shape
         rows, columns = cells.clip(0, np.subtract(self.frame.shape, 1)).astype(int).T
         return filters.dilate(self.frame > 3, 7)[rows, columns] & self.in_frame(points)
@@ -86,13 +87,13 @@ class Segmentation:
 
 
 def _around(found: Mask) -> tuple[slice, slice] | None:
-    """Its rows and columns, and one more on each side. A landmark is small, so the rest need not be looked at."""
+    """Returns the rows and columns of a mask, with a margin of one. The rest of the image need not be searched."""
     left, top, width, height = cv2.boundingRect(found.view(np.uint8))
     return (slice(max(top - 1, 0), top + height + 1), slice(max(left - 1, 0), left + width + 1)) if width else None
 
 
 def _longest_contour(levels: Float[np.ndarray, "rows columns"], level: float) -> Points:
-    """ContourPy's factory would take longer to check its input than this takes in all."""
+    """Returns the longest contour at this level. It skips ContourPy's factory, whose checks take most of the time."""
     framed = cv2.copyMakeBorder(levels, 1, 1, 1, 1, cv2.BORDER_CONSTANT)  # so that every contour closes
     y, x = np.indices(framed.shape, float)
     contours = SerialContourGenerator(

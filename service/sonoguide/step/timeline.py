@@ -1,4 +1,4 @@
-"""Brings frames and sensors, each at its own rate, onto steps of 6 Hz on the sender's clock."""
+"""Resamples frames and sensors, each at its own rate, onto steps of 6 Hz on the sender's clock."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -30,27 +30,31 @@ _SPACINGS_US = 2.0 ** np.arange(7, 19)
 
 
 class Clock(StateRecord, frozen=True):
+    """The time of a scan's latest frame, and when its next step is due."""
+
     frame_us: int  # the latest frame, stepped or not
     due_us: float  # the next step
     usual_interval_us: float = 0
 
 
 class Timeline(StateRecord, frozen=True):
+    """A scan's clock, and the sensor samples that are waiting for a step."""
+
     clock: Clock | None = None
-    before_jump: Clock | None = None  # to go back to if the latest frame's time turns out to be wild
+    before_jump: Clock | None = None  # to go back to if the latest frame's time turns out to be wrong
     imu: bytes = b""  # samples that a later step may need, as float64 rows
     gaze: bytes = b""
     timestamps: Timestamps = Timestamps()
 
 
 class ClockUpdate(NamedTuple):
-    """What a packet means for the scan's time."""
+    """What one packet did to the scan's timeline."""
 
     timeline: Timeline
     readings: SensorReadings | None = None  # unless its frame is a step
-    jumped: bool = False  # the frame's time may be wild; the next frame will show
-    after_break: bool = False  # it leapt so far that nothing before leads up to it
-    jump_undone: bool = False  # the frame before was wild, and should be forgotten
+    jumped: bool = False  # the frame's time may be wrong; the next frame will show
+    after_break: bool = False  # it jumped so far that the scan must start again
+    jump_undone: bool = False  # the previous frame's time was wrong, so that frame should be forgotten
 
 
 def advance(
@@ -62,31 +66,31 @@ def advance(
     dropped: bool = False,
     live: bool = False,
 ) -> ClockUpdate:
-    """Takes in one packet. A `dropped` frame is no step, but shows that time has passed without a break.
+    """Adds one packet to the timeline. A `dropped` frame is not a step, but shows that the scan went on.
 
-    A `live` sender's stamps are watched. A file's have been checked by its reader.
+    Only a `live` sender's timestamps are checked here, since a file's reader has checked its own.
     """
     seen = [sample for sample in gaze if on_image(sample[1], sample[2])]
-    turns = sorted([*_IMU.iter_unpack(timeline.imu), *imu], key=_TIME)
-    looks = sorted([*_GAZE.iter_unpack(timeline.gaze), *seen], key=_TIME)
+    imu_samples = sorted([*_IMU.iter_unpack(timeline.imu), *imu], key=_TIME)
+    all_gaze = sorted([*_GAZE.iter_unpack(timeline.gaze), *seen], key=_TIME)
     clock = timeline.clock
     before_jump = timeline.before_jump
-    steps = jumped = after_break = jump_undone = False
+    is_step = jumped = after_break = jump_undone = False
     if frame_us is not None and not dropped:
         if jump_undone := _follows(before_jump, frame_us) and not _follows(clock, frame_us):
             clock = before_jump
         after_break = clock is not None and abs(frame_us - clock.frame_us) > BREAK_US
         jumped = after_break or (clock is not None and frame_us - clock.frame_us > _JUMP_US)
         before_jump = clock if jumped else None
-        clock, steps = _ticked(None if after_break else clock, frame_us)
+        clock, is_step = _tick(None if after_break else clock, frame_us)
     elif frame_us is not None and clock is not None and _follows(clock, frame_us):
         clock = clock.replace(frame_us=frame_us)
         before_jump = None
 
     readings = None
-    if steps and frame_us is not None:
-        gaze_samples = looks[_after(looks, frame_us - STEP_US) : _after(looks, frame_us)]
-        readings = SensorReadings(_reading_at(turns, frame_us), _reading_at(looks, frame_us), gaze_samples)
+    if is_step and frame_us is not None:
+        gaze_samples = all_gaze[_after(all_gaze, frame_us - STEP_US) : _after(all_gaze, frame_us)]
+        readings = SensorReadings(_reading_at(imu_samples, frame_us), _reading_at(all_gaze, frame_us), gaze_samples)
     timestamps = timeline.timestamps
     if live:
         timestamps = timestamps.update(imu, seen, gaze)
@@ -94,19 +98,20 @@ def advance(
             timestamps = timestamps.replace(frames=timestamps.frames.after(frame_us, after_break=after_break))
         if frame_us is not None and readings is not None:
             timestamps = timestamps.after_step(frame_us, readings.orientation is not None, readings.gaze is not None)
-    # Until the next frame shows whether a leap was true, either clock may be the one that goes on.
+    # Until the next frame shows whether a jump was real, either clock may be the one that goes on.
     now_us = [each.frame_us for each in (clock, before_jump) if each is not None]
     kept = Timeline(
         clock=clock,
         before_jump=before_jump,
-        imu=_packed(_IMU, _still_needed(turns, now_us, 0, _ahead_us(timestamps.imu, frame_us))),
-        gaze=_packed(_GAZE, _still_needed(looks, now_us, STEP_US, _ahead_us(timestamps.gaze, frame_us))),
+        imu=_packed(_IMU, _still_needed(imu_samples, now_us, 0, _ahead_us(timestamps.imu, frame_us))),
+        gaze=_packed(_GAZE, _still_needed(all_gaze, now_us, STEP_US, _ahead_us(timestamps.gaze, frame_us))),
         timestamps=timestamps,
     )
     return ClockUpdate(kept, readings, jumped, after_break, jump_undone)
 
 
 def on_image(x: float, y: float) -> bool:
+    """Returns whether a gaze position, in fractions of the image, lies on it."""
     return 0 <= x <= 1 and 0 <= y <= 1
 
 
@@ -114,8 +119,8 @@ def _follows(clock: Clock | None, time_us: int) -> bool:
     return clock is not None and 0 <= time_us - clock.frame_us <= BREAK_US
 
 
-def _ticked(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
-    """Decides whether the frame at `time_us` is a step."""
+def _tick(clock: Clock | None, time_us: int) -> tuple[Clock, bool]:
+    """Returns the clock after a frame, and whether that frame is a step."""
     if clock is None:
         return Clock(frame_us=time_us, due_us=time_us + STEP_US), True
     interval = min(time_us - clock.frame_us, STEP_US)
@@ -135,7 +140,7 @@ def _after(samples: Sequence[Sample], time_us: float) -> int:
 
 
 def _reading_at(samples: Sequence[Sample], time_us: int) -> Floats | None:
-    """The sensor's value at a step, from samples in order of time.
+    """Returns a sensor's value at a step, from samples in order of time.
 
     A fresh sample from before the frame wins over a nearer one after it, so that the result does not depend on how
     the sender cut its samples into packets.
@@ -148,21 +153,21 @@ def _reading_at(samples: Sequence[Sample], time_us: int) -> Floats | None:
 
 
 def _ahead_us(timestamps: SensorTimestamps, frame_us: int | None) -> float:
-    """How far ahead a sample may wait. One from another clock must not be read when the frames' clock gets there."""
+    """Returns how far ahead a sample may be and still be kept. Samples from another clock must never be read."""
     if timestamps.note is not None:
         return BREAK_US
     return np.inf if frame_us is None else _FURTHEST_AHEAD_US  # with no frame, there is no telling what time it is
 
 
 def _still_needed(samples: Sequence[Sample], now_us: list[int], back_us: float, ahead_us: float) -> Sequence[Sample]:
-    """The samples that a later step may read."""
+    """Returns the samples that a later step may read."""
     if not now_us:
         return samples
     return samples[max(_after(samples, min(now_us) - back_us) - 1, 0) : _after(samples, max(now_us) + ahead_us)]
 
 
 def _packed(layout: Struct, samples: Sequence[Sample]) -> bytes:
-    """Too many are thinned out evenly in time, so that every step among them still finds one."""
+    """Packs samples as bytes. If there are too many, it thins them evenly, so that every step still finds one."""
     if len(samples) > _MAX_KEPT:
         times = np.array(list(map(_TIME, samples)), dtype=float)
         for spacing_us in _SPACINGS_US:

@@ -1,4 +1,4 @@
-"""Notices when a live sender's stamps cannot be microseconds on one clock, and says what to mend."""
+"""Notices when a live sender's timestamps cannot be microseconds on one clock, and says what to fix."""
 
 from collections.abc import Sequence
 from typing import Literal, Self
@@ -8,8 +8,8 @@ from sonoguide.records import StateRecord
 Sensor = Literal["imu", "gaze"]
 Samples = Sequence[Sequence[float]]
 
-_BAD_IN_A_ROW = 3  # in a row; one wild frame makes two odd intervals
-_MISSED_STEPS = 2  # in a row; one wild frame makes one
+_BAD_IN_A_ROW = 3  # in a row; one stray frame makes two bad intervals
+_MISSED_STEPS = 2  # in a row; one stray frame makes one
 _SHORTEST_INTERVAL_US = 1_000
 _FAR_OFF_FRAME = 3
 _TITLES = {"imu": "IMU", "gaze": "gaze"}
@@ -23,11 +23,14 @@ _NOT_FRACTIONS = (
 
 
 class FrameTimestamps(StateRecord, frozen=True):
+    """Watches the intervals between frames."""
+
     latest_us: int | None = None
     bad_intervals: int = 0  # intervals in a row that no scanner has
     note: str | None = None
 
     def after(self, frame_us: int, *, after_break: bool) -> Self:
+        """Returns the state after one more frame."""
         interval = _SHORTEST_INTERVAL_US if self.latest_us is None else frame_us - self.latest_us
         if not after_break and not 0 <= interval < _SHORTEST_INTERVAL_US:
             return type(self)(latest_us=frame_us)
@@ -37,7 +40,7 @@ class FrameTimestamps(StateRecord, frozen=True):
 
 
 class SensorTimestamps(StateRecord, frozen=True):
-    """Follows a sensor whose samples keep coming while the steps find none to read."""
+    """Watches for a sensor whose samples keep arriving while the steps find none to read."""
 
     arrived_us: float | None = None  # the last sample since the step before
     missed: int = 0
@@ -45,9 +48,11 @@ class SensorTimestamps(StateRecord, frozen=True):
     note: str | None = None
 
     def update(self, samples: Samples) -> Self:
+        """Records that samples have arrived."""
         return self.replace(arrived_us=samples[-1][0]) if len(samples) else self
 
     def after_step(self, sensor: Sensor, frame_us: int, *, has_reading: bool) -> Self:
+        """Records whether a step found a sample. After several misses, it writes a note with the likely cause."""
         if has_reading:
             return type(self)()
         if self.arrived_us is None:
@@ -71,6 +76,8 @@ class SensorTimestamps(StateRecord, frozen=True):
 
 
 class Timestamps(StateRecord, frozen=True):
+    """Watches the timestamps of a scan's frames, IMU and gaze."""
+
     frames: FrameTimestamps = FrameTimestamps()
     imu: SensorTimestamps = SensorTimestamps()
     gaze: SensorTimestamps = SensorTimestamps()
@@ -78,11 +85,12 @@ class Timestamps(StateRecord, frozen=True):
 
     @property
     def notes(self) -> list[str]:
-        """The sensors cannot be judged by frames that are stamped wrongly."""
+        """The notes for the sender. If the frames' times are wrong, the sensors' cannot be judged."""
         notes = [self.frames.note] if self.frames.note else [self.imu.note, self.gaze.note]
         return [*filter(None, notes), *[_NOT_FRACTIONS] * (self.far_gaze >= _BAD_IN_A_ROW)]
 
     def update(self, imu: Samples, gaze_on_frame: Samples, gaze: Samples) -> Self:
+        """Records a packet's samples."""
         # Lost samples, which are NaN or negative, say nothing of the range.
         sizes = [size for _, x, y in gaze if (size := x + y) > 0]
         return self.replace(
@@ -92,6 +100,7 @@ class Timestamps(StateRecord, frozen=True):
         )
 
     def after_step(self, frame_us: int, has_orientation: bool, has_gaze: bool) -> Self:
+        """Records which sensors had a reading at a step."""
         return self.replace(
             imu=self.imu.after_step("imu", frame_us, has_reading=has_orientation),
             gaze=self.gaze.after_step("gaze", frame_us, has_reading=has_gaze),

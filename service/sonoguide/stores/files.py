@@ -1,4 +1,4 @@
-"""Local files. Errors name them, and neither a reader nor a rerun after a crash ever meets half of one."""
+"""Opens local files with clear errors, and writes them atomically."""
 
 import signal
 import time
@@ -13,17 +13,17 @@ _drafts: set[Path] = set()
 
 
 def quoted(path: Path | str) -> str:
-    """So that a name cannot hold a terminal's escape codes."""
+    """Quotes a file's name, so that it cannot send escape codes to a terminal."""
     return repr(str(path))
 
 
 def named(path: Path, error: SonoguideError, code: str | None = None) -> SonoguideError:
-    """The error, led by the file's name. That may be a patient's, so it is for the user's own terminal alone."""
+    """Puts the file's name before the error's message. A name may be a patient's, so this is only for the terminal."""
     return type(error)(code or error.code, f"{quoted(path)}: {error.message}")
 
 
 def readable(path: Path) -> BinaryIO:
-    """The open file, or a refusal that does not name it."""
+    """Opens a file, or raises an error that does not name it."""
     try:
         return path.open("rb")
     except OSError as error:
@@ -31,7 +31,7 @@ def readable(path: Path) -> BinaryIO:
 
 
 def opened(path: Path) -> BinaryIO:
-    """For a command line: a failure names the file."""
+    """Opens a file for the command line, or raises an error that names it."""
     try:
         return readable(path)
     except InvalidInput as error:
@@ -53,7 +53,10 @@ def whole_or_absent(path: Path) -> Iterator[Path]:
 
 
 def remove_drafts_when_terminated() -> None:
-    """The process still ends by the signal. An exception instead could be swallowed by a decoder's callback."""
+    """Deletes half-written files on SIGTERM or SIGHUP, and then lets the signal end the process.
+
+    It raises no exception, since a decoder's callback could swallow one.
+    """
 
     def terminate(number: int, _: object) -> None:
         for draft in list(_drafts):
@@ -68,5 +71,6 @@ def remove_drafts_when_terminated() -> None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Writes a UTF-8 file atomically."""
     with whole_or_absent(path) as draft:
         draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

@@ -1,4 +1,4 @@
-"""Sessions in this process."""
+"""The store that keeps sessions in this process's memory."""
 
 from typing import SupportsBytes
 
@@ -10,6 +10,8 @@ from sonoguide.stores import Stored
 
 
 class MemoryStore:
+    """A `SessionStore` for a single process."""
+
     def __init__(
         self, idle_seconds: float = limits.SESSION_IDLE_SECONDS, capacity: int = limits.SESSIONS_IN_PROCESS
     ) -> None:

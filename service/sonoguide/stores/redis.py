@@ -1,4 +1,4 @@
-"""Sessions in Redis, so that any replica can serve any step."""
+"""The store that keeps sessions in Redis, so that any replica can serve any step."""
 
 import asyncio
 import logging
@@ -33,6 +33,8 @@ return redis.call('DEL', KEYS[1])
 
 
 class RedisStore:
+    """A `SessionStore` that several processes can share."""
+
     def __init__(self, url: str, idle_seconds: float = limits.SESSION_IDLE_SECONDS) -> None:
         try:
             self._redis = link_to(read_url(url))
@@ -60,7 +62,7 @@ class RedisStore:
         return bool(await self._call("DEL", _key(session_id)))
 
     async def is_ready(self) -> bool:
-        """Whether a scan could be saved. A Redis that answers reads may be a replica, or short of replicas."""
+        """Tries a write, since a Redis that answers reads may be a replica, or have too few replicas."""
         problem = None
         try:
             await self._call("EVAL", _WRITE_AS_A_LIVE_SCAN, 1, _key("ready"))

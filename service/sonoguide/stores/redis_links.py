@@ -1,4 +1,4 @@
-"""Keeps a client pointed at the Redis that takes writes, whichever way it is deployed."""
+"""Redis clients that stay connected to the master, whether it is a single server, behind Sentinel or a cluster."""
 
 import asyncio
 import math
@@ -27,14 +27,17 @@ _TIMEOUTS: Options = {"socket_timeout": TIMEOUT_SECONDS / 2, "socket_connect_tim
 
 
 class Link(Protocol):
-    async def execute_command(self, *command: Word) -> Any:
-        """Tries once more at once, on another connection. Waiting is for the scanner's client to do."""
+    """A connection to whichever Redis takes writes."""
 
-    async def aclose(self) -> None: ...
+    async def execute_command(self, *command: Word) -> Any:
+        """Runs a command, with one immediate retry on another connection. Waiting is left to the caller."""
+
+    async def aclose(self) -> None:
+        """Closes every connection."""
 
 
 def link_to(url: RedisUrl) -> Link:
-    """Connects to nothing yet. An option that redis-py does not know raises `TypeError`."""
+    """Returns a link that connects on first use. An option that redis-py does not know raises `TypeError`."""
     if url.topology == "server":
         return _Server(url.options)
     if url.topology == "sentinel":
@@ -46,7 +49,7 @@ def link_to(url: RedisUrl) -> Link:
 
 
 class _Server:
-    """When one connection is silent or leads to a demoted master, so do the others. All are then replaced."""
+    """A link to one server. If a connection goes silent or finds a demoted master, all of them are replaced."""
 
     def __init__(self, options: Options) -> None:
         self._options = options

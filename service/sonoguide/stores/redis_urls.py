@@ -18,6 +18,8 @@ _SENTINEL_CREDENTIALS = ("sentinel_username", "sentinel_password")
 
 
 class RedisUrl(NamedTuple):
+    """The parts of a Redis URL."""
+
     topology: Literal["server", "sentinel", "cluster"]
     options: Options  # for redis-py's connections; those of one server include its address
     addresses: list[Address]
@@ -26,7 +28,7 @@ class RedisUrl(NamedTuple):
 
 
 def read_url(url: str) -> RedisUrl:
-    """Raises `ValueError`, whose text may hold the password."""
+    """Parses a URL. For a bad one it raises `ValueError`, whose text may hold the password."""
     scheme, _, rest = url.partition("://")
     scheme, _, topology = scheme.lower().partition("+")
     if not topology:
