@@ -1,4 +1,4 @@
-"""A clip and its side files, and how the command line opens them."""
+"""Holds a clip and its side files, and opens them for the command line."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

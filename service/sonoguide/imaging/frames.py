@@ -1,4 +1,4 @@
-"""Turns what a scanner sends into the pixels that a model sees."""
+"""Decodes images to 8-bit grey, encodes them, and resizes them for a model."""
 
 import io
 import struct
@@ -25,29 +25,36 @@ cv2.setNumThreads(0)  # cores are better spent on other frames than on splitting
 
 
 class Size(NamedTuple):
+    """An image's size in pixels."""
+
     width: int
     height: int
 
 
 class Levels(NamedTuple):
-    """The stored values that run from black to white."""
+    """The range of stored values that runs from black to white."""
 
     black: float
     span: float
 
 
 def check_size(width: int, height: int) -> None:
+    """Refuses a frame with more pixels than the service accepts."""
     if width * height > limits.FRAME_PIXELS:
         raise _too_many_pixels()
 
 
 def decode(file: BinaryIO) -> Pixels:
+    """Decodes a PNG or JPEG to 8-bit grey."""
     with refusing_damage(FORMATS), Image.open(file, formats=FORMATS) as image:
         return upright_grey(image)
 
 
 def upright_grey(image: Image.Image, levels: Levels | None = None) -> Pixels:
-    """As a viewer shows it. A deep image is scaled from `levels` or, with none, from its own."""
+    """Returns an image in 8-bit grey, turned as a viewer shows it.
+
+    An image of more than 8 bits is scaled from `levels`, or from its own range if none is given.
+    """
     check_size(*image.size)
     image.draft("L", None)  # a JPEG then decodes its brightness alone
     ImageOps.exif_transpose(image, in_place=True)
@@ -60,17 +67,17 @@ def upright_grey(image: Image.Image, levels: Levels | None = None) -> Pixels:
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether it has more than 8 bits of grey."""
+    """Returns whether an image has more than 8 bits of grey."""
     return image.mode.startswith(("I", "F"))
 
 
 def strips_of(image: Image.Image) -> Iterator[NDArray[Any]]:
-    """Its values, a few rows at a time, so that no copy of a large image is ever whole."""
+    """Yields an image's values a few rows at a time, so that a large image is never copied whole."""
     return map(np.asarray, _strips(image))
 
 
 def levels_of(parts: Iterable[NDArray[Any]]) -> Levels:
-    """The range that these values seem to be stored in. Scanners often fill only 10 or 12 of 16 bits."""
+    """Returns the range that these values seem to be stored in. Scanners often fill only 10 or 12 of 16 bits."""
     lowest = 0.0
     highest = 0.0
     is_float = False
@@ -85,7 +92,7 @@ def levels_of(parts: Iterable[NDArray[Any]]) -> Levels:
 
 
 def to_8_bits(values: NDArray[Any], levels: Levels) -> Pixels:
-    """Pillow clips deeper images instead of scaling them."""
+    """Scales values from their range to 8 bits. Pillow would clip them instead."""
     if values.dtype == np.uint8 and levels == (0, 256):
         return values
     scaled = np.empty(values.shape, np.uint8)
@@ -98,6 +105,7 @@ def to_8_bits(values: NDArray[Any], levels: Levels) -> Pixels:
 
 @contextmanager
 def refusing_damage(formats: Sequence[str]) -> Iterator[None]:
+    """Turns Pillow's errors into a refusal that names the accepted formats."""
     try:
         yield
     except Image.DecompressionBombError:
@@ -108,12 +116,14 @@ def refusing_damage(formats: Sequence[str]) -> Iterator[None]:
 
 
 def encode_jpeg(pixels: Pixels) -> bytes:
+    """Returns the pixels as a JPEG file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "JPEG", quality=80)
     return file.getvalue()
 
 
 def encode_png(pixels: Pixels) -> bytes:
+    """Returns the pixels as a PNG file."""
     file = io.BytesIO()
     Image.fromarray(pixels).save(file, "PNG", compress_level=1)
     return file.getvalue()

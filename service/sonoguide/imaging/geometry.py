@@ -1,4 +1,4 @@
-"""How a file's stored pixels become the picture that a viewer displays, and how large they are."""
+"""Describes how a file's stored pixels become the picture that a viewer displays, and how large they are."""
 
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,7 @@ _ODD_SHAPE = "The file gives its pixels a shape that no scanner's have, so no pi
 
 
 class Orientation(NamedTuple):
-    """What is done to the stored picture to display it, in this order."""
+    """The steps that turn the stored picture into the displayed one, in the order in which they are done."""
 
     transposed: bool = False
     mirrored_x: bool = False
@@ -23,32 +23,34 @@ class Orientation(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """A displayed pixel is square, and as high as a stored one."""
+    """The shape, size and orientation of a file's pixels. A displayed pixel is square, and as high as a stored one."""
 
     pixel_width: float = 1  # as stored; in millimetres if the source is a scale, and otherwise in any unit
     pixel_height: float = 1
     source: Source = "assumed"
     orientation: Orientation = Orientation()
     doubt: str | None = None  # why the file's own scale cannot be trusted
-    overridable: bool = True  # by a pixel size that the user gives
+    overridable: bool = True  # whether a pixel size from the user can be right for this image
 
     @property
     def pixel_size_mm(self) -> float | None:
-        """The side of a displayed pixel, if the file states one that can be trusted."""
+        """Returns the side of a displayed pixel, if the file states one that can be trusted."""
         is_scale = self.source in ("ultrasound region", "PixelSpacing")
         return self.pixel_height if is_scale and self.doubt is None else None
 
     @property
     def aspect(self) -> float:
+        """Returns a stored pixel's width divided by its height."""
         return self.pixel_width / self.pixel_height
 
     def checked(self) -> "Geometry":
-        """Itself or, if its pixels have an absurd shape, one that leaves the picture as it is stored."""
+        """Returns this geometry or, if its pixels have an absurd shape, one that does not stretch the picture."""
         if 1 / _MAX_STRETCH <= self.aspect <= _MAX_STRETCH:
             return self
         return Geometry(orientation=self.orientation, doubt=_ODD_SHAPE, overridable=False)
 
     def displayed(self, stored: Pixels) -> Pixels:
+        """Stretches, turns and mirrors a stored frame as a viewer would."""
         height, width = stored.shape
         shown_width = max(round(width * self.aspect), 1)
         pixels = stored

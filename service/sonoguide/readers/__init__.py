@@ -1,1 +1,1 @@
-"""Readers of the files that users bring."""
+"""Reads the files that users bring: videos, stills, DICOM, zips, PLUS sequences and sensor logs."""

@@ -1,4 +1,4 @@
-"""What every reader of clips gives."""
+"""Defines what every clip reader returns, and the checks and errors that the readers share."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -17,11 +17,11 @@ _FRAMES_SAMPLED = 32
 
 
 class NotAClip(InvalidInput):
-    """The file is whole, as far as can be told, but is no picture that can be read."""
+    """The file seems undamaged, but it is not a still or a clip."""
 
 
 class Pane(NamedTuple):
-    """One of the ultrasound images on a screen."""
+    """One ultrasound image on a scanner's screen. A split screen has several."""
 
     region: Region
     geometry: Geometry
@@ -29,30 +29,35 @@ class Pane(NamedTuple):
 
 
 class Footage(NamedTuple):
-    """A reader gives the frames as they are stored, and `read_clip` gives them as they are displayed."""
+    """A clip's frames, and what its file says about them.
+
+    A reader returns the frames as they are stored. `read_clip` returns them as they are displayed.
+    """
 
     frames: Iterator[TimedFrame]
-    length: int | None  # as far as the header tells
+    length: int | None  # the number of frames, if the header says
     setup: Setup = Setup()
     geometry: Geometry = Geometry()
     orientations: Floats | None = None  # rows as `read_imu` gives them
     notes: tuple[str, ...] = ()
-    pose_notes: tuple[str, ...] = ()  # on its orientations
+    pose_notes: tuple[str, ...] = ()  # notes that matter only if `orientations` is used
     panes: tuple[Pane, ...] = ()  # largest first, if the file says where they are
-    display_rate: float | None = None  # at which a cine with no timing asks to be played
+    display_rate: float | None = None  # the playback rate that a cine with no timing asks for
 
 
-def spread_over(count: int) -> range:
-    """The indices of a few frames from all parts of a cine."""
+def sample_indices(count: int) -> range:
+    """Returns the indices of a few frames that are spread evenly over a clip of `count` frames."""
     return range(0, count, -(-count // _FRAMES_SAMPLED))
 
 
-def check_extent(width: int, height: int, count: int, seconds: float = 0) -> None:
+def check_limits(width: int, height: int, count: int, seconds: float = 0) -> None:
+    """Refuses a clip that is larger or longer than the service accepts."""
     frames.check_size(width, height)
     if count > limits.CLIP_FRAMES or seconds > limits.CLIP_SECONDS or count * width * height > limits.CLIP_PIXELS:
-        most = f"{limits.CLIP_SECONDS // 60} minutes, {limits.CLIP_FRAMES:,} frames and {limits.CLIP_PIXELS:,} pixels"
-        raise TooLarge("clip_too_large", f"A clip may have at most {most}.")
+        limit = f"{limits.CLIP_SECONDS // 60} minutes, {limits.CLIP_FRAMES:,} frames and {limits.CLIP_PIXELS:,} pixels"
+        raise TooLarge("clip_too_large", f"A clip may have at most {limit}.")
 
 
 def damaged(kind: str) -> InvalidInput:
+    """Returns the error for a file of this kind that cannot be read to its end."""
     return InvalidInput("bad_clip", f"The {kind} is cut off or damaged.")

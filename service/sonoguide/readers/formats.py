@@ -1,4 +1,4 @@
-"""Opens a clip with the reader that its content calls for."""
+"""Recognises a file's format by its content, and opens it with the right reader."""
 
 import io
 from collections.abc import Callable, Iterator
@@ -20,11 +20,12 @@ _SIGNATURE_BYTES = 1024
 
 
 def is_clip(file: BinaryIO) -> bool:
+    """Returns whether the file is meant as a still or a clip, even if it is damaged."""
     return why_not_a_clip(file) is None
 
 
 def why_not_a_clip(file: BinaryIO) -> str | None:
-    """None for a file that is meant as a clip, even if it is damaged. No pixels are read."""
+    """Returns why the file is not a still or a clip, or None if it is meant as one. No pixels are read."""
     try:
         reader = _reader_of(file)
         if check := getattr(reader, "check_holds_image", None):
@@ -39,7 +40,10 @@ def why_not_a_clip(file: BinaryIO) -> str | None:
 
 
 def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
-    """Its frames as displayed. Of several panes, gives the one with that index, or the one most like a region."""
+    """Opens a still or a clip, and returns its frames as they are displayed.
+
+    If the screen has several panes, `pane` picks one: by its index, or as the one most like a region.
+    """
     if file.seek(0, io.SEEK_END) > limits.CLIP_BYTES:
         raise TooLarge("clip_too_large", f"A clip may have at most {limits.CLIP_BYTES >> 30} GiB.")
     footage: Footage = _reader_of(file).read(file)
@@ -52,7 +56,7 @@ def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
         setup = setup.model_copy(update={"region": chosen.region})
 
     def displayed(decode: Callable[[], Pixels]) -> Pixels:
-        return geometry.displayed(panes.alone(decode(), chosen, footage.panes) if chosen else decode())
+        return geometry.displayed(panes.isolate(decode(), chosen, footage.panes) if chosen else decode())
 
     frames = ((time_us, partial(displayed, decode)) for time_us, decode in footage.frames)
     return footage._replace(frames=frames, setup=setup, geometry=geometry)
@@ -67,7 +71,7 @@ def _reader_of(file: BinaryIO) -> ModuleType:
 
 
 def _readers(start: bytes) -> Iterator[ModuleType]:
-    """Each is imported only when those before it have declined, since their libraries are slow to load."""
+    """Yields the readers to try. Each is imported only when its turn comes, as their libraries are slow to load."""
     # A DICOM's preamble may be a TIFF header.
     names = ("dicom.reader",) if start[128:132] == b"DICM" else ("images", "video", "dicom.reader", "plus.reader")
     return (import_module(f"sonoguide.readers.{name}") for name in names)

@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP and TIFF. The pages of a TIFF are a cine with no timing."""
+"""Reads still images. The pages of a TIFF are a cine with no timing."""
 
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Literal
@@ -10,7 +10,7 @@ from sonoguide import limits
 from sonoguide.errors import TooLarge
 from sonoguide.imaging import frames
 from sonoguide.imaging.geometry import Geometry
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent, spread_over
+from sonoguide.readers.footage import Footage, TimedFrame, check_limits, sample_indices
 from sonoguide.timing import STEPS_PER_SECOND
 
 _SIGNATURES = (b"\x89PNG", b"\xff\xd8\xff", b"BM", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -21,14 +21,16 @@ _UNCLEAR_ASPECT = "The image says that its pixels are not square, but not clearl
 
 
 def recognises(start: bytes) -> bool:
+    """Returns whether a file that starts with these bytes is an image that Pillow reads for us."""
     return start.startswith(_SIGNATURES)
 
 
 def read(file: BinaryIO) -> Footage:
+    """Opens an image. Its pixels are decoded only when its frames are read."""
     with frames.refusing_damage(_FORMATS):
         count = _count_pages(file)
         image = Image.open(file, formats=_FORMATS)
-        check_extent(*image.size, count)
+        check_limits(*image.size, count)
         geometry = _geometry(image)
     return Footage(_pages(image, count), count, geometry=geometry)
 
@@ -81,7 +83,7 @@ def _pages(image: Image.Image, count: int) -> Iterator[TimedFrame]:
 
 
 def _sampled(image: Image.Image, count: int) -> Iterator[NDArray[Any]]:
-    for page in spread_over(count):
+    for page in sample_indices(count):
         image.seek(page)
         frames.check_size(*image.size)
         yield from frames.strips_of(image)

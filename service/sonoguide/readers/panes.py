@@ -1,4 +1,4 @@
-"""The panes of a screen: which of a file's regions are images of their own, and each one's pixels."""
+"""Splits a screen into panes, which are separate ultrasound images that may each have their own scale."""
 
 import math
 from collections.abc import Sequence
@@ -12,15 +12,15 @@ from sonoguide.imaging.geometry import Geometry
 from sonoguide.messages import Region
 from sonoguide.readers.footage import Pane
 
-_INSIDE = 0.9  # of a region's area
-_MIN_PANE = 0.15  # of the largest; anything smaller is a thumbnail
-_FILLED = 0.6  # of a region that only frames the panes within it
-_SAME_SCALE = 0.02
+_MIN_SHARE_INSIDE = 0.9  # a region lies in another if this much of its area does
+_MIN_PANE_AREA = 0.15  # as a share of the largest pane's; anything smaller is a thumbnail
+_MIN_SHARE_FILLED = 0.6  # a region that other panes fill this much is only a border around them
+_SCALE_TOLERANCE = 0.02
 _TWO_SCALES = "The file gives two different scales for the same image. Give the pixel size."
 
 
 class StatedRegion(NamedTuple):
-    """A two-dimensional region, as a file lists it."""
+    """A region that shows a two-dimensional image, as the file describes it."""
 
     region: Region
     geometry: Geometry
@@ -28,12 +28,12 @@ class StatedRegion(NamedTuple):
 
 
 def find_panes(stated: Sequence[StatedRegion]) -> tuple[Pane, ...]:
-    """Largest first."""
+    """Returns the regions that are separate images, largest first, each with its scale."""
     ordered = sorted(stated, key=lambda each: (-_area(each.region), not each.is_tissue))
-    images = [each for each in ordered if not _only_frames_others(each, ordered)]
+    images = [each for each in ordered if not _is_only_a_border(each, ordered)]
     panes: list[Pane] = []
     for region, geometry, is_tissue in images:
-        index = next((i for i, pane in reversed(list(enumerate(panes))) if _holds(pane.region, region)), None)
+        index = next((i for i, pane in reversed(list(enumerate(panes))) if _contains(pane.region, region)), None)
         if index is None:
             panes.append(Pane(region, geometry))
             continue
@@ -42,12 +42,12 @@ def find_panes(stated: Sequence[StatedRegion]) -> tuple[Pane, ...]:
             panes[index] = outer._replace(geometry=geometry)
         elif not is_tissue or geometry.pixel_size_mm is None or same_scale(outer.geometry, geometry):
             continue
-        elif _holds(region, outer.region):
+        elif _contains(region, outer.region):
             panes[index] = outer._replace(geometry=outer.geometry._replace(doubt=_TWO_SCALES))
         else:
             panes[index] = outer._replace(insets=(*outer.insets, region))
             panes.append(Pane(region, geometry))
-    kept = [pane for pane in panes if _area(pane.region) >= _MIN_PANE * _area(panes[0].region)]
+    kept = [pane for pane in panes if _area(pane.region) >= _MIN_PANE_AREA * _area(panes[0].region)]
     scaled = [pane.geometry for pane in kept if pane.geometry.pixel_size_mm]
     if all(same_scale(scaled[0], geometry) for geometry in scaled):
         return tuple(kept)
@@ -58,16 +58,17 @@ def find_panes(stated: Sequence[StatedRegion]) -> tuple[Pane, ...]:
 
 
 def same_scale(one: Geometry, other: Geometry) -> bool:
-    return all(math.isclose(a, b, rel_tol=_SAME_SCALE) for a, b in zip(one[:2], other[:2], strict=True))
+    """Returns whether two geometries have about the same pixel width and height."""
+    return all(math.isclose(a, b, rel_tol=_SCALE_TOLERANCE) for a, b in zip(one[:2], other[:2], strict=True))
 
 
 def most_like(region: Region, panes: Sequence[Pane]) -> Pane:
-    """The pane that a user means by a region."""
-    return max(panes, key=lambda pane: _shared(pane.region, region) / max(_area(pane.region), _area(region)))
+    """Returns the pane that best matches a region that the user gave."""
+    return max(panes, key=lambda pane: _overlap(pane.region, region) / max(_area(pane.region), _area(region)))
 
 
-def alone(pixels: Pixels, pane: Pane, panes: Sequence[Pane]) -> Pixels:
-    """Blacks out the other images, so that nothing in them can be measured at this one's scale."""
+def isolate(pixels: Pixels, pane: Pane, panes: Sequence[Pane]) -> Pixels:
+    """Returns the frame with the other panes blacked out, so that none is measured at this pane's scale."""
     if len(panes) == 1 and not pane.insets:
         return pixels
     own = Box.of(pixels, pane.region.corners)
@@ -80,42 +81,42 @@ def alone(pixels: Pixels, pane: Pane, panes: Sequence[Pane]) -> Pixels:
 
 
 def place_of(region: Region, panes: Sequence[Pane]) -> str:
-    """Where a pane is among the others, such as `left` or `upper right`."""
+    """Returns words for where a pane is among the others, such as `left` or `upper right`."""
     others = [pane.region for pane in panes if pane.region != region]
-    if any(_holds(other, region) for other in others):
+    if any(_contains(other, region) for other in others):
         return "inner"
     x = (region.left + region.right) / 2
     y = (region.top + region.bottom) / 2
     row = _side(any(o.bottom < y for o in others), any(o.top > y for o in others), "upper", "lower")
     column = _side(any(o.right < x for o in others), any(o.left > x for o in others), "left", "right")
-    return "outer" if any(_holds(region, other) for other in others) else f"{row} {column}".strip() or "middle"
+    return "outer" if any(_contains(region, other) for other in others) else f"{row} {column}".strip() or "middle"
 
 
 def _side(has_before: bool, has_after: bool, first: str, last: str) -> str:
     return "" if has_before == has_after else last if has_before else first
 
 
-def _only_frames_others(outer: StatedRegion, stated: Sequence[StatedRegion]) -> bool:
+def _is_only_a_border(outer: StatedRegion, stated: Sequence[StatedRegion]) -> bool:
     inner = {
         each.region
         for each in stated
-        if each is not outer and each.is_tissue and each.geometry.pixel_size_mm and _holds(outer.region, each.region)
+        if each is not outer and each.is_tissue and each.geometry.pixel_size_mm and _contains(outer.region, each.region)
     }
     if outer.geometry.pixel_size_mm is None:
-        return any(_area(region) >= _MIN_PANE * _area(outer.region) for region in inner)
-    apart = [region for region in inner if not any(_holds(other, region) for other in inner - {region})]
-    return len(apart) > 1 and sum(map(_area, apart)) >= _FILLED * _area(outer.region)
+        return any(_area(region) >= _MIN_PANE_AREA * _area(outer.region) for region in inner)
+    apart = [region for region in inner if not any(_contains(other, region) for other in inner - {region})]
+    return len(apart) > 1 and sum(map(_area, apart)) >= _MIN_SHARE_FILLED * _area(outer.region)
 
 
-def _holds(outer: Region, inner: Region) -> bool:
-    return _shared(outer, inner) >= _INSIDE * _area(inner)
+def _contains(outer: Region, inner: Region) -> bool:
+    return _overlap(outer, inner) >= _MIN_SHARE_INSIDE * _area(inner)
 
 
-def _shared(one: Region, other: Region) -> float:
+def _overlap(one: Region, other: Region) -> float:
     width = min(one.right, other.right) - max(one.left, other.left)
     height = min(one.bottom, other.bottom) - max(one.top, other.top)
     return max(width, 0) * max(height, 0)
 
 
 def _area(region: Region) -> float:
-    return _shared(region, region)
+    return _overlap(region, region)

@@ -1,4 +1,4 @@
-"""Delimited text as devices and spreadsheets save it: any separator, letter case, title rows and empty rows."""
+"""Reads CSV and other delimited text, with any separator, letter case, title rows and empty rows."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from sonoguide.readers.pacing import paced, pause
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
-_LONGEST_LINE = 2**17
+_MAX_LINE_LENGTH = 2**17
 _CHUNK_CHARACTERS = 2**16
 _SPELLINGS = str.maketrans("[]µμ", "()uu")  # of a unit
 _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-nan(ind)"})
@@ -21,29 +21,35 @@ _NO_VALUE = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "-n
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a table, with its cells by column name."""
+
     table: str
     line: int
-    header: Sequence[str]  # the one that was found
+    header: Sequence[str]  # whichever of the expected headers the file has
     cells: dict[str, str]
 
     def number(self, column: str) -> float:
+        """Returns a cell as a number, which is NaN if the cell is empty."""
         try:
             return to_number(self.cells.get(column, ""))
         except ValueError:
             raise self.problem(f"the '{column}' cell is not a plain number") from None
 
     def problem(self, cause: str) -> InvalidInput:
+        """Returns an error that names this row's line."""
         return problem(self.table, self.line, cause)
 
 
 class Chunk(NamedTuple):
+    """Some whole rows of a table, still as text."""
+
     first_line: int
-    text: str  # whole rows
+    text: str
 
 
 @dataclass(frozen=True)
 class Table:
-    """A file that has been read as far as its header."""
+    """A table whose file has been read as far as its header."""
 
     name: str
     text: TextIO
@@ -51,11 +57,11 @@ class Table:
     separator: str
     titles: list[str]  # as written
     columns: list[str]  # in lower case
-    header: Sequence[str]  # the one that was found
+    header: Sequence[str]  # whichever of the expected headers the file has
     events_in: str
 
     def chunks(self) -> Iterator[Chunk]:
-        """Its rows as text, in pieces that end between rows."""
+        """Yields the table's text in pieces that end between rows."""
         line = self.header_line + 1
         while text := self.text.read(_CHUNK_CHARACTERS):
             pause()
@@ -68,6 +74,7 @@ class Table:
             line += text.count("\n")
 
     def rows(self, chunk: Chunk) -> Iterator[Row]:
+        """Yields a chunk's rows, but not empty rows, comments or repeats of the header."""
         columns = self.columns
         reader = csv.reader(io.StringIO(chunk.text), delimiter=self.separator, skipinitialspace=True)
         for raw in paced(reader):
@@ -115,7 +122,7 @@ def open_table(
 
 
 def to_number(cell: str) -> float:
-    """A decimal comma is a decimal point, and a cell that is empty, or says so, is NaN."""
+    """Reads a number, with a decimal point or comma. An empty cell, or one such as `N/A`, is NaN."""
     try:
         return float(cell.replace(",", "."))
     except ValueError:
@@ -123,11 +130,12 @@ def to_number(cell: str) -> float:
 
 
 def to_name(cell: str) -> str:
-    """The one spelling under which a title or a word is known."""
+    """Returns a column's title in one standard spelling, so that titles can be compared."""
     return " ".join(cell.lower().translate(_SPELLINGS).split())
 
 
 def problem(table: str, line: int, cause: str) -> InvalidInput:
+    """Returns an error that names a table and a line in it."""
     return InvalidInput("bad_table", f"{table}, line {line}: {cause}.")
 
 
@@ -146,7 +154,7 @@ def _find_header(text: TextIO, table: str, headers: Sequence[Sequence[str]], eve
 
 
 def _next_line(text: TextIO, table: str) -> str:
-    if len(line := text.readline(_LONGEST_LINE)) == _LONGEST_LINE:
+    if len(line := text.readline(_MAX_LINE_LENGTH)) == _MAX_LINE_LENGTH:
         raise _not_delimited(table)
     return line
 

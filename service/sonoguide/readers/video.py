@@ -1,4 +1,4 @@
-"""Video files, by presentation time."""
+"""Reads video files with FFmpeg, and times each frame by when it is to be shown."""
 
 import io
 import struct
@@ -21,7 +21,7 @@ from sonoguide import limits
 from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.geometry import Geometry, Orientation
-from sonoguide.readers.footage import Footage, check_extent, damaged
+from sonoguide.readers.footage import Footage, check_limits, damaged
 
 _NAMES = {
     "mp4": "MP4 or MOV",
@@ -35,27 +35,28 @@ _NAMES = {
     "mpegts": "TS",
 }
 _BROADCAST = ("mpeg", "mpegvideo", "mpegts")  # may start at any frame, and be joined end to end
-_STAMPING_SOME_FRAMES = (*_BROADCAST, "asf")
+_WITH_SPARSE_TIMESTAMPS = (*_BROADCAST, "asf")
 _WRAPPED_SECONDS = 2**32 / 90_000  # a broadcast that seems this long has a clock that went back
 _SPLICE_SECONDS = 10  # as FFmpeg's own player takes it
 _ASF_HEADER = bytes.fromhex("3026b2758e66cf11")
 _ASF_FILE_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _START_BYTES = 2**16
 _MAY_END_EARLY_SECONDS = 0.25
-_FRAMES_AHEAD = 5  # a step's worth, at the usual rate
+_PREFETCH_FRAMES = 5  # a step's worth, at the usual rate
 _DECODING_THREADS = 3
 _MAX_PIXELS_IN_PARALLEL = 1920 * 1200
-_BYTES_AHEAD = 16 * 2**20
+_PREFETCH_BYTES = 16 * 2**20
 
 _Decoded = tuple[int | None, av.VideoFrame]  # microseconds since the first frame
 
 
 def recognises(start: bytes) -> bool:
+    """Returns whether a file that starts with these bytes is a video."""
     return _demuxer_for(start) is not None
 
 
 def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
-    """`bare_stream` is FFmpeg's name for what the file holds if it is in no container."""
+    """Opens a video. If the stream is in no container, `bare_stream` gives FFmpeg's name for its format."""
     file.seek(0)
     start = file.read(_START_BYTES)
     demuxer = _demuxer_for(start) or str(bare_stream)
@@ -77,7 +78,7 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
     seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / av.time_base
     if demuxer == "mpegvideo" or (demuxer in _BROADCAST and seconds > _WRAPPED_SECONDS):
         seconds = 0  # it is only a guess
-    check_extent(stream.width, stream.height, stream.frames, seconds)
+    check_limits(stream.width, stream.height, stream.frames, seconds)
     if stream.width * stream.height <= _MAX_PIXELS_IN_PARALLEL:  # each thread holds frames of its own
         stream.thread_type = "FRAME"
         stream.thread_count = _DECODING_THREADS
@@ -88,12 +89,12 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
     first = next(decoded)
     geometry = Geometry(aspect.numerator, aspect.denominator, "aspect ratio", _orientation(first[1]))
     converter = VideoReformatter()
-    frames = ((time_us, partial(_grey, converter, frame)) for time_us, frame in _ahead([first], decoded))
+    frames = ((time_us, partial(_grey, converter, frame)) for time_us, frame in _prefetched([first], decoded))
     return Footage(frames, count, geometry=geometry)
 
 
 def _demuxer_for(start: bytes) -> str | None:
-    signs = {
+    matches = {
         "mp4": start[4:8] in (b"ftyp", b"moov", b"mdat", b"wide", b"free"),
         "avi": start.startswith(b"RIFF") and start[8:12] == b"AVI ",
         "matroska": start.startswith(b"\x1a\x45\xdf\xa3"),
@@ -104,11 +105,11 @@ def _demuxer_for(start: bytes) -> str | None:
         "mpegvideo": start.startswith(b"\0\0\x01\xb3"),
         "mpegts": b"GGGG" in (start[0:752:188], start[4:768:192]),  # each packet's first byte; camcorders add a time
     }
-    return next((name for name, seen in signs.items() if seen), None)
+    return next((name for name, seen in matches.items() if seen), None)
 
 
 def _is_cut_off(file: BinaryIO, start: bytes, demuxer: str) -> bool:
-    """For the formats of which FFmpeg plays what there is without a word."""
+    """Checks a file's length, for the formats that FFmpeg plays in part without an error."""
     length = file.seek(-1, io.SEEK_END) + 1
     if demuxer == "asf":
         properties = start.partition(_ASF_FILE_PROPERTIES)[2]
@@ -122,7 +123,7 @@ def _is_cut_off(file: BinaryIO, start: bytes, demuxer: str) -> bool:
 
 
 def _orientation(frame: av.VideoFrame) -> Orientation:
-    """The display matrix takes (x, y) to (ax + cy, bx + dy). Read as a rotation alone, a mirror is a half turn."""
+    """Reads the display matrix, which takes (x, y) to (ax + cy, bx + dy). It may mirror as well as turn."""
     # `frame.side_data` would keep the frame's pixels in a reference cycle.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
@@ -131,23 +132,23 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
     return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
 
 
-def _ahead(decoded: list[_Decoded], rest: Iterator[_Decoded]) -> Iterator[_Decoded]:
+def _prefetched(decoded: list[_Decoded], rest: Iterator[_Decoded]) -> Iterator[_Decoded]:
     """Decodes the next frames while the models look at these. Decoding takes most of a clip's time."""
     with ThreadPoolExecutor(1, "video") as decoder:
         while decoded:
-            # Of frames that are too large for that, the decoder's own are enough to hold.
-            is_small = _size(decoded[-1]) < _BYTES_AHEAD
-            coming = decoder.submit(_batch, rest).result if is_small else partial(_batch, rest)
+            # Very large frames are not decoded ahead, to save memory.
+            is_small = _size(decoded[-1]) < _PREFETCH_BYTES
+            next_batch = decoder.submit(_batch, rest).result if is_small else partial(_batch, rest)
             while decoded:
                 yield decoded.pop(0)
-            decoded = coming()
+            decoded = next_batch()
 
 
 def _batch(frames: Iterator[_Decoded]) -> list[_Decoded]:
     batch = []
-    for frame in islice(frames, _FRAMES_AHEAD):
+    for frame in islice(frames, _PREFETCH_FRAMES):
         batch.append(frame)
-        if sum(map(_size, batch)) >= _BYTES_AHEAD:
+        if sum(map(_size, batch)) >= _PREFETCH_BYTES:
             break
     return batch
 
@@ -158,7 +159,7 @@ def _size(decoded: _Decoded) -> int:
 
 
 class _Clock:
-    """Times since the first frame."""
+    """Turns a stream's timestamps into times since its first frame."""
 
     def __init__(self, stream: VideoStream, demuxer: str) -> None:
         assert stream.time_base is not None
@@ -169,8 +170,9 @@ class _Clock:
         self._last: Fraction | None = None
 
     def seconds(self, stamp: int | None) -> Fraction | None:
+        """Returns the next frame's time, or None if it cannot be known."""
         expected = Fraction(0) if self._last is None else self._last + self._interval
-        if self._demuxer == "mpegvideo" or (stamp is None and self._demuxer in _STAMPING_SOME_FRAMES):
+        if self._demuxer == "mpegvideo" or (stamp is None and self._demuxer in _WITH_SPARSE_TIMESTAMPS):
             self._last = expected
             return expected
         if stamp is None:
@@ -203,7 +205,7 @@ def _decoded(container: InputContainer, stream: VideoStream, demuxer: str, kind:
                 is_corrupt = frame.is_corrupt or (packet.is_corrupt and demuxer not in _BROADCAST)
                 if is_corrupt or (seconds is None and demuxer in _NAMES):
                     raise damaged(kind)
-                check_extent(frame.width, frame.height, packets, float(seconds or 0))
+                check_limits(frame.width, frame.height, packets, float(seconds or 0))
                 has_begun = True
                 yield None if seconds is None else round(seconds * 1_000_000), frame
         # The index, unlike the header's count, leaves out frames that were trimmed on purpose.

@@ -36,9 +36,9 @@ def test_a_signed_counter_and_one_that_wraps_again_and_again():
 
 @quick
 @given(st.integers(0, 496), st.integers(1, 4), st.sampled_from([0, 10**8, 2**32 - 1, -1, 1e300, np.nan]))
-def test_wild_times_are_taken_from_their_neighbours(row, run, wild_us):
+def test_outlying_times_are_taken_from_their_neighbours(row, run, outlier_us):
     times = TIMES + BOOTED_US
-    times[row : row + run] = wild_us
+    times[row : row + run] = outlier_us
     found, notes = read(times)
     np.testing.assert_array_equal(found, IMU)
     assert f"line {row + 2}" in notes
@@ -56,7 +56,7 @@ def test_a_row_that_is_junk_throughout_is_skipped(row, junk):
     rows = np.insert(timed(IMU, TIMES + BOOTED_US), row, junk, axis=0)
     found, notes = read(rows[:, 0], rows)
     np.testing.assert_array_equal(found, IMU)
-    assert f"line {row + 2}: the time is missing or wild, so the sample is skipped" in notes
+    assert f"line {row + 2}: the time is missing or out of line, so the sample is skipped" in notes
 
 
 @quick

@@ -107,7 +107,7 @@ def test_invalid_images_and_poses_are_skipped(kind, field):
 @pytest.mark.parametrize(
     "seconds",
     [
-        *(np.where(np.arange(40) == frame, wild, SECONDS) for frame in (0, 17, 39) for wild in (0, 9999, np.nan)),
+        *(np.where(np.arange(40) == frame, outlier, SECONDS) for frame in (0, 17, 39) for outlier in (0, 9999, np.nan)),
         (SECONDS - 347) % (2**32 / 1e6),
     ],
 )

@@ -116,7 +116,7 @@ def test_only_an_ngimus_own_header_is_taken_as_one_and_it_is_noted():
 @pytest.mark.parametrize("header", ["Time (s),w,x,y,z", "time [s],W,X,Y,Z", "Time (s),W,X,Y,Z,Yaw (°)"])
 def test_a_look_alike_needs_its_convention(header):
     rows = np.column_stack([IMU * [1e-6, 1, 1, 1, 1], np.zeros(500)])[:, : header.count(",") + 1]
-    with pytest.raises(InvalidInput, match=r"imu_convention.*--imu-convention"):
+    with pytest.raises(InvalidInput, match="`imu_convention`"):
         read_imu(table(header, rows))
     np.testing.assert_array_equal(read_imu(table(header, rows), "sensor_to_world"), IMU)
     np.testing.assert_array_equal(read_imu(table(header, rows), "world_to_sensor"), IMU * [1, 1, -1, -1, -1])

@@ -1,4 +1,4 @@
-"""Splits a DICOM file's pixel data into frames. How many there are is counted, since the header may be wrong."""
+"""Splits a DICOM file's pixel data into frames. It counts them itself, since the header may be wrong."""
 
 import io
 import re
@@ -17,7 +17,7 @@ from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.readers import video
 from sonoguide.readers.dicom import pixels
 from sonoguide.readers.dicom.pixels import refusing_damage, syntax_of
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged, spread_over
+from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged, sample_indices
 
 _KIND = "DICOM file"
 _BYTE_ORDERS = {b"\xe0\x7f\x10\x00": "<", b"\x7f\xe0\x00\x10": ">"}  # by the pixel data's tag
@@ -35,11 +35,15 @@ class _Fragment(NamedTuple):
 
 
 def holds_video(tags: Dataset) -> bool:
+    """Returns whether the pixel data is an MPEG video stream."""
     return syntax_of(tags) in uid.MPEGTransferSyntaxes
 
 
 def read_frames(file: BinaryIO, tags: Dataset, stated: int) -> Footage:
-    """At least one, as stored. `file` stands at the pixel data's tag, and `stated` is the header's count."""
+    """Returns the frames as they are stored. There is at least one.
+
+    `file` must be at the pixel data's tag. `stated` is the number of frames according to the header.
+    """
     with refusing_damage():
         syntax = syntax_of(tags)
         header = file.read(8 if tags.original_encoding[0] else 12)
@@ -56,8 +60,8 @@ def read_frames(file: BinaryIO, tags: Dataset, stated: int) -> Footage:
             count, content = _native(file, tags, length, stated)
         if count < 1:
             raise damaged(_KIND)
-        check_extent(tags.Columns, tags.Rows, count)
-        decoder = pixels.Decoder(tags, map(content, spread_over(count)))
+        check_limits(tags.Columns, tags.Rows, count)
+        decoder = pixels.Decoder(tags, map(content, sample_indices(count)))
     return Footage(((None, partial(decoder.grey, content(index))) for index in range(count)), count)
 
 
@@ -91,7 +95,7 @@ def _encapsulated(file: BinaryIO, syntax: uid.UID, stated: int) -> tuple[int, Ca
 
 
 def _fragments(file: BinaryIO) -> tuple[list[_Fragment], bool]:
-    """Also says whether the list's end is marked. pydicom's parser tells neither that nor the lengths."""
+    """Returns the pixel data's fragments, and whether their list has its end marker. pydicom tells neither."""
     at = file.tell()
     size = file.seek(0, io.SEEK_END)
     items: list[_Fragment] = []
@@ -101,7 +105,9 @@ def _fragments(file: BinaryIO) -> tuple[list[_Fragment], bool]:
         if at > size:
             raise damaged(_KIND)
         if len(items) > _MAX_FRAGMENTS + 1:
-            raise TooLarge("clip_too_large", f"A DICOM file's pixels may be in at most {_MAX_FRAGMENTS:,} fragments.")
+            raise TooLarge(
+                "clip_too_large", f"A DICOM file's pixels may be in at max_bytes {_MAX_FRAGMENTS:,} fragments."
+            )
     return [item for item in items[1:] if item.length], header.startswith(_END_OF_ITEMS)  # the first is an index
 
 
@@ -111,11 +117,11 @@ def _content(file: BinaryIO, fragments: list[_Fragment]) -> bytes:
     return b"".join(_chunks(file, fragments, _MAX_FRAME_BYTES))
 
 
-def _chunks(file: BinaryIO, fragments: list[_Fragment], most: int) -> Iterator[bytes]:
+def _chunks(file: BinaryIO, fragments: list[_Fragment], max_bytes: int) -> Iterator[bytes]:
     for offset, length in fragments:
         file.seek(offset)
-        for done in range(0, length, most):
-            yield file.read(min(length - done, most))
+        for done in range(0, length, max_bytes):
+            yield file.read(min(length - done, max_bytes))
 
 
 def _video(file: BinaryIO, fragments: list[_Fragment], syntax: uid.UID) -> Footage:

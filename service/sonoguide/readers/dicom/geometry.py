@@ -1,4 +1,4 @@
-"""Where a DICOM file's images lie on its screen, their scale, and whether that scale can be trusted."""
+"""Reads where a DICOM file's images lie on its screen, their scale, and whether that scale can be trusted."""
 
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -25,9 +25,9 @@ GEOMETRY_TAGS = (
     "SharedFunctionalGroupsSequence",
     "PerFrameFunctionalGroupsSequence",
 )
-OVERRUN_PIXELS = 8  # scanners' own regions reach a little past the image
+MAX_OVERRUN_PIXELS = 8  # scanners' own regions reach a little past the image
 
-STALE = "The file's scale does not fit its image, which was resized or cropped afterwards. Give the pixel size."
+RESIZED = "The file's scale does not fit its image, which was resized or cropped afterwards. Give the pixel size."
 _DISAGREEING = "The file's PixelSpacing and its ultrasound region give different scales. Give the pixel size."
 _PLACEHOLDER = "The file's PixelSpacing is 1 mm, which converters write when they know none. Give the pixel size."
 _CHANGING = "The file's scale changes from frame to frame."
@@ -36,16 +36,16 @@ _MAX_REGIONS = 32
 _PICTURE = 1  # a region's spatial format
 _TISSUE = (None, 0, 1)  # its data type
 _CENTIMETRES = 3
-_LARGEST_PIXEL_MM = 10
-_MAX_SPILT = 0.08  # of an image's echoes, beyond all the regions
+_MAX_PIXEL_MM = 10
+_MAX_SHARE_OUTSIDE = 0.08  # of an image's echoes, beyond all the regions
 
 
 def read_geometry(
     tags: Dataset, otherwise: Geometry, first_frame: Callable[[], Pixels]
 ) -> tuple[Geometry, tuple[Pane, ...]]:
-    """The whole frame's, and the panes. `otherwise` is what the pixel data says of itself."""
+    """Returns the whole frame's geometry, and the panes. `otherwise` is used where the tags state no geometry."""
     whole = _whole_frame(tags) or otherwise
-    items = [item for item in next(_everywhere(tags, "SequenceOfUltrasoundRegions"), []) if _box(item).area]
+    items = [item for item in next(_all_values(tags, "SequenceOfUltrasoundRegions"), []) if _box(item).area]
     if len(items) > _MAX_REGIONS:
         raise TooLarge("clip_too_large", f"A DICOM file may have at most {_MAX_REGIONS} ultrasound regions.")
     pictures = [item for item in items if item.get("RegionSpatialFormat") == _PICTURE]
@@ -54,7 +54,7 @@ def read_geometry(
     scales = [scale for scale in map(_scale, pictures) if scale]
     frame = Box(0, 0, tags.Columns, tags.Rows)
     boxes = list(map(_box, items))
-    if _overrun(list(map(_box, pictures)), frame) or _spilt(boxes, frame, first_frame):
+    if _regions_overrun(list(map(_box, pictures)), frame) or _echoes_overrun(boxes, frame, first_frame):
         return _without_regions(whole, scales), ()
 
     stated = [
@@ -67,19 +67,19 @@ def read_geometry(
     panes = find_panes(stated)
     if whole.doubt == _CHANGING:
         return whole, tuple(pane._replace(geometry=whole) for pane in panes)
-    if whole.pixel_size_mm and scales and not _restates(whole, scales):
+    if whole.pixel_size_mm and scales and not _agrees(whole, scales):
         return whole, tuple(pane._replace(geometry=pane.geometry._replace(doubt=_DISAGREEING)) for pane in panes)
     return whole, panes
 
 
 def _whole_frame(tags: Dataset) -> Geometry | None:
-    pairs = {_pair(value) for value in _everywhere(tags, "PixelSpacing")} - {None}
+    pairs = {_pair(value) for value in _all_values(tags, "PixelSpacing")} - {None}
     spacings = [
         Geometry(pair[1], pair[0], "PixelSpacing")  # rows come first
         for pair in pairs or {_pair(tags.get("ImagerPixelSpacing"))}
-        if pair and pair != (1, 1) and max(pair) <= _LARGEST_PIXEL_MM
+        if pair and pair != (1, 1) and max(pair) <= _MAX_PIXEL_MM
     ]
-    regions = [[*map(_scale, items)] for items in _everywhere(tags, "SequenceOfUltrasoundRegions")]
+    regions = [[*map(_scale, items)] for items in _all_values(tags, "SequenceOfUltrasoundRegions")]
     if not all(same_scale(spacings[0], each) for each in spacings) or any(each != regions[0] for each in regions):
         return Geometry(doubt=_CHANGING, overridable=False)
     if spacings:
@@ -90,8 +90,8 @@ def _whole_frame(tags: Dataset) -> Geometry | None:
     return Geometry(doubt=doubt) if doubt else None
 
 
-def _everywhere(tags: Dataset, keyword: str) -> Iterator[Any]:
-    """A tag's values at the top level, and in the functional groups where enhanced images nest theirs."""
+def _all_values(tags: Dataset, keyword: str) -> Iterator[Any]:
+    """Yields a tag's values from the top level, and from the functional groups of an enhanced image."""
     holders = [tags]
     for name in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
         for group in tags.get(name) or []:
@@ -128,39 +128,39 @@ def _scale(item: Dataset) -> Geometry | None:
     if any(item.get(f"PhysicalUnits{axis}Direction") != _CENTIMETRES for axis in "XY"):
         return None
     size = _pair([10 * abs(item.get(f"PhysicalDelta{axis}") or 0) for axis in "XY"])
-    return Geometry(*size, "ultrasound region") if size and max(size) <= _LARGEST_PIXEL_MM else None
+    return Geometry(*size, "ultrasound region") if size and max(size) <= _MAX_PIXEL_MM else None
 
 
 def _unscaled(whole: Geometry, scales: list[Geometry]) -> Geometry:
-    """For a region with no scale. Beside others that have one, the whole frame's is likely one of theirs."""
+    """Returns the geometry of a region that states no scale. If others do, PixelSpacing is likely one of theirs."""
     return Geometry(whole.aspect, 1, "aspect ratio") if scales else whole
 
 
-def _restates(spacing: Geometry, scales: list[Geometry]) -> bool:
-    """Some programs copy a region's centimetres as they are."""
+def _agrees(spacing: Geometry, scales: list[Geometry]) -> bool:
+    """Returns whether PixelSpacing is some region's scale. Some programs copy the centimetres without converting."""
     as_centimetres = Geometry(10 * spacing.pixel_width, 10 * spacing.pixel_height)
     return any(same_scale(scale, spacing) or same_scale(scale, as_centimetres) for scale in scales)
 
 
 def _without_regions(whole: Geometry, scales: list[Geometry]) -> Geometry:
-    """A PixelSpacing may be as old as the regions, or the resizer's own guess, so it is not trusted either."""
+    """Returns the geometry of a resized image. Its PixelSpacing may be as old as its regions, so it is in doubt."""
     shape = scales[0] if scales and whole.source == "assumed" else whole
-    return shape._replace(doubt=STALE) if scales or whole.pixel_size_mm else whole
+    return shape._replace(doubt=RESIZED) if scales or whole.pixel_size_mm else whole
 
 
-def _overrun(boxes: list[Box], frame: Box) -> bool:
-    """The image was shrunk or cropped, and which of the two cannot be told."""
-    return any(max(box.right - frame.right, box.bottom - frame.bottom) > OVERRUN_PIXELS for box in boxes)
+def _regions_overrun(boxes: list[Box], frame: Box) -> bool:
+    """Returns whether a region reaches past the image, which was then either shrunk or cropped."""
+    return any(max(box.right - frame.right, box.bottom - frame.bottom) > MAX_OVERRUN_PIXELS for box in boxes)
 
 
-def _spilt(boxes: list[Box], frame: Box, first_frame: Callable[[], Pixels]) -> bool:
-    """The image was enlarged: its echoes run on past the regions, to the right and below."""
+def _echoes_overrun(boxes: list[Box], frame: Box, first_frame: Callable[[], Pixels]) -> bool:
+    """Returns whether the echoes reach past the regions, to the right and below, as in an enlarged image."""
     right = max(box.right for box in boxes)
     bottom = max(box.bottom for box in boxes)
-    if min(frame.right - right, frame.bottom - bottom) <= OVERRUN_PIXELS:
+    if min(frame.right - right, frame.bottom - bottom) <= MAX_OVERRUN_PIXELS:
         return False
     echoes, _, side = echo_cells(first_frame())
     patches, _ = ndimage.label(echoes)
     within = patches[: -(-bottom // side), : -(-right // side)]
     image = np.isin(patches, within[within > 0])
-    return bool(image.sum() - np.count_nonzero(within) > _MAX_SPILT * image.sum())
+    return bool(image.sum() - np.count_nonzero(within) > _MAX_SHARE_OUTSIDE * image.sum())

@@ -35,11 +35,11 @@ _MARKER = re.compile(rb"\xff[^\0\xff]")  # fill bytes may come before it
 _START_OF_FRAME = (0xC0, 0xC1, 0xC2, 0xC3, 0xF7)
 _END_OF_IMAGE = b"\xff\xd9"
 _MAX_BITS_TRUSTED = 12
-_UNFILLED = 1 / 16  # of white; a cine that is never brighter would be all black
+_MIN_PEAK = 1 / 16  # of white; a cine that is never brighter would be all black
 
 
 class _Header(NamedTuple):
-    """A compressed frame's own."""
+    """What a compressed frame says about itself."""
 
     width: int
     height: int
@@ -49,6 +49,7 @@ class _Header(NamedTuple):
 
 @contextmanager
 def refusing_damage() -> Iterator[None]:
+    """Turns any error from pydicom into a refusal that does not quote the file."""
     try:
         yield
     except SonoguideError:
@@ -58,16 +59,18 @@ def refusing_damage() -> Iterator[None]:
 
 
 def syntax_of(tags: Dataset) -> uid.UID:
+    """Returns the file's transfer syntax, or DICOM's default if it states none."""
     syntax: uid.UID = tags.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     return syntax
 
 
 def is_supported(syntax: uid.UID) -> bool:
+    """Returns whether frames in this transfer syntax can be decoded."""
     return syntax in (*uid.UncompressedTransferSyntaxes, *_PLUGINS, *_LOSSLESS_JPEG)
 
 
 def without_padding(content: bytes) -> bytes:
-    """A frame of the JPEG family, from its first marker to its last. With no end marker it was cut off."""
+    """Returns a JPEG-family frame from its first marker to its last. A frame with no end marker is refused."""
     with refusing_damage():
         if content.startswith(b"\xff\xff"):
             content = b"\xff" + content.lstrip(b"\xff")
@@ -76,7 +79,7 @@ def without_padding(content: bytes) -> bytes:
 
 
 class Decoder:
-    """Gives all the frames of a cine the same brightness for the same stored value."""
+    """Decodes a cine's frames, so that the same stored value has the same brightness in all of them."""
 
     def __init__(self, tags: Dataset, samples: Iterable[bytes]) -> None:
         """`samples` are frames from all over the cine. They are read only where the tags leave the range open."""
@@ -88,6 +91,7 @@ class Decoder:
             self._levels = self._levels_in(map(self._values, samples))
 
     def grey(self, content: bytes) -> Pixels:
+        """Decodes one frame's bytes to 8-bit grey."""
         with refusing_damage():
             values = self._values(content)
             if self._palette is not None:
@@ -96,10 +100,10 @@ class Decoder:
             return 255 - pixels if self._tags.PhotometricInterpretation == "MONOCHROME1" else pixels
 
     def _levels_in(self, samples: Iterable[NDArray[Any]]) -> Levels:
-        """Many programs write 16 for BitsStored whatever they fill, and a signed image may have no negative value."""
+        """Finds the range in use. Many programs state 16 bits and fill fewer, or never use the sign."""
         tags = self._tags
         used = frames.levels_of(samples)
-        if tags.BitsStored > _MAX_BITS_TRUSTED and used.span <= _UNFILLED * 2**tags.BitsStored:
+        if tags.BitsStored > _MAX_BITS_TRUSTED and used.span <= _MIN_PEAK * 2**tags.BitsStored:
             return used
         if used.black < 0:
             return Levels(-(2 ** (tags.BitsStored - 1)), 2**tags.BitsStored)
@@ -121,7 +125,7 @@ class Decoder:
 
 
 def _palette(tags: Dataset) -> Pixels:
-    """The grey of each stored value."""
+    """Returns a table of the grey that each stored value stands for."""
     indices = np.arange(2 ** min(tags.BitsAllocated, 16), dtype=np.uint8 if tags.BitsAllocated == 8 else np.uint16)
     colours = apply_color_lut(indices[None], tags)[..., :3]
     table: Pixels = _brightness(frames.to_8_bits(colours, frames.levels_of([colours])))[0]
@@ -146,7 +150,7 @@ def _header(content: bytes) -> _Header:
 
 
 def _through_ffmpeg(content: bytes, tags: Dataset, bits: int) -> NDArray[Any]:
-    """For the JPEGs that Pillow cannot decode: lossless ones, and those of 12 bits."""
+    """Decodes the JPEGs that Pillow cannot: lossless ones, and those of 12 bits."""
     frame = av.CodecContext.create("mjpeg", "r").decode(av.Packet(content))[0]
     assert isinstance(frame, av.VideoFrame)
     if bits > 8 and tags.BitsAllocated > 8:  # lossless RGB may take a ninth bit for its differences

@@ -1,4 +1,4 @@
-"""DICOM stills and cines. Only the tags named here are read: the rest may be malformed, and are patient data."""
+"""Reads DICOM stills and cines. It parses only the tags that it needs, since the rest may be malformed."""
 
 import logging
 import warnings
@@ -12,10 +12,10 @@ from pydicom.dataset import Dataset
 
 from sonoguide.errors import InvalidInput
 from sonoguide.readers.dicom.frames import holds_video, read_frames
-from sonoguide.readers.dicom.geometry import GEOMETRY_TAGS, OVERRUN_PIXELS, STALE, read_geometry
+from sonoguide.readers.dicom.geometry import GEOMETRY_TAGS, MAX_OVERRUN_PIXELS, RESIZED, read_geometry
 from sonoguide.readers.dicom.pixels import refusing_damage
 from sonoguide.readers.dicom.timing import TIMING_TAGS, display_rate, frame_times_us
-from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_extent
+from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_limits
 
 # pydicom quotes the values that it dislikes.
 logging.getLogger("pydicom").disabled = True
@@ -31,14 +31,14 @@ _TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("SOPClassUID", *GEOMETRY_TA
 
 
 def recognises(start: bytes) -> bool:
-    """Old scanners write no preamble, and begin with a tag of group 2 or 8."""
+    """Returns whether a file starts as DICOM does. Old scanners write no preamble, and begin with group 2 or 8."""
     return start[128:132] == b"DICM" or (
         start[:2] in (b"\x02\0", b"\x08\0") and start[3:4] == b"\0" and len(start) > 200
     )
 
 
 def is_deflated(start: bytes) -> bool:
-    """pydicom would inflate all of such a file, however large, to read one tag."""
+    """Returns whether the whole file is compressed. pydicom would inflate all of it, however large, for one tag."""
     return pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in start
 
 
@@ -48,23 +48,24 @@ def check_holds_image(file: BinaryIO) -> None:
 
 
 def read(file: BinaryIO) -> Footage:
+    """Opens a DICOM image, with its timing, its panes and its scale."""
     tags = _read_tags(file)
     with refusing_damage():
         stated = int(tags.get("NumberOfFrames") or 1)
-        check_extent(tags.Columns, tags.Rows, stated)
+        check_limits(tags.Columns, tags.Rows, stated)
     footage = read_frames(file, tags, stated)
     count = footage.length or stated
     first = next(footage.frames)
     with refusing_damage():
         geometry, panes = read_geometry(tags, footage.geometry, first[1])
         if holds_video(tags) and _is_resized(tags, first):
-            geometry = footage.geometry._replace(doubt=STALE)
+            geometry = footage.geometry._replace(doubt=RESIZED)
             panes = ()
         frames: Iterator[TimedFrame] = chain([first], footage.frames)
         has_own = first[0] is not None
         if times_us := frame_times_us(tags, count, has_own=has_own):
             known = list(islice(times_us, count))
-            check_extent(tags.Columns, tags.Rows, count, known[-1] / 1e6)
+            check_limits(tags.Columns, tags.Rows, count, known[-1] / 1e6)
             frames = _retimed(frames, chain(known, times_us), tags)
         rate = display_rate(tags)
     miscounted = f"The file's NumberOfFrames is {stated}, but it holds {count}. Each of those was read."
@@ -73,7 +74,7 @@ def read(file: BinaryIO) -> Footage:
 
 
 def _read_tags(file: BinaryIO) -> Dataset:
-    """Leaves the file at its pixel data."""
+    """Reads the tags that describe the image, and leaves the file at its pixel data."""
     start = file.read(1024)
     file.seek(0)
     with refusing_damage():
@@ -97,7 +98,7 @@ def _past_meta(tag: pydicom.tag.BaseTag, *_: object) -> bool:
 
 
 def _check_class(tags: Dataset) -> None:
-    """A class that is cut short has no name, and is not private."""
+    """Raises `NotAClip` if the file's class is one with no image. A class that was cut short is not judged."""
     kind = tags.get("SOPClassUID") or tags.get("MediaStorageSOPClassUID")
     if kind and kind.keyword and "Storage" in kind.name and "Image" not in kind.name and "Volume" not in kind.name:
         raise NotAClip("bad_clip", f"The DICOM file holds no image: its class is {kind.name}.")
@@ -106,11 +107,11 @@ def _check_class(tags: Dataset) -> None:
 
 
 def _is_resized(tags: Dataset, frame: TimedFrame) -> bool:
-    """A video stream has a size of its own."""
-    return bool(np.abs(np.subtract(frame[1]().shape, (tags.Rows, tags.Columns))).max() > OVERRUN_PIXELS)
+    """Returns whether a video stream's own frame size differs from the size in the tags."""
+    return bool(np.abs(np.subtract(frame[1]().shape, (tags.Rows, tags.Columns))).max() > MAX_OVERRUN_PIXELS)
 
 
 def _retimed(frames: Iterator[TimedFrame], times_us: Iterator[int], tags: Dataset) -> Iterator[TimedFrame]:
     for (_, decode), time_us in zip(frames, times_us, strict=False):
-        check_extent(tags.Columns, tags.Rows, 1, time_us / 1e6)
+        check_limits(tags.Columns, tags.Rows, 1, time_us / 1e6)
         yield time_us, decode

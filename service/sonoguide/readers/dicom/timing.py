@@ -1,4 +1,4 @@
-"""When a DICOM cine's frames were taken."""
+"""Reads when each frame of a DICOM cine was taken."""
 
 from collections.abc import Iterator
 from itertools import accumulate, chain, repeat
@@ -22,7 +22,11 @@ TIMING_TAGS = (
 
 
 def frame_times_us(tags: Dataset, count: int, *, has_own: bool) -> Iterator[int] | None:
-    """Endless, since a stream may hold more frames than its header says. `has_own` times come before rounded ones."""
+    """Returns the frames' times, or None if the tags do not give them.
+
+    The times never run out, since a video stream may hold more frames than the header says. `has_own` says that the
+    stream has its own times, which are better than those from a rounded frame rate.
+    """
     candidates = [_vector(tags, count), _numbers(tags, "FrameTime")[:1], _acquisition_intervals(tags, count)]
     if not has_own:
         rate = _numbers(tags, "CineRate")[:1]
@@ -39,12 +43,12 @@ def frame_times_us(tags: Dataset, count: int, *, has_own: bool) -> Iterator[int]
 
 
 def display_rate(tags: Dataset) -> float | None:
-    """The rate at which the file asks to be played, which may not be that at which it was taken."""
+    """Returns the rate at which the file asks to be played. It may differ from the rate at which it was taken."""
     return next((rate for rate in _numbers(tags, "RecommendedDisplayFrameRate").tolist() if rate > 0), None)
 
 
 def _vector(tags: Dataset, count: int) -> Floats:
-    """It holds the time since the frame before; some scanners leave out its leading zero."""
+    """Returns the intervals between frames from FrameTimeVector, whose leading zero some scanners leave out."""
     vector = _numbers(tags, "FrameTimeVector")
     if len(vector) >= count:
         return vector[1:count]
@@ -52,7 +56,7 @@ def _vector(tags: Dataset, count: int) -> Floats:
 
 
 def _acquisition_intervals(tags: Dataset, count: int) -> Floats:
-    """An enhanced image dates each frame."""
+    """Returns the intervals between frames of an enhanced image, which gives each frame a date and time."""
     groups: Any = tags.get("PerFrameFunctionalGroupsSequence") or []
     try:
         times = [DT(group.FrameContentSequence[0].FrameAcquisitionDateTime) for group in groups]
@@ -63,7 +67,7 @@ def _acquisition_intervals(tags: Dataset, count: int) -> Floats:
 
 
 def _numbers(tags: Dataset, keyword: str) -> Floats:
-    """None at all, if any is malformed."""
+    """Returns a tag's numbers. The result is empty if any of them is malformed."""
     try:
         return np.asarray_chkfinite(np.atleast_1d(np.array(tags.get(keyword) or [], dtype=float)))
     except (TypeError, ValueError):

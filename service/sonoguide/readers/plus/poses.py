@@ -1,4 +1,4 @@
-"""Finds the probe's orientation among a PLUS sequence's transforms, which are named FromToTransform, in any case."""
+"""Finds the probe's orientation among a PLUS sequence's transforms, which have names like ProbeToTrackerTransform."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,11 +16,11 @@ from sonoguide.sensors import rotations
 Series = Mapping[str, Mapping[int, str]]  # by a field's name, and then by frame
 
 # The frames of reference that move with the probe, and those that stand still, the most direct first.
-_HELD = r"image|\w*?(?:probe|transd)\w*?|marker|orientationsensor"
-_STILL = ("tracker", "reference", "world", "ras", "patient", "phantom", "base", "camera")
-_ENDS = rf"({_HELD}|{'|'.join(_STILL)})"
+_MOVING_FRAMES = r"image|\w*?(?:probe|transd)\w*?|marker|orientationsensor"
+_FIXED_FRAMES = ("tracker", "reference", "world", "ras", "patient", "phantom", "base", "camera")
+_ENDS = rf"({_MOVING_FRAMES}|{'|'.join(_FIXED_FRAMES)})"
 _TRANSFORM = re.compile(rf"{_ENDS}to{_ENDS}transform")
-_LONGEST_NAME = 100
+_MAX_NAME_LENGTH = 100
 _POSES_PER_PAUSE = 2048
 # PLUS images have y down the beam, where the probe frame has z.
 _PROBE_TO_IMAGE = rotations.from_degrees([-90, 0, 0])
@@ -32,29 +32,29 @@ class _Track(NamedTuple):
     """A transform between something that moves with the probe and something that stands still."""
 
     name: str
-    held: str
-    still: str
+    moving: str
+    fixed: str
     is_inverse: bool
 
 
 @lru_cache
 def concerns_probe(field: str) -> bool:
-    """Whether a frame's field may be needed here."""
+    """Returns whether a frame's field may be needed to find the probe's orientation."""
     return _ends(field.removesuffix("status")) is not None
 
 
 def orientations(
     fields: Mapping[str, str], series: Series, numbers: Sequence[int], source: Source
 ) -> tuple[Indices, Floats]:
-    """The places in `numbers` of the frames at which the probe was seen, and its quaternion at each."""
+    """Returns the positions in `numbers` of the frames that have a valid pose, and the probe's quaternion at each."""
     valid = {name: texts for name in series if _ends(name) and (texts := _valid(series, name))}
     calibrations = _calibrations(fields, valid)
     if (track := _best_track(valid, calibrations)) is None:
         source.notes.append(_NO_POSE)
         return np.empty(0, np.intp), np.empty((0, 4))
-    if track.held not in calibrations:
+    if track.moving not in calibrations:
         source.notes.append(_UNCALIBRATED)
-    mounting = calibrations[track.held] * _PROBE_TO_IMAGE if track.held in calibrations else Rotation.identity()
+    mounting = calibrations[track.moving] * _PROBE_TO_IMAGE if track.moving in calibrations else Rotation.identity()
     found = np.full((len(numbers), 4), np.nan)
     for start in range(0, len(numbers), _POSES_PER_PAUSE):
         pause()
@@ -68,8 +68,8 @@ def orientations(
 
 
 def _ends(field: str) -> tuple[str, str] | None:
-    match = _TRANSFORM.fullmatch(field[:_LONGEST_NAME])
-    return None if match is None or {match[1], match[2]} <= set(_STILL) else (match[1], match[2])
+    match = _TRANSFORM.fullmatch(field[:_MAX_NAME_LENGTH])
+    return None if match is None or {match[1], match[2]} <= set(_FIXED_FRAMES) else (match[1], match[2])
 
 
 def _valid(series: Series, name: str) -> dict[int, str]:
@@ -78,10 +78,10 @@ def _valid(series: Series, name: str) -> dict[int, str]:
 
 
 def _calibrations(fields: Mapping[str, str], valid: Series) -> dict[str, Rotation]:
-    """The rotation from the image to each thing on the probe that a chain of transforms leads to."""
+    """Returns the rotation from the image to each thing on the probe that a chain of transforms leads to."""
     links = []
     for name, text in {**fields, **{name: next(iter(texts.values())) for name, texts in valid.items()}}.items():
-        if (ends := _ends(name)) and set(ends).isdisjoint(_STILL):
+        if (ends := _ends(name)) and set(ends).isdisjoint(_FIXED_FRAMES):
             seen, rotation = _rotations(_axes(text)[None])
             links += [(*ends, rotation[0]), (*ends[::-1], rotation[0].inv())] if len(seen) else []
     found = {"image": Rotation.identity()}
@@ -95,25 +95,25 @@ def _calibrations(fields: Mapping[str, str], valid: Series) -> dict[str, Rotatio
 
 
 def _best_track(valid: Series, calibrations: Mapping[str, Rotation]) -> _Track | None:
-    """None if there are several probes, and nothing tells which made the images."""
+    """Returns the transform to follow, or None if there are several probes and nothing tells which is in use."""
     tracks = []
     for name, texts in valid.items():
         start, end = _ends(name) or ("", "")
         # A video source may give its images a fixed place, which is no tracking.
         if "image" in (start, end) and len(set(texts.values())) == 1:
             continue
-        if end in _STILL:
+        if end in _FIXED_FRAMES:
             tracks.append(_Track(name, start, end, is_inverse=False))
-        elif start in _STILL:
+        elif start in _FIXED_FRAMES:
             tracks.append(_Track(name, end, start, is_inverse=True))
-    surest = [t for t in tracks if t.held in calibrations] or [t for t in tracks if t.held == "probe"]
-    if not surest and len({track.held for track in tracks}) > 1:
+    preferred = [t for t in tracks if t.moving in calibrations] or [t for t in tracks if t.moving == "probe"]
+    if not preferred and len({track.moving for track in tracks}) > 1:
         return None
-    return min(surest or tracks, key=lambda track: _STILL.index(track.still), default=None)
+    return min(preferred or tracks, key=lambda track: _FIXED_FRAMES.index(track.fixed), default=None)
 
 
 def _axes(transform: str | None) -> Floats:
-    """Where a 4 × 4 matrix takes x and y. An image's transform may leave z out, or scale it any way."""
+    """Returns the x and y axes of a 4 × 4 matrix. An image's transform may leave z out, or give it any length."""
     try:
         return np.array((transform or "").split(), dtype=float).reshape(4, 4)[:3, :2].T
     except ValueError:
@@ -121,7 +121,7 @@ def _axes(transform: str | None) -> Floats:
 
 
 def _rotations(axes: Floats) -> tuple[Indices, Rotation]:
-    """Which pairs of axes are about at right angles, and the rotations of those."""
+    """Returns the positions of the pairs of axes that are about at right angles, and the rotations that they make."""
     with np.errstate(all="ignore"):
         x, y = (axes / np.linalg.norm(axes, axis=2, keepdims=True)).transpose(1, 0, 2)
     z = np.cross(x, y)

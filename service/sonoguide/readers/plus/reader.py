@@ -1,6 +1,6 @@
-"""The PLUS toolkit's tracked sequences: a MetaImage or NRRD whose header holds each frame's time and pose.
+"""Reads a PLUS sequence: a MetaImage or NRRD file whose header holds each frame's time and pose.
 
-They are read here, not by SimpleITK, which loads every frame at once and follows a header to other files.
+SimpleITK is not used, because it loads every frame at once and follows a header to other files.
 """
 
 import io
@@ -19,18 +19,18 @@ from sonoguide import limits
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import Setup
-from sonoguide.readers.footage import Footage, TimedFrame, check_extent, damaged
+from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged
 from sonoguide.readers.pacing import paced, pause
 from sonoguide.readers.plus import poses
 from sonoguide.readers.sensors import clocks
-from sonoguide.readers.sensors.dropouts import check_pauses
+from sonoguide.readers.sensors.dropouts import check_gaps
 from sonoguide.readers.tables import to_number
 
 _KIND = "PLUS sequence"
 _FIELD = re.compile(r"(?:seq_frame(\d+)_)?([^:=]+)(?::=|:|=)\s*(.*)")
 _OF_FRAMES = ("timestamp", "imagestatus", "status")
 _MAX_FIELDS = 10_000
-_LONGEST_LINE = 2**16
+_MAX_LINE_LENGTH = 2**16
 _CHUNK_BYTES = 2**16
 
 
@@ -43,10 +43,12 @@ class _Header(NamedTuple):
 
 
 def recognises(start: bytes) -> bool:
+    """Returns whether a file that starts with these bytes is a MetaImage or a NRRD."""
     return start.startswith(b"NRRD000") or re.search(rb"(?m)^(ObjectType|NDims) *=", start) is not None
 
 
 def read(file: BinaryIO) -> Footage:
+    """Opens a sequence's frames, with the probe's orientations if it holds them."""
     notes: list[str] = []
     header = _read_header(file, notes)
     fields = header.fields
@@ -65,7 +67,7 @@ def read(file: BinaryIO) -> Footage:
         raise InvalidInput("bad_clip", f"The {_KIND} must hold 8-bit images, raw or gzipped.")
     if count != len(header.numbers) or min(shape) < 1 or shape[2] not in (1, 3):
         raise damaged(_KIND)
-    check_extent(width, height, count, header.times_us.max() / 1e6)
+    check_limits(width, height, count, header.times_us.max() / 1e6)
 
     # The letters say where x and y point: to the marked or unmarked side, and far or near.
     axes = fields.get("ultrasoundimageorientation") or fields.get("ultrasound image orientation") or "mf"
@@ -84,15 +86,15 @@ def read(file: BinaryIO) -> Footage:
 
 
 def read_orientations(file: BinaryIO, notes: list[str]) -> Floats:
-    """The probe's, in a sequence that is given as the IMU file."""
+    """Returns the probe's orientations from a sequence that is given as the IMU file."""
     header = _read_header(file, notes)
     orientations, source = _orientations(header)
     if not len(orientations):
         raise InvalidInput("bad_table", f"The {_KIND} has no valid pose of the probe, such as ProbeToTrackerTransform.")
-    if len(orientations) > 1 and not 100 <= clocks.Pace.of(header.times_us).period_us <= clocks.SLOWEST_INTERVAL_US:
+    if len(orientations) > 1 and not 100 <= clocks.Rate.estimate(header.times_us).period_us <= clocks.MAX_INTERVAL_US:
         raise InvalidInput("bad_table", f"The {_KIND}'s rate is not between 2 Hz and 10 kHz. Are its times in seconds?")
     clocks.check_start(header.times_us, header.source)
-    check_pauses(orientations, source)
+    check_gaps(orientations, source)
     return orientations
 
 
@@ -116,14 +118,16 @@ def _read_header(file: BinaryIO, notes: list[str]) -> _Header:
         times_us = np.array([to_number(stamps.get(number, "")) * 1e6 for number in paced(numbers)])
     except ValueError:
         raise damaged(_KIND) from None
-    source.note(clocks.mend(times_us, source), "the time is missing or wild, and is taken from its neighbours")
+    source.note(
+        clocks.fix_times(times_us, source), "the time is missing or out of line, and is taken from its neighbours"
+    )
     clocks.spread_batches(times_us, source)
     return _Header(fields, series, numbers, (times_us - times_us.min()).round(), source)
 
 
 def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:
-    """Each line's frame, if it has one, its name and its value, in lower case."""
-    for line in paced(iter(partial(file.readline, _LONGEST_LINE), b"")):
+    """Yields each header line's frame number (or None), name and value, in lower case."""
+    for line in paced(iter(partial(file.readline, _MAX_LINE_LENGTH), b"")):
         if file.tell() > limits.SIDE_FILE_BYTES:
             raise TooLarge("clip_too_large", f"A {_KIND}'s header may have at most {limits.SIDE_FILE_BYTES >> 20} MiB.")
         if line.isspace():
@@ -136,7 +140,7 @@ def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:
 
 
 def _orientations(header: _Header) -> tuple[Floats, clocks.Source]:
-    """Rows for the frames at which the tracker saw the probe, and how to name each row's frame."""
+    """Returns a row for each frame in which the tracker saw the probe, and a way to name each row's frame."""
     seen, orientations = poses.orientations(header.fields, header.series, header.numbers, header.source)
     order = np.argsort(header.times_us[seen], kind="stable")
     rows = np.column_stack([header.times_us[seen], orientations])[order]
@@ -144,7 +148,7 @@ def _orientations(header: _Header) -> tuple[Floats, clocks.Source]:
 
 
 def _valid_images(header: _Header) -> list[bool]:
-    """A MetaImage calls the field ImageStatus, and a NRRD calls it Status."""
+    """Returns whether each image is valid. A MetaImage calls the field ImageStatus, and a NRRD calls it Status."""
     statuses = header.series.get("status", {}) | header.series.get("imagestatus", {})
     valid = [statuses.get(number, "ok") == "ok" for number in header.numbers]
     header.source.note(np.flatnonzero(np.logical_not(valid)), "the image is marked invalid, and is skipped")

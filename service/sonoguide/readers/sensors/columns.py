@@ -1,4 +1,4 @@
-"""A long table's columns as one array. NumPy parses each chunk that it can, and the rest is read row by row."""
+"""Reads a long table's columns into one array. NumPy parses what it can, and the rest is read row by row."""
 
 from array import array
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -17,17 +17,20 @@ Converter = Callable[[str], float]
 
 
 class Columns(NamedTuple):
+    """A table's values, with the line that each row came from."""
+
     values: Floats
     lines: NDArray[np.int32]  # of each row, in the file
 
     def only(self, rows: NDArray[np.bool_]) -> "Columns":
+        """Returns the rows that a mask selects."""
         return self if rows.all() else Columns(self.values[rows], self.lines[rows])
 
 
 def read_columns(table: Table, numbers: Sequence[str], words: Mapping[str, Collection[str]]) -> Columns:
-    """The `numbers` and then, for each column of `words` that the table has, 1 where it holds one of its words.
+    """Returns the columns named in `numbers`, followed by a flag for each column of `words` that the table has.
 
-    Rows without any number are left out.
+    A flag is 1 where the cell is one of that column's words. Rows without any number are left out.
     """
     flags: dict[str, Converter] = {
         column: lru_cache(partial(_is_among, among)) for column, among in words.items() if column in table.columns
@@ -35,15 +38,17 @@ def read_columns(table: Table, numbers: Sequence[str], words: Mapping[str, Colle
     values = array("d")  # it grows in place, where joining the chunks would double the memory
     lines = array("i")
     for chunk in table.chunks():
-        part = _at_once(table, chunk, numbers, flags) or _row_by_row(table, chunk, numbers, flags)
+        part = _parse_with_numpy(table, chunk, numbers, flags) or _parse_row_by_row(table, chunk, numbers, flags)
         part = part.only(~np.isnan(part.values[:, : len(numbers)]).all(axis=1))
         values.frombytes(part.values.tobytes())
         lines.frombytes(part.lines.tobytes())
     return Columns(np.frombuffer(values).reshape(-1, len(numbers) + len(flags)), np.frombuffer(lines, np.int32))
 
 
-def _at_once(table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[str, Converter]) -> Columns | None:
-    """None if a row is irregular, or has a cell that is no number."""
+def _parse_with_numpy(
+    table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[str, Converter]
+) -> Columns | None:
+    """Parses a chunk quickly, or returns None if a row is irregular or a cell is not a number."""
     if "# " in chunk.text or chunk.text.isspace():
         return None
     texts = chunk.text.removesuffix("\n").split("\n")
@@ -62,7 +67,7 @@ def _at_once(table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[
     return None
 
 
-def _row_by_row(table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[str, Converter]) -> Columns:
+def _parse_row_by_row(table: Table, chunk: Chunk, numbers: Sequence[str], flags: Mapping[str, Converter]) -> Columns:
     rows = [
         (row.line, *map(row.number, numbers), *(flag(row.cells.get(column, "")) for column, flag in flags.items()))
         for row in table.rows(chunk)

@@ -1,4 +1,4 @@
-"""The tables that IMUs and eye trackers write: their columns, their units and what their values mean."""
+"""Lists the tables that IMUs and eye trackers write: their columns, their units and what their values mean."""
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
@@ -17,6 +17,8 @@ _MIN_PUPIL_CONFIDENCE = 0.6  # as its makers advise
 
 
 class Dialect(NamedTuple):
+    """The layout of one device's table."""
+
     time: str
     microseconds: float | None  # in one unit of its time, if the header says
     columns: tuple[str, ...]
@@ -27,11 +29,12 @@ class Dialect(NamedTuple):
 
     @property
     def header(self) -> tuple[str, ...]:
+        """Returns the columns that a table must have to be in this dialect."""
         return self.time, *self.columns
 
 
 def _both_eyes(columns: Floats, is_valid: Callable[[Floats], NDArray[np.bool_]]) -> Floats:
-    """The columns are x, y and validity for each eye."""
+    """Averages the eyes that are valid. The columns are x, y and validity for each eye."""
     eyes = columns.reshape(-1, 2, 3)
     seen = is_valid(eyes[..., 2:]) & (eyes[..., :1] != -1) & np.isfinite(eyes[..., :1])
     with np.errstate(invalid="ignore"):
@@ -39,7 +42,7 @@ def _both_eyes(columns: Floats, is_valid: Callable[[Floats], NDArray[np.bool_]])
 
 
 def _on_surface(columns: Floats) -> Floats:
-    """Pupil measures from the surface's bottom left. Its `on_surf` only says whether both are between 0 and 1."""
+    """Converts Pupil's points, which are measured from the surface's bottom left. A point off it is lost."""
     x, up, confidence = columns.T[:3]
     seen = (confidence >= _MIN_PUPIL_CONFIDENCE) & (np.minimum(x, up) > 0) & (np.maximum(x, up) < 1)
     return np.where(seen, [x, 1 - up], np.nan).T

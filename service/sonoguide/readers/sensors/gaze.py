@@ -22,7 +22,7 @@ _PRO_LAB_STEP = 200
 
 
 def gaze_samples(columns: Columns, names: Sequence[str], dialect: Dialect, preamble: bytes, notes: list[str]) -> Floats:
-    """`preamble` is the file's start, which may give the screen's size."""
+    """Returns rows of time, x and y. `preamble` is the file's start, which may give the screen's size."""
     cells = dict(zip(names, columns.values.T, strict=True))
     samples = _points(columns, dialect, cells.get("sensor"), notes)
     microseconds = dialect.microseconds or _pro_lab_unit(samples)
@@ -40,7 +40,7 @@ def gaze_samples(columns: Columns, names: Sequence[str], dialect: Dialect, pream
 
 
 def _points(columns: Columns, dialect: Dialect, is_gaze: Floats | None, notes: list[str]) -> Samples:
-    """The time, x and y of the rows that are no event, and no other sensor's."""
+    """Returns the time, x and y of the gaze rows, without events and other sensors' rows."""
     if is_gaze is not None and not is_gaze.any():
         raise InvalidInput("bad_table", f"{GAZE} has no row whose Sensor is 'Eye Tracker'.")
     values, lines = columns if is_gaze is None else columns.only(is_gaze == 1)
@@ -51,7 +51,7 @@ def _points(columns: Columns, dialect: Dialect, is_gaze: Floats | None, notes: l
 
 
 def _pro_lab_start(starts: Columns, samples: Samples) -> float:
-    """Its clock counts from the recording's start. The clip may have started later, at an event."""
+    """Returns the time of the event at which the clip starts, or 0 for the start of Pro Lab's recording."""
     source = samples.source_of(starts.lines)
     rows = np.arange(len(starts.lines))
     source.refuse(rows[1:], "a second video or screen recording starts. Export only the one that is the clip")
@@ -60,8 +60,8 @@ def _pro_lab_start(starts: Columns, samples: Samples) -> float:
 
 
 def _pro_lab_unit(samples: Samples) -> float:
-    """Its exports are in milliseconds or microseconds, and only some say which."""
-    if not (step := clocks.Pace.of(samples.times).period_us):
+    """Returns the microseconds in a unit of Pro Lab's time. It is 1 or 1000, and only some exports say which."""
+    if not (step := clocks.Rate.estimate(samples.times).period_us):
         raise InvalidInput("bad_table", f"{GAZE}'s time has no unit. Add [ms] or [us] to its column's name.")
     unit, microseconds = ("milliseconds", 1e3) if step < _PRO_LAB_STEP else ("microseconds", 1)
     samples.notes.append(f"{GAZE}'s time names no unit. By its rate, it is in {unit}.")
@@ -69,7 +69,7 @@ def _pro_lab_unit(samples: Samples) -> float:
 
 
 def _blank_placeholders(samples: Samples) -> None:
-    """A logger with no eye to report writes the same impossible number for x and y, such as 0, −1 or 9999."""
+    """Marks as lost the samples whose x and y are the same impossible number, such as 0, −1 or 9999."""
     x, y = samples.readings.T
     is_placeholder = (x == y) & ((x <= 0) | (x >= 999))
     samples.source.note(np.flatnonzero(is_placeholder), "x and y are a placeholder, so the sample counts as lost")
@@ -87,7 +87,7 @@ def _screen(preamble: bytes) -> tuple[int, int]:
 
 
 def _check_range(samples: Samples, *, is_plain: bool) -> None:
-    """A tracker's own header says what its numbers mean, so there the eye may be off the screen for long."""
+    """Refuses points in another unit. A known tracker's unit is sure, so its points may be off the frame for long."""
     beyond = abs(samples.readings - 0.5).max(axis=1) - 0.5
     seen = np.isfinite(beyond).sum()
     off_frame = np.flatnonzero(beyond > _MARGIN)
@@ -102,7 +102,7 @@ def _check_range(samples: Samples, *, is_plain: bool) -> None:
 
 
 def _count_from_pupil_start(samples: Samples, frames: Floats) -> None:
-    """The export has no rows until the surface is first seen, but it numbers the head camera's frames."""
+    """Counts time from the recording's start, by the head camera's frame numbers. The rows may start later."""
     first = np.nanmin(frames, initial=np.inf)
     span = np.nanmax(frames, initial=-np.inf) - first
     if first > 0 and span > 0:

@@ -1,4 +1,4 @@
-"""IMU and gaze side files, as rows of microseconds on the clip's clock followed by the reading."""
+"""Reads IMU and gaze logs. Each row is a time in microseconds on the clip's clock, followed by a reading."""
 
 import io
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from sonoguide.readers.pacing import pause
 from sonoguide.readers.sensors import devices
 from sonoguide.readers.sensors.columns import read_columns
 from sonoguide.readers.sensors.devices import Dialect
-from sonoguide.readers.sensors.dropouts import check_pauses
+from sonoguide.readers.sensors.dropouts import check_gaps
 from sonoguide.readers.sensors.gaze import GAZE, gaze_samples
 from sonoguide.readers.sensors.samples import Samples
 from sonoguide.readers.tables import Table, open_table
@@ -29,15 +29,11 @@ _GAZE_HEADERS = (
     "of a Tobii SDK or PyGaze log, a Pro Lab export with 'Gaze point X [MCS norm]', a Pupil surface export, "
     "or 'time_s,x,y' (or time_ms, time_us)"
 )
-_HOW_TO_SAY = (
-    "with the form field imu_convention (sensor_to_world or world_to_sensor) "
-    "or the flag --imu-convention (sensor-to-world or world-to-sensor)"
-)
 _PREAMBLE_BYTES = 4096
 
 
 def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[str] | None = None) -> Floats:
-    """Quaternions that map the IMU to the world. What was assumed, mended or skipped is added to `notes`."""
+    """Returns rows of quaternions that map the IMU to the world. `notes` gets what was assumed, fixed or skipped."""
     from sonoguide.readers.plus import reader  # a clip with no IMU file need not wait for its library
 
     notes = [] if notes is None else notes
@@ -53,14 +49,14 @@ def read_imu(file: BinaryIO, convention: Convention | None = None, notes: list[s
     _check_quaternions(samples)
     samples.put_in_order(dialect.starts_at)
     samples.leave_out_lost()
-    check_pauses(samples.rows, samples.source)
+    check_gaps(samples.rows, samples.source)
     if convention == "world_to_sensor":
         samples.readings[:, 1:] *= -1
     return samples.rows
 
 
 def read_gaze(file: BinaryIO, notes: list[str] | None = None) -> Floats:
-    """In fractions of the frame from its top left; NaN where a sample was lost. `notes` is as for `read_imu`."""
+    """Returns rows of x and y in fractions of the frame, or NaN for a lost sample. `notes` is as for `read_imu`."""
     notes = [] if notes is None else notes
     preamble = _preamble(file, GAZE)
     headers = (d.header for d in devices.EYE_TRACKERS)
@@ -97,17 +93,17 @@ def _convention(table: Table, dialect: Dialect, notes: list[str]) -> Convention:
         raise InvalidInput(
             "bad_table",
             f"{_IMU}'s header resembles an NGIMU's, whose quaternions map the world to the sensor. Most other "
-            f"devices', and phones', map the sensor to the world. Say which these do, {_HOW_TO_SAY}.",
+            "devices and phones map the sensor to the world. Say which with `imu_convention`.",
         )
     notes.append(
         f"{_IMU} has an NGIMU's header, so its quaternions are taken to map the world to the sensor. "
-        f"If another device wrote it, say which way they go, {_HOW_TO_SAY}."
+        "If another device wrote it, say which way they go with `imu_convention`."
     )
     return "world_to_sensor"
 
 
 def _check_quaternions(samples: Samples) -> None:
-    """Zeros and NaN are what a logger writes while it has no orientation."""
+    """Refuses quaternions of the wrong length. Zeros and NaN mean that the logger had no orientation."""
     lengths = np.sqrt(np.einsum("ij,ij->i", samples.readings, samples.readings))
     pause()
     samples.readings[np.flatnonzero(~(lengths > 0))] = np.nan

@@ -1,1 +1,1 @@
-"""OpenIGTLink: a client of PLUS or 3D Slicer that turns their images and poses into a session's packets."""
+"""Connects to PLUS or 3D Slicer over OpenIGTLink, and turns their images and poses into a session's packets."""

@@ -1,4 +1,4 @@
-"""The messages that go back. Every answer has them all, so that none is left over from an earlier one."""
+"""Builds the messages that answer an image. Every answer has them all, so none is left over from an earlier one."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +15,8 @@ _NOTHING = "none"
 
 
 class Answer(NamedTuple):
+    """What the peer's screen is to show."""
+
     cue: str
     plane: str = _NOTHING
     score: str = _NOTHING
@@ -24,7 +26,8 @@ class Answer(NamedTuple):
     stamp: float | None = None  # of the image that it answers
 
     @classmethod
-    def of(cls, step: Step, cue: str, pose: Pose | None, stamp: float) -> "Answer":
+    def from_step(cls, step: Step, cue: str, pose: Pose | None, stamp: float) -> "Answer":
+        """Returns the answer to the image that has this timestamp."""
         turn = step.probe and step.probe.to_target
         score = step.skill.score if step.skill else None
         return cls(
@@ -39,10 +42,11 @@ class Answer(NamedTuple):
 
     @classmethod
     def withheld(cls, why: str, notes: Sequence[str] = ()) -> "Answer":
+        """Returns an answer that clears the screen, and says why."""
         return cls(f"{_NOTHING}: {why}", notes=notes)
 
     def pack(self) -> bytes:
-        """With the first version's headers, which every peer reads. As in PLUS, the identity stands for no pose."""
+        """Returns the messages with version 1 headers, which every peer reads. As in PLUS, identity means no pose."""
         texts = {
             "SonoguideCue": self.cue,
             "SonoguidePlane": self.plane,
@@ -58,7 +62,7 @@ class Answer(NamedTuple):
 
 
 def _in_ascii(text: str) -> str:
-    """pyigtl fails on any other letter."""
+    """Returns the text in ASCII, since pyigtl fails on any other letter."""
     return text.replace("°", " deg").replace("×", "x").encode("ascii", "replace").decode()
 
 

@@ -1,4 +1,4 @@
-"""Steps a session with a source's newest image, and keeps the peer's screen either live or blank."""
+"""Steps a session with a source's newest image, and clears the peer's screen whenever its answer is out of date."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -19,22 +19,24 @@ from sonoguide.transports.igtl.tracking import Placement, Rig
 Stepper = Callable[[Packet], Awaitable[Step]]
 SessionOpener = Callable[[], AbstractAsyncContextManager[Stepper]]
 
-NO_SCALE = "The source gives no scale that can be trusted, so nothing is measured. Give --pixel-size-mm."
+NO_SCALE = "The source gives no scale that can be trusted, so nothing is measured. Give `pixel_size_mm`."
 
-_AFTER_FAILURE_SECONDS = 0.5
+_RETRY_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
 _QUIET_SECONDS = 10  # a note is said again only once it has been away for so long
 
 
 class Console(NamedTuple):
-    """How a cue is worded, and what the person who runs the bridge sees."""
+    """The functions that word a cue, and that print steps and notes for the person who runs the bridge."""
 
     advice: Callable[[Probe], str]
     show: Callable[[Step], None]
     say: Callable[[str], None]
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
+    """How long the bridge waits for a pose, and how long an answer stays valid."""
+
     pose_seconds: float = 0.1  # how long an image waits for its TRANSFORM
     live_seconds: float = 1  # how long after an image came its answer may be shown
 
@@ -46,7 +48,7 @@ class _Scan(NamedTuple):
 
 
 class Bridge:
-    """The answers go to `display` if there is one, and otherwise back to the source."""
+    """Answers a source's images. The answers go to `display` if there is one, and otherwise back to the source."""
 
     def __init__(
         self,
@@ -55,12 +57,12 @@ class Bridge:
         rig: Rig,
         open_session: SessionOpener,
         console: Console,
-        patience: Patience | None = None,
+        timeouts: Timeouts | None = None,
     ) -> None:
         self._rig = rig
         self._open_session = open_session
         self._console = console
-        self._patience = patience or Patience()
+        self._timeouts = timeouts or Timeouts()
         self._source = Link("source", source, self._say)
         self._display = Link("display", display, self._say) if display else self._source
         self._feed = Feed(rig)
@@ -73,7 +75,7 @@ class Bridge:
         self._said: TTLCache[str, bool] = TTLCache(256, _QUIET_SECONDS)
 
     async def run(self) -> None:
-        """Goes on until it is cancelled, or the server refuses the key."""
+        """Runs until it is cancelled, or until the server refuses the API key."""
         jobs = [self._source.run(self._connected, self._received), self._follow(), self._blank_when_stale()]
         if self._display is not self._source:
             jobs.append(self._display.run(self._blank, lambda _: None))
@@ -110,7 +112,7 @@ class Bridge:
                 self._say(self._failure)
                 self._blank()
                 await self._end_scan()
-                await asyncio.sleep(_AFTER_FAILURE_SECONDS)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _step(self, feed: Feed) -> None:
         image = feed.newest
@@ -118,23 +120,25 @@ class Bridge:
         feed.newest = None
         self._latest_image_us = image.arrival_us
         with suppress(TimeoutError):
-            async with asyncio.timeout(self._patience.pose_seconds):
+            async with asyncio.timeout(self._timeouts.pose_seconds):
                 await self._until(lambda: feed.tracking.is_ready_for(image))
         placement = feed.tracking.place(image)
         if given := self._rig.pixel_size_mm:
             placement = placement._replace(spacing=(given, given))
         scan = await self._scan_of((feed, image.name, placement.device), image)
-        step = await scan.step(await asyncio.to_thread(scan.packets.of, image, placement.pose, placement.spacing))
+        step = await scan.step(await asyncio.to_thread(scan.packets.build, image, placement.pose, placement.spacing))
         self._failure = None
         step = _as_placed(step, placement)
         if step.probe is None:  # it fell between steps
             return
         self._console.show(step)
         if feed is self._feed and self._is_live(image.arrival_us):
-            self._send(Answer.of(step, self._console.advice(step.probe), placement.pose, image.stamp), image.arrival_us)
+            self._send(
+                Answer.from_step(step, self._console.advice(step.probe), placement.pose, image.stamp), image.arrival_us
+            )
 
     async def _scan_of(self, origin: tuple[Feed, str, str], image: Image) -> _Scan:
-        """Another connection or device may have another patient or world frame, so it gets a session of its own."""
+        """Returns the session. Another connection or device may have another patient, so it starts a new one."""
         if self._scan is None or self._scan.origin != origin:
             await self._end_scan()
             self._scan = _Scan(origin, await self._session.enter_async_context(self._open_session()), Packets(image))
@@ -162,12 +166,12 @@ class Bridge:
         self._send(answer, now_us())
 
     def _is_live(self, arrival_us: int | None) -> bool:
-        return arrival_us is not None and now_us() - arrival_us < self._patience.live_seconds * 1e6
+        return arrival_us is not None and now_us() - arrival_us < self._timeouts.live_seconds * 1e6
 
     def _send(self, answer: Answer, since_us: int) -> None:
         answer = answer._replace(notes=[*answer.notes, *self._feed.notes])
         self._display.send(answer.pack())
-        self._blank_at_us = since_us + round(self._patience.live_seconds * 1e6)
+        self._blank_at_us = since_us + round(self._timeouts.live_seconds * 1e6)
         for note in answer.notes:
             self._say(note)
 
@@ -178,7 +182,7 @@ class Bridge:
 
 
 def _as_placed(step: Step, placement: Placement) -> Step:
-    """A session bridges a short gap with the orientation before it, but a lost probe may be anywhere."""
+    """Adds the notes on pose and scale, and removes the cue if the pose is lost: the probe may be anywhere."""
     probe = step.probe
     if placement.pose is None and probe is not None and probe.cue is not None:
         probe = Probe(status="no_imu", distance_deg=probe.distance_deg)

@@ -31,11 +31,13 @@ _NOT_A_PICTURE = f"An image was skipped: it must be grey, RGB or RGBA, with 1 to
 
 
 class NotOpenIgtLink(Exception):
-    """The bytes are no header, so nothing after them can be read."""
+    """The bytes are not a message header, so nothing after them can be read."""
 
 
 @dataclass(frozen=True)
 class Transform:
+    """A TRANSFORM message, with the time at which it arrived."""
+
     name: str  # may be a patient's, so it is never shown
     matrix: Floats
     stamp: float  # as sent, in seconds
@@ -46,30 +48,35 @@ class Transform:
 
 @dataclass(frozen=True)
 class Image(Transform):
-    """Its matrix maps a pixel's column and row to millimetres."""
+    """An IMAGE message. Its matrix maps a pixel's column and row to millimetres."""
 
     values: NDArray[Any]  # rows, columns, and perhaps colours
 
 
-class Refusal(NamedTuple):
+class Skipped(NamedTuple):
+    """A message that cannot be used, and why."""
+
     name: str
     reason: str
 
 
-Received = Transform | Refusal
+Received = Transform | Skipped
 
 
 def now_us() -> int:
+    """Returns the time on this machine's monotonic clock."""
     return time.monotonic_ns() // 1000
 
 
 class Incoming:
+    """Reads and decodes one connection's messages."""
+
     def __init__(self, reader: asyncio.StreamReader) -> None:
         self._reader = reader
         self._clocks: LRUCache[tuple[str, str], _Clock] = LRUCache(MAX_DEVICES)
 
     async def receive(self) -> Received | None:
-        """The next message, or None if it is of another type."""
+        """Waits for the next message and returns it, or None if it is of another type."""
         header = _parsed(await self._reader.readexactly(MessageBase.IGTL_HEADER_SIZE))
         size = header["body_size"]
         is_wanted = header["message_type"] in ("IMAGE", "TRANSFORM") and size > 0
@@ -78,7 +85,7 @@ class Incoming:
                 return self._decoded(header, await self._reader.readexactly(size))
             while size:
                 size -= len(await self._reader.readexactly(min(size, _CHUNK_BYTES)))
-        return Refusal(header["device_name"], _TOO_LARGE) if is_wanted else None
+        return Skipped(header["device_name"], _TOO_LARGE) if is_wanted else None
 
     def _decoded(self, header: dict[str, Any], body: bytes) -> Received:
         arrival_us = now_us()
@@ -89,15 +96,15 @@ class Incoming:
             with np.errstate(all="ignore"):
                 message.unpack(header, body if header["header_version"] == 1 else _with_ascii_metadata(body))
         except _DAMAGE:
-            return Refusal(name, _DAMAGED)
+            return Skipped(name, _DAMAGED)
         time_us = self._clocks.setdefault((kind, name), _Clock()).read(message.timestamp, arrival_us)
         if kind == "TRANSFORM":
             return Transform(name, message.matrix, message.timestamp, time_us, arrival_us, message.metadata)
         slices, height, width, *colours = message.image.shape
         if slices > 1:
-            return Refusal(name, _NOT_2D)
+            return Skipped(name, _NOT_2D)
         if colours not in ([], [3], [4]) or not 0 < slices * height * width <= limits.FRAME_PIXELS:
-            return Refusal(name, _NOT_A_PICTURE)
+            return Skipped(name, _NOT_A_PICTURE)
         matrix = message.ijk_to_world_matrix
         return Image(name, matrix, message.timestamp, time_us, arrival_us, message.metadata, message.image[0])
 
@@ -115,7 +122,7 @@ def _parsed(header: bytes) -> dict[str, Any]:
 
 
 def _with_ascii_metadata(body: bytes) -> bytes:
-    """PLUS and Slicer call all their text ASCII, and pyigtl fails on a message in which some is not."""
+    """Replaces the metadata's non-ASCII letters. PLUS and Slicer mark all text as ASCII, and pyigtl then fails."""
     (length,) = struct.unpack_from(">I", body, 4)
     start = max(len(body) - length, 0)
     text = body[start:]
@@ -123,13 +130,14 @@ def _with_ascii_metadata(body: bytes) -> bytes:
 
 
 class _Clock:
-    """Some senders leave every timestamp at zero, or never move it on."""
+    """Times one device's messages. Some senders leave every timestamp at zero, or never move it on."""
 
     def __init__(self) -> None:
         self._stamp = 0.0
         self._repeats = 0
 
     def read(self, stamp: float, arrival_us: int) -> int:
+        """Returns the message's own time or, if the device does not keep time, its arrival."""
         if self._repeats <= _MAX_REPEATS:
             self._repeats = self._repeats + 1 if stamp == self._stamp else 0
         self._stamp = stamp

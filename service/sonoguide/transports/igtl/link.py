@@ -1,4 +1,4 @@
-"""A connection to an OpenIGTLink server, which comes back by itself.
+"""Keeps a connection to an OpenIGTLink server, and connects again when it is lost.
 
 pyigtl packs and unpacks the messages. Its client is not used: that never notices a closed connection, reads a body of
 any size, sends nothing while messages keep coming, and prints its errors.
@@ -13,16 +13,20 @@ from sonoguide.transports.igtl.incoming import Incoming, NotOpenIgtLink, Receive
 
 _CONNECT_SECONDS = 5
 _RETRY_SECONDS = 0.5
-_GOODBYE_SECONDS = 0.5
+_CLOSE_SECONDS = 0.5
 _BUFFER_BYTES = 2**20
 
 
 class Address(NamedTuple):
+    """Where an OpenIGTLink server listens."""
+
     host: str
     port: int
 
 
 class Link:
+    """A connection to one server. `role` is what the messages to the user call that server."""
+
     def __init__(self, role: str, address: Address, say: Callable[[str], None]) -> None:
         self._role = role
         self._address = address
@@ -30,7 +34,7 @@ class Link:
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def run(self, connected: Callable[[], None], received: Callable[[Received], None]) -> None:
-        """Goes on until it is cancelled, and then leaves the connection for `close`."""
+        """Connects and passes on each message, until it is cancelled. The connection then stays open for `close`."""
         while True:
             try:
                 async with asyncio.timeout(_CONNECT_SECONDS):
@@ -49,7 +53,7 @@ class Link:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def send(self, data: bytes) -> None:
-        """Nothing is queued for a peer that is away or does not read, since it would be stale when it came."""
+        """Sends the data if the peer is connected and keeping up. Queued data would be out of date on arrival."""
         if self._streams is None:
             return
         transport = self._streams[1].transport
@@ -57,12 +61,12 @@ class Link:
             transport.write(data)
 
     async def close(self) -> None:
-        """Reads on for a moment: closing over unread data resets the connection, which can lose the last answer."""
+        """Closes the connection. It first reads for a moment, as closing with unread data can lose the last answer."""
         if self._streams is not None:
             reader, writer = self._streams
             with suppress(OSError):
                 writer.write_eof()
-                async with asyncio.timeout(_GOODBYE_SECONDS):
+                async with asyncio.timeout(_CLOSE_SECONDS):
                     while await reader.read(_BUFFER_BYTES):
                         pass
         self._drop()

@@ -1,4 +1,4 @@
-"""Turns placed images into one session's packets."""
+"""Turns OpenIGTLink images, with their poses and scales, into one session's packets."""
 
 import numpy as np
 from PIL import Image as Picture
@@ -11,14 +11,15 @@ from sonoguide.transports.igtl.incoming import Image
 
 
 class Packets:
-    """Times count from the first image."""
+    """Builds a session's packets. Times count from its first image."""
 
     def __init__(self, first: Image) -> None:
         self._start_us = first.time_us
         self._sequence = 0
         self._stretch = 1.0
 
-    def of(self, image: Image, pose: Pose | None, spacing: Spacing | None) -> Packet:
+    def build(self, image: Image, pose: Pose | None, spacing: Spacing | None) -> Packet:
+        """Returns the next packet. It asks for measurements if the scale is known."""
         self._sequence += 1
         time_us = image.time_us - self._start_us
         imu = []

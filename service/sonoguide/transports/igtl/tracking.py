@@ -18,23 +18,23 @@ from sonoguide.transports.igtl import geometry
 from sonoguide.transports.igtl.geometry import Pose, Spacing
 from sonoguide.transports.igtl.incoming import MAX_DEVICES, NAME_LENGTH, Image, Transform
 
-NO_POSE = "No pose of the probe has come, so there is no advice. If a TRANSFORM holds it, name that with --pose."
+NO_POSE = "No pose of the probe has come, so there is no advice. If a TRANSFORM holds it, name that with `pose`."
 LOST = "The tracker does not see the probe, so there is no advice."
 UNKNOWN_AXES = (
     "The pose is not calibrated to the image, so there is no advice. Send ImageToReference or ImageToProbe with the "
-    "scale in it, or give --pose and --mounting."
+    "scale in it, or give `pose` and `mounting`."
 )
 
 _IMAGE_POSE = re.compile("ImageTo(?!Probe|Transducer)")
 _MARKER_POSE = re.compile("ProbeTo(?!Image|Transducer)")
-_FURTHEST_US = 100_000  # between an image and its pose
+_MAX_POSE_GAP_US = 100_000  # between an image and its pose
 _STUCK_US = 500_000  # a tracker that sees a hand never repeats itself for so long
-_MAX_KEPT = 512
+_MAX_SAMPLES = 512
 
 
 @dataclass(frozen=True)
 class Rig:
-    """What the user says about the source."""
+    """What the user says about the source's devices, probe and images."""
 
     image: str | None = None
     pose: str | None = None
@@ -44,6 +44,8 @@ class Rig:
 
 
 class Placement(NamedTuple):
+    """An image's scale and the probe's pose at its time, as far as they are known."""
+
     device: str  # whose pose is followed; each may have a world frame of its own
     spacing: Spacing | None
     pose: Pose | None = None
@@ -61,7 +63,7 @@ class _History:
     def __init__(self, first: Transform) -> None:
         self.has_moved = False
         self._changed = first
-        self._samples = deque([_Sample(first, False)], _MAX_KEPT)
+        self._samples = deque([_Sample(first, False)], _MAX_SAMPLES)
 
     def add(self, transform: Transform) -> None:
         if not np.array_equal(transform.matrix, self._changed.matrix):
@@ -70,28 +72,29 @@ class _History:
         self._samples.append(_Sample(transform, abs(transform.time_us - self._changed.time_us) > _STUCK_US))
 
     def has_reached(self, image: Image) -> bool:
-        return self._leads_us(image)[-1] >= 0
+        """Returns whether a matrix has come that is no older than the image."""
+        return self._delays_us(image)[-1] >= 0
 
     def nearest(self, image: Image) -> Floats:
-        """However old it is, as a calibration may be."""
+        """Returns the matrix nearest to the image in time, however old it is. A calibration may be sent once."""
         return self._samples[self._nearest(image)[0]].transform.matrix
 
     def pose_at(self, image: Image) -> Floats | None:
-        """For a tool that it cannot see, PLUS sends nothing, or the identity with a status."""
+        """Returns the valid pose at the image's time, if any. For a lost tool, PLUS sends nothing or identity."""
         index, gap_us = self._nearest(image)
         transform, is_stuck = self._samples[index]
         is_flagged = transform.metadata.get("TransformStatus", "OK") != "OK"
-        if gap_us > _FURTHEST_US or is_stuck or is_flagged or np.array_equal(transform.matrix, np.eye(4)):
+        if gap_us > _MAX_POSE_GAP_US or is_stuck or is_flagged or np.array_equal(transform.matrix, np.eye(4)):
             return None
         return transform.matrix if geometry.has_axes(transform.matrix) else None
 
     def _nearest(self, image: Image) -> tuple[int, int]:
         # A replay that has looped has each time twice, and the later sample is the one that is meant.
-        gap_us, back = min((abs(lead), back) for back, lead in enumerate(reversed(self._leads_us(image))))
+        gap_us, back = min((abs(delay), back) for back, delay in enumerate(reversed(self._delays_us(image))))
         return -1 - back, gap_us
 
-    def _leads_us(self, image: Image) -> list[int]:
-        """How long after the image each sample is: by their times if they share a clock, or else by their arrival."""
+    def _delays_us(self, image: Image) -> list[int]:
+        """Returns how long after the image each sample is: by timestamp on a shared clock, or else by arrival."""
         by_time = [each.transform.time_us - image.time_us for each in self._samples]
         by_arrival = [each.transform.arrival_us - image.arrival_us for each in self._samples]
         beside = np.abs(by_arrival).argmin()
@@ -99,6 +102,8 @@ class _History:
 
 
 class Tracking:
+    """Follows a source's transforms, and matches them to its images."""
+
     def __init__(self, rig: Rig) -> None:
         self._rig = rig
         self._named = rig.pose and rig.pose[:NAME_LENGTH]
@@ -106,6 +111,7 @@ class Tracking:
         self._embedded: tuple[str, _History] | None = None
 
     def add(self, transform: Transform) -> None:
+        """Keeps a transform if it may hold the probe's pose or calibration."""
         name = transform.name
         if name in self._devices:
             self._devices[name].add(transform)
@@ -113,12 +119,12 @@ class Tracking:
             self._devices[name] = _History(transform)
 
     def is_ready_for(self, image: Image) -> bool:
-        """An image's TRANSFORM may come after it. The first image waits to see whether there is any."""
+        """Returns whether the image's TRANSFORM has come. The first image waits to see whether there is any."""
         awaited = self._devices.get(self._followed(image) or self._first(_MARKER_POSE) or "")
         return self._embedded is not None if awaited is None else awaited.has_reached(image)
 
     def place(self, image: Image) -> Placement:
-        """The probe's pose and the image's scale at its time, as far as they are known."""
+        """Returns the probe's pose and the image's scale at the image's time, as far as they are known."""
         embedded = self._with_embedded(image)
         device = self._followed(image)
         if device is None:
@@ -135,7 +141,7 @@ class Tracking:
         return self._with_pose(placement, image, matrix, to_world)
 
     def _followed(self, image: Image) -> str | None:
-        """The TRANSFORM that holds the pose, or None if the image does."""
+        """Returns the name of the TRANSFORM that holds the pose, or None if the image holds it."""
         if self._named:
             return None if self._named == image.name and self._named not in self._devices else self._named
         marker = self._first(_MARKER_POSE)
@@ -148,7 +154,7 @@ class Tracking:
         return next(filter(pattern.match, self._devices), None)
 
     def _calibration(self, device: str, image: Image) -> Floats | None:
-        """From pixels to the frame whose pose the device gives."""
+        """Returns the matrix from pixels to the frame whose pose the device gives."""
         frame = re.split("To(?=[A-Z])", device)[0]
         if (sent := self._devices.get(f"ImageTo{frame}"[:NAME_LENGTH])) is not None:
             return _from_pixels(sent.nearest(image), image)
@@ -163,12 +169,12 @@ class Tracking:
         return self._embedded[1]
 
     def _by_its_own_matrix(self, image: Image, embedded: _History) -> Placement:
-        """PLUS embeds a matrix even when it cannot see the probe. Only the marker's pose or a status then tells."""
+        """Places an image by its own matrix. PLUS sends one even for a lost probe, so other signs are checked."""
         spacing = geometry.spacing_of(image.matrix)
         placement = Placement("", spacing)
         marker = self._first(_MARKER_POSE)
         matrix = embedded.pose_at(image)
-        if not embedded.has_moved and (matrix is None or geometry.is_upright(matrix)):
+        if not embedded.has_moved and (matrix is None or geometry.is_axis_aligned(matrix)):
             return placement._replace(why_no_pose=UNKNOWN_AXES if marker else NO_POSE)
         if matrix is None or _is_flagged(image) or (marker and self._devices[marker].pose_at(image) is None):
             return placement._replace(why_no_pose=LOST)
@@ -189,17 +195,17 @@ class Tracking:
 
 
 def _from_pixels(image_to: Floats, image: Image) -> Floats | None:
-    """PLUS's `ImageTo…` holds the scale. In Slicer it may be rigid, and follow the image's own spacing and flips."""
+    """Returns `ImageTo…` with the scale in it. PLUS includes the scale, but Slicer may leave it to the image."""
     if geometry.spacing_of(image_to):
         return image_to
-    if geometry.has_axes(image_to) and geometry.is_upright(image.matrix) and geometry.spacing_of(image.matrix):
+    if geometry.has_axes(image_to) and geometry.is_axis_aligned(image.matrix) and geometry.spacing_of(image.matrix):
         is_rigid = np.allclose(np.linalg.norm(image_to[:3, :3], axis=0), 1, atol=0.01)
         return image_to @ image.matrix if is_rigid else None
     return None
 
 
 def _is_flagged(image: Image) -> bool:
-    """Whether its metadata says that a tool on the way from the image to the world was not seen."""
+    """Returns whether the image's metadata says that a tool between the image and the world was not seen."""
     tools = "ImageTo", "ProbeTo", f"{image.name.rpartition('_')[2]}To"
     return any(
         key.startswith(tools) and key.endswith("TransformStatus") and status != "OK"

@@ -17,7 +17,7 @@ from sonoguide.messages import Cue, Plane, Probe, Quaternion, RotationDistributi
 from sonoguide.reports.wording import advice
 from sonoguide.sensors import rotations
 from sonoguide.transports.igtl import feed, tracking
-from sonoguide.transports.igtl.bridge import NO_SCALE, Bridge, Console, Patience
+from sonoguide.transports.igtl.bridge import NO_SCALE, Bridge, Console, Timeouts
 from sonoguide.transports.igtl.link import Address
 from sonoguide.transports.igtl.tracking import Rig
 
@@ -27,7 +27,7 @@ ON_PLANE = Rotation.identity()
 IDENTITY = np.eye(4)
 CUE = "tilt away 9 deg (90% sure)"
 # A busy machine must not part an image from its pose, or make an answer late.
-UNHURRIED = Patience(pose_seconds=0.5, live_seconds=60)
+LONG_TIMEOUTS = Timeouts(pose_seconds=0.5, live_seconds=60)
 
 
 class Oracle:
@@ -70,11 +70,11 @@ class Oracle:
 
 
 @asynccontextmanager
-async def bridged(port, display=None, patience=UNHURRIED, **rig):
+async def bridged(port, display=None, timeouts=LONG_TIMEOUTS, **rig):
     oracle = Oracle()
     console = Console(advice, lambda step: None, oracle.said.append)
     addresses = Address("127.0.0.1", port), display and Address("127.0.0.1", display.port)
-    task = asyncio.create_task(Bridge(*addresses, Rig(**rig), oracle.session, console, patience).run())
+    task = asyncio.create_task(Bridge(*addresses, Rig(**rig), oracle.session, console, timeouts).run())
     try:
         yield oracle
     finally:
@@ -198,7 +198,7 @@ async def test_a_marker_alone_needs_a_mounting_and_a_spacing_of_one_is_no_scale(
     ids=lambda pixels: f"{pixels.dtype.str}{pixels.shape[2:]}",
 )
 async def test_colour_and_deeper_images_give_the_same_frame(peer, pixels):
-    async with connected(peer, patience=UNHURRIED._replace(pose_seconds=0)) as oracle:
+    async with connected(peer, timeouts=LONG_TIMEOUTS._replace(pose_seconds=0)) as oracle:
         embedded(peer, EPOCH, ON_PLANE, pixels=pixels)
         await peer.answer_to(EPOCH)
     assert oracle.packets[0].frame.raw.pixels == PIXELS.tobytes()
@@ -224,7 +224,7 @@ async def test_there_is_no_cue_while_the_tracker_has_lost_the_probe(peer, lost):
 
 @pytest.mark.parametrize(("image_seconds", "pose_seconds"), [(0, 0), (EPOCH, EPOCH), (EPOCH, 0), (0, EPOCH)])
 async def test_messages_that_keep_no_time_are_timed_as_they_come(peer, image_seconds, pose_seconds):
-    async with connected(peer, patience=UNHURRIED._replace(pose_seconds=0)) as oracle:
+    async with connected(peer, timeouts=LONG_TIMEOUTS._replace(pose_seconds=0)) as oracle:
         for index in range(8):
             peer.transform("ImageToReference", pose_seconds, PROBE.image_to_world(pose_at(index)))
             peer.image("Image", image_seconds, IDENTITY, PIXELS)
@@ -260,7 +260,7 @@ async def test_a_refused_key_ends_it(peer):
 
 
 async def test_it_steps_the_newest_image_when_the_source_is_faster(peer):
-    async with connected(peer, patience=UNHURRIED._replace(live_seconds=0.1)) as oracle:
+    async with connected(peer, timeouts=LONG_TIMEOUTS._replace(live_seconds=0.1)) as oracle:
         oracle.free.clear()
         image_then_its_transform(peer, EPOCH, pose_at(0))
         await until(lambda: oracle.packets)
@@ -288,7 +288,7 @@ async def live_answer(source, screen):
 
 @pytest.mark.parametrize("trouble", ["no images", "a stalled service", "a failed step"])
 async def test_a_cue_is_cleared_when_no_newer_one_follows(peer, trouble):
-    async with connected(peer, patience=Patience(0, 0.3)) as oracle:
+    async with connected(peer, timeouts=Timeouts(0, 0.3)) as oracle:
         await live_answer(peer, peer)
         if trouble == "a stalled service":
             oracle.free.clear()
@@ -306,7 +306,7 @@ async def test_a_cue_is_cleared_when_no_newer_one_follows(peer, trouble):
 
 
 async def test_an_answer_that_comes_late_is_not_shown(peer):
-    async with connected(peer, patience=Patience(0, 0.2)) as oracle:
+    async with connected(peer, timeouts=Timeouts(0, 0.2)) as oracle:
         oracle.free.clear()
         embedded(peer, EPOCH, ON_PLANE)
         await until(lambda: oracle.packets)
@@ -318,7 +318,7 @@ async def test_an_answer_that_comes_late_is_not_shown(peer):
 
 
 async def test_answers_can_go_to_another_server_which_is_cleared_when_the_source_goes(peer, peer_program):
-    async with igtl.peer(peer_program) as screen, connected(peer, display=screen, patience=Patience(0, 0.3)):
+    async with igtl.peer(peer_program) as screen, connected(peer, display=screen, timeouts=Timeouts(0, 0.3)):
         await screen.connection()
         await live_answer(peer, screen)
         peer.hang_up()
@@ -379,7 +379,7 @@ async def test_an_oversized_message_is_skipped_without_being_held():
     try:
         async with (
             await asyncio.start_server(send, "127.0.0.1", 0) as source,
-            bridged(source.sockets[0].getsockname()[1], patience=Patience(0, 0.1)) as oracle,
+            bridged(source.sockets[0].getsockname()[1], timeouts=Timeouts(0, 0.1)) as oracle,
         ):
             await until(lambda: len(oracle.said) > 1)
         assert tracemalloc.get_traced_memory()[1] < size / 4
@@ -407,7 +407,7 @@ async def test_messages_of_no_use_are_skipped_and_named_by_their_fault_alone(pee
 
 @pytest.mark.parametrize(("named", "note"), [(None, feed.SEVERAL_IMAGES), ("Absent", feed.OTHER_IMAGES)])
 async def test_it_does_not_guess_among_images(peer, named, note):
-    async with connected(peer, image=named, patience=Patience(0, 0.1)) as oracle:
+    async with connected(peer, image=named, timeouts=Timeouts(0, 0.1)) as oracle:
         for index in range(10):
             embedded(peer, EPOCH + index, ON_PLANE, "Left")
             embedded(peer, EPOCH + index, ON_PLANE, "Right")

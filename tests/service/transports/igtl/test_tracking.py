@@ -165,11 +165,11 @@ def test_pixels_are_made_square_and_keep_their_size_while_the_scale_wavers(width
     bar[:, 20:60] = 255
     picture = image(IDENTITY, pixels=bar)
     packets = Packets(picture)
-    packet = packets.of(picture, None, (width, height))
+    packet = packets.build(picture, None, (width, height))
     raw = packet.frame.raw
     size_mm = packet.include.pixel_size_mm
     bright = np.frombuffer(raw.pixels, np.uint8).reshape(raw.height, raw.width)[0].sum() / 255
     assert (raw.height, size_mm) == (ROWS, height)
     assert bright * size_mm == pytest.approx(40 * width, abs=size_mm)
-    sizes = {packets.of(picture, None, (width * waver, height)).frame.raw.width for waver in (1.0002, 0.9998)}
-    assert len(sizes | {packets.of(picture, None, None).frame.raw.width}) == 1
+    sizes = {packets.build(picture, None, (width * waver, height)).frame.raw.width for waver in (1.0002, 0.9998)}
+    assert len(sizes | {packets.build(picture, None, None).frame.raw.width}) == 1
