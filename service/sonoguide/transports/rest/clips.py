@@ -1,7 +1,6 @@
 """The route for clips: the whole result at once, or line by line as it grows."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any, BinaryIO
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
@@ -9,12 +8,13 @@ from pydantic import ConfigDict, model_validator
 
 from sonoguide.errors import InvalidInput
 from sonoguide.exams.clip_files import ClipFiles
-from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Clip, ClipEvent, ClipOptions
 from sonoguide.serving.service import Service
+from sonoguide.transports.rest.clip_job import clip_body
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.rest.gate import CLIPS
-from sonoguide.transports.rest.jobs import LINES, job_response
+from sonoguide.transports.rest.jobs import answer_with_job
+from sonoguide.transports.rest.media_types import JSON, LINES
 from sonoguide.transports.rest.uploads import is_blank, upload_router
 
 _MAX_PARTS = 8  # some may be blank
@@ -46,19 +46,13 @@ def clip_routes(service: Service) -> APIRouter:
         parts = await request.form()
         if any(sum(not is_blank(part) for part in parts.getlist(name)) > 1 for name in _FILES):
             raise _several_clips()
-        events = service.analyze(ClipFiles(form.clip.file, _file(form.imu), _file(form.gaze)), form)
-        return await job_response(
-            request, events, service.metrics, whole=_whole, failed=lambda problem: ClipEvent(error=problem)
-        )
+        files = ClipFiles(form.clip.file, _file(form.imu), _file(form.gaze))
+        options = ClipOptions.model_construct(**{name: getattr(form, name) for name in ClipOptions.model_fields})
+        kind = LINES if LINES in request.headers.get("accept", "") else JSON
+        job = partial(clip_body, files, options, kind)
+        return await answer_with_job(request, service, job, kind, service.metrics.clips, ClipEvent)
 
     return router
-
-
-async def _whole(events: AsyncIterator[ClipEvent]) -> bytes:
-    transcript = Transcript()
-    async for event in events:
-        transcript.add(event)
-    return await asyncio.to_thread(transcript.json)
 
 
 def _several_clips() -> InvalidInput:
