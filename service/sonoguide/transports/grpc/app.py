@@ -95,7 +95,8 @@ class _Scans:
         """Unlike the generated one, it leaves a stream's requests as bytes, to be counted before they are parsed."""
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in pb.DESCRIPTOR.services_by_name["ScanService"].methods:
-            answer = getattr(self, method.name)
+            if not (answer := getattr(self, method.name, None)):
+                continue
             serialize = getattr(pb, method.output_type.name).SerializeToString
             if method.client_streaming:
                 handlers[method.name] = grpc.stream_stream_rpc_method_handler(answer, None, serialize)
