@@ -14,7 +14,7 @@ from rich.progress import Progress
 from sonoguide.anatomy import Target
 from sonoguide.cli import display, options
 from sonoguide.cli.flags import RecordingFlags, with_groups
-from sonoguide.cli.folders import clips_among
+from sonoguide.cli.folders import files_among, is_collection
 from sonoguide.cli.terms import in_flags, warn
 from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.exams.clip_files import ClipFiles, local_files
@@ -50,8 +50,8 @@ def analyze(
     release: options.Release = None,
 ) -> None:
     """Analyses each clip in this process. In a batch, a clip that fails does not stop the others."""
-    is_batch = len(paths) > 1 or paths[0].is_dir()
-    clips = clips_among(paths)
+    is_batch = len(paths) > 1 or is_collection(paths[0])
+    clips = files_among(paths)
     if len(clips) > 1 and (recording.imu or recording.gaze):
         raise InvalidInput("bad_request", "An IMU or gaze file belongs to one clip. Analyse that clip alone.")
     options.check_output(output, formats, ["clip-[0-9]*"])
@@ -63,19 +63,19 @@ def analyze(
     pipeline = options.local_pipeline(model_repository, release)
 
     failures = 0
-    for number, path in enumerate(clips, start=1):
+    for number, clip in enumerate(clips, start=1):
         name = f"clip-{number:03}"  # results go by number, since a file's name may be a patient's
         results = {kind.value: Path(output or "") / f"{name}.{WRITERS[kind].suffix}" for kind in written}
         transcript = None
         try:
-            with local_files(path, recording.imu, recording.gaze) as files:
+            with local_files(clip, recording.imu, recording.gaze) as files:
                 transcript = _analyze_one(pipeline, files, clip_options, results, f"{number} of {len(clips)}")
         except SonoguideError as error:
             if not is_batch or error.code == "bad_output":
                 raise
             failures += 1
             warn(f"sonoguide: {error.message} ({error.code})")
-        _print(transcript, recording.target, as_json, (name, path) if is_batch else None)
+        _print(transcript, recording.target, as_json, (name, clip.path) if is_batch else None)
     if failures:
         raise typer.Exit(1)
 
