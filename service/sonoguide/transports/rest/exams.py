@@ -1,6 +1,5 @@
 """The route for exams: as JSON, as a document, or line by line with its progress."""
 
-from collections.abc import AsyncIterator, Iterator
 from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any
@@ -10,19 +9,15 @@ from pydantic import ConfigDict, Field, model_validator
 
 from sonoguide import limits
 from sonoguide.errors import TooLarge
-from sonoguide.exams.files import Opener, exam_files, examine
+from sonoguide.exams.files import exam_files
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
-from sonoguide.reports.exam import WRITERS
-from sonoguide.reports.exam.page import exam_html
-from sonoguide.reports.exam.tables import exam_csv
 from sonoguide.serving.service import Service
-from sonoguide.step.pipeline import Pipeline
 from sonoguide.transports.rest.errors import FAILURES
+from sonoguide.transports.rest.exam_job import FORMATS, exam_body
 from sonoguide.transports.rest.gate import EXAMS
-from sonoguide.transports.rest.jobs import JSON, LINES, job_response
+from sonoguide.transports.rest.jobs import answer_with_job
+from sonoguide.transports.rest.media_types import JSON, LINES
 from sonoguide.transports.rest.uploads import is_blank, upload_router
-
-_WRITERS = {JSON: WRITERS["json"], "text/html": WRITERS["html"], "text/csv": WRITERS["csv"]}
 
 
 class ExamForm(ExamOptions):
@@ -45,42 +40,20 @@ class ExamForm(ExamOptions):
 def exam_routes(service: Service) -> APIRouter:
     router = upload_router(limits.EXAM_FILES, _too_many_files)
     description = f"By `Accept`: the exam, its report or its table; or with `{LINES}`, one `ExamEvent` a line."
-    answers = {"description": description, "content": {kind: {} for kind in (*_WRITERS, LINES)}}
+    answers = {"description": description, "content": {kind: {} for kind in (*FORMATS, LINES)}}
 
     @router.post(EXAMS, response_model=IllustratedExam, responses=FAILURES | {200: answers})
     async def assess_exam(
         request: Request, form: Annotated[ExamForm, Form(media_type="multipart/form-data")]
     ) -> Response:
         accepted = request.headers.get("accept", "")
-        kind = next((kind for kind in (LINES, *_WRITERS) if kind in accepted), JSON)
-        files = exam_files(list(map(_opener, form.clip)), form.pixel_size_mm)
+        kind = next((kind for kind in (LINES, *FORMATS) if kind in accepted), JSON)
+        files = exam_files([partial(nullcontext, part.file) for part in form.clip], form.pixel_size_mm)
         options = ExamOptions(age_days=form.age_days, previews=form.previews or kind not in (JSON, LINES))
-
-        def job(pipeline: Pipeline) -> Iterator[ExamEvent | None]:
-            for event in examine(pipeline, files, options):
-                yield _with_documents(event) if event and kind == LINES and form.previews else event
-            service.metrics.exams.inc()
-
-        async def whole(events: AsyncIterator[ExamEvent]) -> bytes:
-            (exam,) = [event.exam async for event in events if event.exam]
-            return (await service.aside(partial(_WRITERS[kind], exam))).encode()
-
-        events = service.run(job)
-        return await job_response(
-            request, events, service.metrics, whole=whole, failed=lambda problem: ExamEvent(error=problem), kind=kind
-        )
+        job = partial(exam_body, files, options, kind)
+        return await answer_with_job(request, service, job, kind, service.metrics.exams, ExamEvent)
 
     return router
-
-
-def _opener(upload: UploadFile) -> Opener:
-    return lambda: nullcontext(upload.file)
-
-
-def _with_documents(event: ExamEvent) -> ExamEvent:
-    if event.exam is None:
-        return event
-    return event.model_copy(update={"html": exam_html(event.exam), "csv": exam_csv(event.exam)})
 
 
 def _too_many_files() -> TooLarge:

@@ -16,7 +16,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide.messages import AgeDays, Exam, NewSession, Packet, Session, Step
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
-from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
+from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, too_many_samples
 
 # Commas part JSON's values, and base64 has none, so they can be counted before anything is parsed.
 _IMU_COMMAS = 5
@@ -25,7 +25,7 @@ _MAX_COMMAS = (_IMU_COMMAS + _GAZE_COMMAS) * limits.SENSOR_SAMPLES_PER_PACKET + 
 
 
 def session_routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_strict_json_route(service))
+    router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_StrictJsonRoute)
 
     @router.post("")
     async def open_session(request: Request, body: NewSession = NewSession()) -> Session:  # noqa: B008
@@ -46,24 +46,20 @@ def session_routes(service: Service) -> APIRouter:
     return router
 
 
-def _strict_json_route(service: Service) -> type[APIRoute]:
-    class StrictJsonRoute(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-            handle = super().get_route_handler()
+class _StrictJsonRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
 
-            async def strictly(request: Request) -> Response:
-                return await handle(_StrictJsonRequest(request, service))
+        async def strictly(request: Request) -> Response:
+            return await handle(_StrictJsonRequest(request.scope, request.receive))
 
-            return strictly
-
-    return StrictJsonRoute
+        return strictly
 
 
 class _StrictJsonRequest(Request):
-    def __init__(self, request: Request, service: Service) -> None:
-        super().__init__(request.scope, request.receive)
-        self._service = service
-        self._commas = 0
+    """A request that refuses NaN, and refuses a body with too many samples before it is parsed."""
+
+    _commas = 0
 
     async def stream(self) -> AsyncGenerator[bytes, None]:
         async for chunk in super().stream():
@@ -75,7 +71,7 @@ class _StrictJsonRequest(Request):
     async def json(self) -> Any:
         body = await self.body()
         if self._commas > _IMU_COMMAS * MANY_SAMPLES and "session_id" in self.path_params:
-            return await self._service.aside(partial(_packet, body))  # FastAPI takes a packet as it is
+            return await convert_in_thread(partial(_packet, body))  # FastAPI takes a packet as it is
         try:
             return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
         except ValueError:
