@@ -21,6 +21,15 @@ _PATIENT = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate",
 _STUDY = ("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName")
 _INSTANCE = ("SeriesInstanceUID", "SOPClassUID", "SOPInstanceUID", "Rows", "Columns", "NumberOfFrames")
 _SCAN_DATES = ("StudyDate", "SeriesDate", "AcquisitionDate", "ContentDate", "AcquisitionDateTime")
+_DESCRIPTIONS = ("ImageComments", "SeriesDescription")  # not the study's, which all its fetuses share
+
+# Such as "TWIN A", "Fetus 2" or "baby #b", but not "twin A/B", "fetus 2D" or "fetus 3 vessel cord".
+_FETUS = re.compile(
+    r"\b(?:twin|triplet|fo?etus|feto|baby|zwilling|jumeau|gemelo)[ #:-]*([A-D]|[1-4]|II?)\b"
+    r"(?![.,]\d|[ -]*(?:vessel|chamber)|\s*(?:[/&+]|and|or)\s*(?:[A-D]|I+)\b|\s*(?:[&+]|and|or)\s*\d)",
+    re.IGNORECASE,
+)
+_FETUS_LETTERS = {"1": "A", "2": "B", "3": "C", "4": "D", "I": "A", "II": "B"}
 
 # LOINC's codes in a scanner's own report. A due date from the scan's own lengths is no use for judging growth.
 _LMP_CODES = ("11955-2", "8665-2")
@@ -76,6 +85,16 @@ def dates_of(file: BinaryIO) -> Dates:
         lmp=_first_date([_text(tags, "LastMenstrualDate"), *(reported.get(code, "") for code in _LMP_CODES)]),
         edd=_first_date(reported.get(code, "") for code in _EDD_CODES),
     )
+
+
+def fetus_of(file: BinaryIO) -> str | None:
+    """Returns the fetus that a DICOM file's comments name, as a letter, or None unless they name exactly one."""
+    tags = _read(file, _DESCRIPTIONS) or Dataset()
+    for keyword in _DESCRIPTIONS:
+        names = {name.upper() for name in _FETUS.findall(_text(tags, keyword).replace("_", " "))}
+        if letters := {_FETUS_LETTERS.get(name, name) for name in names}:
+            return letters.pop() if len(letters) == 1 else None
+    return None
 
 
 def _read(file: BinaryIO, keywords: Iterable[str]) -> Dataset | None:
