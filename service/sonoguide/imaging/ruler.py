@@ -1,9 +1,36 @@
-"""Finds the depth ruler on a scanner's screen, and reads the size of a pixel from it."""
+"""Reads the size of a pixel from the depth ruler on a scanner's screen."""
 
+from collections import Counter
+from itertools import combinations
 from typing import NamedTuple
 
-from sonoguide.arrays import Pixels
+import numpy as np
+from numpy.typing import NDArray
+
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging.crops import Corners
+from sonoguide.imaging.digits import read_labels
+from sonoguide.imaging.ticks import Ticks, find_ticks, top_hat
+
+# A pattern says which ticks are larger. In (2, 10) every second tick is larger, and every tenth is larger again.
+# Each pattern is listed with the millimetres between two ticks that it can stand for.
+_PATTERNS: dict[tuple[int, ...], tuple[float, ...]] = {
+    (): (5, 10, 20),
+    (2,): (5, 10),
+    (4,): (2.5, 5),
+    (2, 4): (2.5, 5),
+    (5,): (2, 10),
+    (5, 10): (1, 10),
+    (10,): (1, 5),
+    (2, 10): (5,),
+}
+_SPACINGS_MM = (1, 2, 2.5, 5, 10, 20, 50)
+_MAX_DEPTH_MM = 300
+_MIN_FINE_DEPTH_MM = 40  # a shorter ruler of 1 or 2 mm ticks belongs to a probe for the skin or vessels
+_MIN_EVIDENCE = 8  # for ticks with no numbers
+_MIN_SIZE_STEP = np.log(1.25)  # from one size of tick to the next
+_COST_OF_A_SIZE = 2  # so that a pattern with more sizes must fit better
+_CLEAR_LEAD = 2  # in cost, of one pattern over another
 
 
 class Ruler(NamedTuple):
@@ -13,5 +40,84 @@ class Ruler(NamedTuple):
 
 
 def find_ruler(pixels: Pixels, region: Corners | None = None) -> Ruler | None:
-    """Returns the ruler of a whole frame, or of the image in `region`. No kind of ruler is recognised yet."""
-    return None
+    """Returns what the frame's ruler says, or None if it has none. A `region` picks one pane of a split screen."""
+    columns = [ticks for ticks in find_ticks(pixels) if not _is_of_another_pane(ticks, pixels, region)]
+    readings = [tuple(float(mm / ticks.spacing) for mm in _spacings_mm(pixels, ticks)) for ticks in columns]
+    if known := [sizes[0] for sizes in readings if len(sizes) == 1]:
+        return Ruler((known[0],) if max(known) < 1.03 * min(known) else (min(known), max(known)))
+    return Ruler(min(filter(None, readings), key=len)) if any(readings) else None
+
+
+def _is_of_another_pane(ticks: Ticks, pixels: Pixels, region: Corners | None) -> bool:
+    left, top, right, bottom = region or (0, 0, 1, 1)
+    is_pane = max(left, top) > 0.4 or min(right, bottom) < 0.6  # it leaves out the middle of the screen
+    height, width = pixels.shape
+    return is_pane and not (left <= ticks.x / width <= right and top <= ticks.rows.mean() / height <= bottom)
+
+
+def _spacings_mm(pixels: Pixels, ticks: Ticks) -> list[float]:
+    """Returns each distance between the ticks that their pattern and their numbers allow: none if they are no ruler."""
+    labels = sorted(read_labels(pixels, ticks).items())
+    steps = [(i, round(10 * (b - a) / (j - i), 2)) for (i, a), (j, b) in combinations(labels, 2)]
+    by_pattern = _spacings_by_pattern(ticks)
+    # The most labels that lie on one line, less one, and the millimetres from tick to tick along it.
+    agreeing, mm = max(((count, mm) for (_, mm), count in Counter(steps).items() if mm in _SPACINGS_MM), default=(0, 0))
+    if agreeing and agreeing + 1 > len(labels) / 2:
+        return [mm] if mm in by_pattern or agreeing > 1 else sorted({mm, *by_pattern})
+    if not _looks_like_a_ruler(pixels, ticks):
+        return []
+    # Numbers that were partly misread must still roughly fit. Those of a Doppler axis or a table do not.
+    if steps:
+        return sorted(mm for mm in by_pattern if 0.8 < np.median([step for _, step in steps]) / mm < 1.25)
+    return sorted(mm for mm in by_pattern if all(10 * label % min(mm, 10) == 0 for _, label in labels))
+
+
+def _looks_like_a_ruler(pixels: Pixels, ticks: Ticks) -> bool:
+    """Returns whether the ticks stand as a ruler's do: from near the top, beside the image, and apart from text."""
+    height, width = pixels.shape
+    x = round(ticks.x)
+    reach = height // 8
+    rows = ticks.rows.clip(0, height - 1)
+    sides = pixels[rows, max(x - reach, 0) : x + 1], pixels[rows, x : x + reach]
+    has_blank_side = min(map(np.median, sides)) <= np.percentile(pixels[::8, ::8], 5) + 3
+    is_stroke = top_hat(np.hstack(sides), height // 100 * 2 + 1, 1) > 50
+    strokes = np.count_nonzero(is_stroke[:, 1:] > is_stroke[:, :-1], axis=1)
+    return bool(
+        ticks.evidence >= _MIN_EVIDENCE
+        and ticks.top < 0.45 * height
+        and (abs(x / width - 0.5) > 0.25 or has_blank_side)
+        and np.median(strokes) < 4
+    )
+
+
+def _spacings_by_pattern(ticks: Ticks) -> set[float]:
+    patterns = _fitting_patterns(ticks)
+    intervals = len(ticks.sizes) - 1
+    spacings = {
+        mm
+        for pattern in patterns
+        for mm in _PATTERNS[pattern]
+        if (_MIN_FINE_DEPTH_MM if mm <= 2 else 0) <= mm * intervals <= _MAX_DEPTH_MM
+    }
+    return set() if () in patterns and len(spacings) == 1 else spacings  # so many equal dots are a caliper's
+
+
+def _fitting_patterns(ticks: Ticks) -> list[tuple[int, ...]]:
+    """Returns the pattern that fits the ticks' sizes best and any that fit nearly as well, unless all fit badly."""
+    seen = np.flatnonzero(np.isfinite(ticks.sizes))
+    sizes = ticks.sizes[seen]
+    # What each tick costs if its kind has the size of each other tick. It grows slowly, since an echo may spoil a tick.
+    misfits = 2 * np.log1p(np.square((sizes[:, None] - sizes) / ticks.errors[seen, None]) / 2)
+    costs = {pattern: _cost(pattern, seen, sizes, misfits) for pattern in _PATTERNS}
+    lowest = min(costs.values())
+    return [pattern for pattern, cost in costs.items() if cost < lowest + _CLEAR_LEAD and lowest < 8 + 1.5 * len(seen)]
+
+
+def _cost(pattern: tuple[int, ...], seen: NDArray[np.intp], sizes: Floats, misfits: Floats) -> float:
+    """Returns how badly a pattern fits, wherever in it the ruler starts."""
+    shifted = seen + np.arange(max(pattern, default=1))[:, None]
+    ranks = sum((shifted % period == 0 for period in pattern), np.zeros_like(shifted))
+    is_of_rank = ranks[:, None] == np.arange(len(pattern) + 1)[:, None]  # by shift, rank and tick
+    totals = is_of_rank @ misfits
+    grows = (np.diff(sizes[totals.argmin(2)]) >= _MIN_SIZE_STEP).all(1) & is_of_rank.any(2).all(1)
+    return float(totals.min(2).sum(1).min(where=grows, initial=np.inf)) + _COST_OF_A_SIZE * len(pattern)
