@@ -1,4 +1,4 @@
-"""The REST application: its middleware, and the routes for operators."""
+"""Builds the REST application from its middleware and routes, and adds the routes that operators use."""
 
 import asyncio
 from collections.abc import Collection
@@ -7,8 +7,6 @@ from typing import Any, Literal
 
 from fastapi import FastAPI, Response
 from fastapi.middleware.cors import CORSMiddleware
-from fastapi.responses import FileResponse
-from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from sonoguide.errors import Unavailable
@@ -17,8 +15,8 @@ from sonoguide.releases.manifest import Manifest
 from sonoguide.serving.service import Service
 from sonoguide.telemetry import logs
 from sonoguide.telemetry.worker_metrics import WorkerMetrics
-from sonoguide.transports import page
 from sonoguide.transports.auth import Keys
+from sonoguide.transports.page import serve_page
 from sonoguide.transports.rest.clips import clip_routes
 from sonoguide.transports.rest.errors import FAILURES, handle_errors
 from sonoguide.transports.rest.exams import exam_routes
@@ -27,16 +25,16 @@ from sonoguide.transports.rest.practice import practice_routes
 from sonoguide.transports.rest.request_log import RequestLog
 from sonoguide.transports.rest.sessions import session_routes
 
-_PAGE_POLICY = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'"
-
 
 class Health(Message):
+    """The answer of a health check that passes."""
+
     status: Literal["ok"] = "ok"
 
 
 class _App(FastAPI):
     def openapi(self) -> dict[str, Any]:
-        """The gate checks keys before any route is chosen, so FastAPI does not know of them."""
+        """Adds the API keys to the schema. FastAPI does not know of them, since the gate checks them first."""
         schema = super().openapi()
         scheme = {"type": "http", "scheme": "bearer", "description": "An API key, if the service has any."}
         schema["components"]["securitySchemes"] = {"key": scheme}
@@ -49,6 +47,7 @@ class _App(FastAPI):
 def create_app(
     service: Service, keys: Keys, allowed_origins: Collection[str], worker_metrics: WorkerMetrics | None
 ) -> FastAPI:
+    """Returns the application that serves the REST API and the web page."""
     app = _App(
         title="Sonoguide",
         summary="Guidance for fetal ultrasound. Research software, not a medical device.",
@@ -61,7 +60,7 @@ def create_app(
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
         generate_unique_id_function=lambda route: route.name,
     )
-    # From the innermost to the outermost.
+    # The middleware is added from the innermost to the outermost.
     app.add_middleware(Gate, service, keys, allowed_origins)
     handle_errors(app, service.metrics)
     app.add_middleware(
@@ -72,10 +71,6 @@ def create_app(
         expose_headers=[logs.REQUEST_ID_HEADER],
     )
     app.add_middleware(RequestLog)
-
-    @app.get("/", include_in_schema=False)
-    async def index() -> FileResponse:
-        return FileResponse(page.FOLDER / "index.html", headers={"content-security-policy": _PAGE_POLICY})
 
     @app.get("/healthz")
     async def liveness() -> Health:
@@ -102,5 +97,5 @@ def create_app(
 
     for routes in (session_routes, clip_routes, exam_routes, practice_routes):
         app.include_router(routes(service))
-    app.mount("/page", StaticFiles(directory=page.FOLDER), name="page")
+    serve_page(app, service)
     return app

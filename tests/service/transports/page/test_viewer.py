@@ -9,9 +9,7 @@ from selenium.webdriver import Keys
 from tests.support import servers
 from tests.support.browsers import PHONE, until
 
-from sonoguide import limits
-from sonoguide.anatomy import ANATOMIES
-from sonoguide.messages import ClipEvent, ClipOptions, ExamOptions
+from sonoguide.messages import ClipEvent
 from sonoguide.reports import WRITERS
 from sonoguide.step.faults import REMEDIES
 
@@ -144,18 +142,12 @@ def test_each_frame_has_its_own_legend_remedies_and_notes(page, events, tmp_path
     assert rows == table(written("csv", edited, tmp_path).read_text("utf-8"))
 
 
-def test_the_pages_words_and_limits_are_the_services(home):
-    anatomies = {
-        name: {
-            "planes": [plane.label for plane in anatomy.planes],
-            "landmarks": [landmark.name for landmark in anatomy.landmarks],
-            "measurements": {length.name: length.title for length in anatomy.measurements},
-        }
-        for name, anatomy in ANATOMIES.items()
+def test_a_message_names_controls_and_planes_as_the_page_does(home):
+    messages = {
+        "Say so with `upside_down`.": "Say so with “Upside down”.",
+        "Set `imu_convention` to `world_to_sensor`.": "Set “IMU's quaternions” to “World to sensor”.",
+        "frame_rate: It is too low": "“Frame rate”: It is too low",
+        "The left one shows brain_transventricular.": "The left one shows brain transventricular.",
+        "Give `no_such_field`.": "Give “no such field”.",
     }
-    assert home.evaluate("[ANATOMIES, REMEDIES]") == [anatomies, REMEDIES]
-    assert home.evaluate("QUATERNION_NORM_ERROR") == limits.QUATERNION_NORM_ERROR
-    fields = ClipOptions.model_json_schema()["properties"] | ExamOptions.model_json_schema()["properties"]
-    for name, (least, most) in home.evaluate("RANGES").items():
-        field = fields[name].get("anyOf", [fields[name]])[0]
-        assert [least, most] == [field.get("minimum", 0.001), field["maximum"]]
+    assert home.evaluate(f"{json.dumps(list(messages))}.map(inWords)") == list(messages.values())

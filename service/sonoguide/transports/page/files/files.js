@@ -6,7 +6,8 @@ const SYSTEM_FILES = /(^|\/)(\.|__MACOSX\/|thumbs\.db$|desktop\.ini$)/i;
 const byPath = new Intl.Collator("en", { numeric: true }).compare;
 const withPath = (file) => ({ file, path: file.webkitRelativePath || file.name });
 
-// It must be called during the drop: afterwards the browser empties `transfer`.
+// Returns the files of a drop, with those inside its folders. Call it during the drop, since the browser then empties
+// `transfer`.
 async function droppedFiles(transfer) {
   const found = [...transfer.items].filter(({ kind }) => kind === "file").map((item) => {
     const entry = item.webkitGetAsEntry();
@@ -26,11 +27,11 @@ async function filesUnder(entry) {
   return found;
 }
 
-// In order of their paths, each with its role: "clip", "imu", "gaze" or "unused".
+// Sorts the files by path, skips system files, and gives each a role: "clip", "imu", "gaze" or "unused".
 async function withRoles(found) {
   const files = [];
   for (const { file, path } of found.toSorted((one, other) => byPath(one.path, other.path))) {
-    // The chosen folder's own name may be anything.
+    // The chosen folder itself may have any name, even a hidden one.
     const isClutter = found.length > 1 && SYSTEM_FILES.test(path.slice(path.indexOf("/") + 1));
     if (!isClutter) files.push({ file, path, role: await roleOf(file) });
   }

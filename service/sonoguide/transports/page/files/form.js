@@ -122,7 +122,7 @@ function renderSetAside() {
 
 function renderOutcome() {
   const { events, error, isExam } = analysis;
-  showMessage(byId("upload-error"), error?.message);
+  showMessage(byId("upload-error"), error && inWords(error.message));
   if (error && error !== shown.error) pointOut(error);
   shown.error = error;
   if (events === shown.events) return;

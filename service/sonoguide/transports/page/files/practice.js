@@ -1,7 +1,7 @@
-// Practice on the phantom, six steps a second. Nothing stays on show once it has stopped being live.
+// Runs practice on the phantom, at six steps a second. A picture that is no longer live is taken off the screen.
 
 const STALE_AFTER_MS = 1000;
-const FARTHEST_DEGREES = 30; // where the gauge is empty
+const MAX_GAUGE_DEGREES = 30; // where the gauge is empty
 
 const practiceStage = new Stage();
 const steering = new Steering(byId("practise-mode"), practiceStage.picture.root, byId("pad"));
@@ -11,7 +11,7 @@ function showPractice({ step, preview, true_distance_deg: degrees }) {
   practiceStage.show({ step, preview });
   showMessage(byId("practice-error"), null);
   byId("truth").textContent = `${degrees.toFixed(1)}°`;
-  filled(byId("nearness"), 1 - degrees / FARTHEST_DEGREES);
+  filled(byId("nearness"), 1 - degrees / MAX_GAUGE_DEGREES);
   byId("practice-findings").replaceChildren(...findings(step));
 }
 
@@ -34,7 +34,7 @@ async function startPractice() {
   showNoSignal("Connecting…");
   try {
     await checkAccess(signal);
-    if (!signal.aborted) converse(practiceSocket(), signal);
+    if (!signal.aborted) exchangeSteps(practiceSocket(), signal);
   } catch (error) {
     if (!signal.aborted) showNoSignal("No signal", error.message);
   }
@@ -46,8 +46,8 @@ function practiceSocket() {
   return new WebSocket(url, key ? ["sonoguide", `bearer.${key}`] : ["sonoguide"]);
 }
 
-// Each turn is sent once the last has its answer.
-function converse(socket, signal) {
+// Sends each turn of the probe once the last one has its answer.
+function exchangeSteps(socket, signal) {
   let timer = null;
   let sentAt = 0;
   let isLive = false;
@@ -55,7 +55,7 @@ function converse(socket, signal) {
   function send() {
     const turn = steering.take();
     const imu = byId("practice-imu").checked;
-    socket.send(JSON.stringify({ ...(isLive && turn), imu })); // what was steered blind is dropped
+    socket.send(JSON.stringify({ ...(isLive && turn), imu })); // a turn made with no picture is dropped
     sentAt = performance.now();
     timer = setTimeout(() => {
       isLive = false;
@@ -87,7 +87,7 @@ function converse(socket, signal) {
   };
 }
 
-// After a choice by mouse the arrow keys steer again. Someone who is using them on the list keeps them there.
+// After a choice by mouse, the arrow keys steer again. After a choice by keyboard, they stay with the list.
 function followTargetList(list) {
   let byPointer = false;
   list.onpointerdown = () => {

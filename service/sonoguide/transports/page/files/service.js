@@ -1,6 +1,6 @@
-// Talks to the service: its key, its refusals, and uploads whose results come line by line.
+// Talks to the service: sends the API key, uploads files, and reads results that come line by line.
 
-const MOST_TEXT_BYTES = 500e6; // a browser's longest string, which half an hour of a clip's pictures can fill
+const MAX_TEXT_BYTES = 500e6; // a browser's longest string, which half an hour of a clip's pictures can fill
 
 const byId = (id) => document.getElementById(id);
 const apiKey = () => byId("key").value.trim();
@@ -11,7 +11,7 @@ function showMessage(node, message) {
   setText(node, message ?? "");
 }
 
-// An error that a person can act on.
+// Turns the service's refusal into an error that a person can act on.
 function refusal(status, body) {
   if (status === 401) {
     byId("key-form").hidden = false;
@@ -55,7 +55,7 @@ async function upload(path, body, signal, onProgress) {
     takeLines(request.responseText);
     const share = events.at(-1)?.progress ?? null;
     expectedBytes = bytes / (share > 0.02 ? share : 1);
-    if (expectedBytes > MOST_TEXT_BYTES) request.abort();
+    if (expectedBytes > MAX_TEXT_BYTES) request.abort();
     else onProgress("Analysing", share);
   });
   if (text !== null) takeLines(text);

@@ -1,14 +1,5 @@
 // Reads the settings as people type them, or says what is wrong in the form's own words.
 
-const RANGES = {
-  pixel_size_mm: [0.001, 10],
-  frame_rate: [0.5, 1000],
-  imu_offset_s: [-1e10, 1e10],
-  gaze_offset_s: [-1e10, 1e10],
-  age_days: [42, 315],
-};
-const QUATERNION_NORM_ERROR = 0.1;
-
 class SettingError extends Error {
   constructor(setting, message) {
     super(message);

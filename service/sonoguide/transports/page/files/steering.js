@@ -6,7 +6,7 @@ const STEERING_KEYS = {
 };
 const DEGREES_PER_PRESS = 1.5;
 const DEGREES_PER_PIXEL = 0.08;
-const FASTEST_DEGREES = 5;
+const MAX_TURN_DEGREES = 5;
 const REPEAT_AFTER_MS = 200;
 
 class Steering {
@@ -20,7 +20,7 @@ class Steering {
     addEventListener("blur", () => this.#held.clear());
   }
 
-  // The turn since it was last taken.
+  // Returns the turn that was made since the last call.
   take() {
     for (const { axis, sign, since } of this.#held.values()) {
       if (performance.now() - since > REPEAT_AFTER_MS) this.#steer(axis, sign * DEGREES_PER_PRESS);
@@ -31,7 +31,7 @@ class Steering {
   }
 
   #steer(axis, degrees) {
-    this.#turn[axis] = Math.max(-FASTEST_DEGREES, Math.min(FASTEST_DEGREES, this.#turn[axis] + degrees));
+    this.#turn[axis] = Math.max(-MAX_TURN_DEGREES, Math.min(MAX_TURN_DEGREES, this.#turn[axis] + degrees));
   }
 
   #press(name, [axis, sign]) {
@@ -40,7 +40,7 @@ class Steering {
     this.#steer(axis, sign * DEGREES_PER_PRESS);
   }
 
-  // Wherever the focus is, unless that has its own use for the keys.
+  // The keys steer wherever the focus is, except in a field or a list.
   #followKeys(mode) {
     addEventListener("keydown", (event) => {
       const move = STEERING_KEYS[event.key?.toLowerCase()];

@@ -1,0 +1,42 @@
+// Puts the service's results and messages into the words that a person reads.
+
+const LENGTHS = Object.assign({}, ...Object.values(ANATOMIES).map(({ measurements }) => measurements));
+const ARROWS = { away: "↑", towards: "↓", right: "→", left: "←", clockwise: "↻", anticlockwise: "↺" };
+const NO_ADVICE = {
+  frozen: "No advice: the image is frozen",
+  unfamiliar_imagery: "No advice: the models do not know this imagery",
+  no_imu: "No advice without an IMU log",
+  warming_up: "Warming up",
+};
+
+const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const spaced = (name) => name.replaceAll("_", " ");
+const seconds = (timeUs) => `${(timeUs / 1e6).toFixed(1)} s`;
+const landmarkName = (name) => (/[aeiou]/.test(name) ? name : name.toUpperCase());
+// A release that took over after the page was opened may bring a plane that has no title here.
+const planeTitle = (label) => PLANE_TITLES[label] ?? spaced(label);
+
+function cueText({ status, cue }, hasImu) {
+  if (!cue && status === "no_imu" && hasImu) return "No advice: the IMU log does not cover this moment";
+  if (!cue) return NO_ADVICE[status] ?? "No advice";
+  if (cue.manoeuvre === "sweep") return "↕ Sweep a little";
+  if (cue.manoeuvre === "hold") return "● Hold";
+  const purpose = cue.confidence > 0.5 ? "" : " to see more";
+  return `${ARROWS[cue.direction]} ${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°${purpose}`;
+}
+
+// Rewrites a message from the service. An API field becomes its control's label, and a plane's label becomes words.
+function inWords(message) {
+  return message
+    .replace(/(?<=^|; )([a-z_]+)(?:\.\w+)*(?=: )/g, (text, name) => (controlTitle(name) ? `\`${name}\`` : text))
+    .replace(/`([^`]+)`/g, (_, name) => `“${controlTitle(name) ?? spaced(name)}”`)
+    .replace(/\w+_\w+/g, (word) => (Object.hasOwn(PLANE_TITLES, word) ? spaced(word) : word));
+}
+
+// Returns the label, without its unit, of the control or option that sets an API field or value.
+function controlTitle(field) {
+  const name = CSS.escape(field);
+  const control = document.querySelector(`[data-fields~="${name}"], label:has([name="${name}"]), form [value="${name}"]`);
+  const texts = [...(control?.childNodes ?? [])].filter(({ nodeType }) => nodeType === Node.TEXT_NODE);
+  return texts.map(({ data }) => data.trim()).find(Boolean)?.split(",")[0];
+}
