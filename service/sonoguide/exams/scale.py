@@ -1,20 +1,30 @@
-"""Follows the scale through a clip, whose zoom may change."""
+"""Splits a clip into stretches at each change of zoom, and gives each frame the scale that is true of it."""
 
+from bisect import bisect_right
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
-from sonoguide.exams.zoom import ZoomWatch
+from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.imaging.geometry import Geometry
-from sonoguide.imaging.ruler import find_ruler
+from sonoguide.imaging.motion import THUMBNAIL, find_zoom
+from sonoguide.imaging.ruler import Ruler, find_ruler
 from sonoguide.messages import Landmarks, Region
 from sonoguide.step.assessment import Assessment
 from sonoguide.step.landmarks import find_landmarks
 from sonoguide.step.models import Models
-from sonoguide.step.scale import Given, Scale, reconcile
+from sonoguide.step.scale import Given, Scale, agrees, reconcile
 from sonoguide.step.scale import with_reason as with_reason
 
-_RESIZED = "The frames change size, so one pixel size cannot be true of the whole clip. Cut the clip there."
+
+@dataclass
+class _Stretch:
+    """A part of a clip in which no change of zoom was seen."""
+
+    start_us: int
+    ruler: Ruler | None  # of its first frame
+    is_measurable: bool = False  # it shows a plane on which lengths are measured
 
 
 class ClipScale:
@@ -34,42 +44,95 @@ class ClipScale:
         self._region = region.corners if region else None
         self._note = note
         self._is_still = is_still
-        self._change: str | None = None
-        self._frame_size: tuple[int, int] | None = None
-        self._zoom = ZoomWatch()
+        self._stretches: list[_Stretch] = []
+        self._first_change: str | None = None
+        self._reference: tuple[Crop, Pixels] | None = None  # an earlier step's crop, and its thumbnail
+        self._was_measurable = False  # the last step
+        self._times: dict[int, int] = {}
 
-    @property
-    def pixel_size_mm(self) -> float | None:
-        """Returns the size that the file or the user states, before any frame is seen."""
-        return reconcile(self.given, None, self._geometry).pixel_size_mm
+    def update(self, models: Models, assessment: Assessment, time_us: int) -> None:
+        """Starts a new stretch if the zoom or the frame's size has changed. Call it with each step, in order."""
+        self._times[id(assessment)] = time_us
+        if self._is_still:
+            return
+        change = self._find_change(assessment.cropped, time_us)
+        if change or not self._stretches:
+            self._first_change = self._first_change or change
+            self._stretches.append(_Stretch(time_us, find_ruler(assessment.cropped.pixels, self._region)))
+        anatomy = assessment.anatomy
+        is_measurable = anatomy is not None and assessment.plane.label in anatomy.measured_planes
+        # A plane that is zoomed until the models no longer know it is still that plane.
+        self._stretches[-1].is_measurable |= is_measurable or (bool(change) and self._was_measurable)
+        self._was_measurable = is_measurable
+
+    def at(self, pixels: Pixels, time_us: int) -> Scale:
+        """Returns the scale of one whole frame of the clip, and adds its note to the clip's notes."""
+        ruler = find_ruler(pixels, self._region)
+        scale = reconcile(self.given, ruler, self._geometry)
+        if scale.source in ("file", "given") and self._stretches:
+            scale = self._checked(scale, ruler, time_us)
+        if scale.note:
+            self._note(scale.note)
+        return scale
+
+    def _find_change(self, cropped: CroppedFrame, time_us: int) -> str | None:
+        """Registers a frame to the reference, and says in words how it has changed in size, if it has."""
+        pixels, crop = cropped
+        change = None
+        if self._reference and self._reference[0].frame != crop.frame:
+            change = f"The frames change size at {time_us / 1e6:.1f} s"
+        elif self._reference:
+            earlier_crop, thumbnail = self._reference
+            zoom = find_zoom(thumbnail, earlier_crop.prepare(pixels, THUMBNAIL))
+            if zoom == 1:  # the reference stays, so that a slow zoom adds up
+                return None
+            change = f"The zoom changes at {time_us / 1e6:.1f} s" if zoom else None
+        self._reference = crop, crop.prepare(pixels, THUMBNAIL)
+        return change
+
+    def _checked(self, stated: Scale, ruler: Ruler | None, time_us: int) -> Scale:
+        """Returns a stated scale only if it is true of this frame. One size cannot be true of every zoom."""
+        assert stated.pixel_size_mm is not None
+        index = max(bisect_right(self._stretches, time_us, key=lambda stretch: stretch.start_us) - 1, 0)
+        rulers = [stretch.ruler for stretch in self._stretches if stretch.ruler]
+        other_zooms = [each for each in rulers if ruler and not _are_alike(each, ruler)]
+        if not self._first_change and not other_zooms:
+            return stated
+        change = self._first_change or "The zoom changes"
+        if self.given and self.given.priority == "correction":
+            return stated._replace(note=stated.note or f"{change}, but the corrected size is used for the whole clip.")
+
+        size = stated.pixel_size_mm
+        fits_elsewhere = any(agrees(size, each.readings_mm) for each in other_zooms)
+        if ruler and agrees(size, ruler.readings_mm) and (len(ruler.readings_mm) == 1 or not fits_elsewhere):
+            return stated
+        if ruler and len(ruler.readings_mm) == 1:
+            note = f"{change}, so each part that the stated pixel size does not fit is measured by its own ruler."
+            return Scale(ruler.readings_mm[0], "ruler", note)
+        # A size is given for measuring, so it is of the start if nothing later can be measured.
+        is_alone = index == 0 and not any(stretch.is_measurable for stretch in self._stretches[1:])
+        if stated.source == "given" and is_alone and not rulers and not ruler:
+            return stated._replace(note=f"{change}, so the given pixel size is used only before that.")
+        return Scale(note=f"{change}, and no ruler shows which part the pixel size is true of. Cut the clip there.")
+
+    # Everything below goes when the callers use `at`.
 
     @property
     def doubt(self) -> str | None:
         """Returns why the stated size cannot be trusted."""
-        return self._change or (None if self.pixel_size_mm else self._geometry.doubt)
+        return self._first_change or reconcile(self.given, None, self._geometry).note
 
     def fall_back_on(self, pixel_size_mm: float, *, despite_doubt: bool) -> None:
         """Gives a scale to a file that states none, or whose own is in doubt."""
         self.given = Given(pixel_size_mm, "single" if despite_doubt else "shared")
 
-    def update(self, models: Models, assessment: Assessment, time_us: int) -> None:
-        """Looks for a change of zoom or of frame size. Call it with each step's assessment, in order."""
-        frame_size = assessment.cropped.crop.frame
-        self._frame_size = self._frame_size or frame_size
-        if self.pixel_size_mm and not self._change and not self._is_still:
-            resized = frame_size != self._frame_size
-            self._change = _RESIZED if resized else self._zoom.change(models, assessment, time_us)
-
-    def at(self, pixels: Pixels, time_us: int) -> Scale:
-        """Returns the scale of one whole frame of the clip, and adds its note to the clip's notes."""
-        scale = reconcile(self.given, find_ruler(pixels, self._region), self._geometry)
-        if self._change and not (self.given and self.given.priority == "correction"):
-            scale = Scale(note=self._change)
-        if scale.note:
-            self._note(scale.note)
-        return scale
-
     def measure(self, models: Models, assessment: Assessment, target: Target) -> Landmarks:
         """Returns a step's outlines and lengths. With no scale, the lengths are withheld with the reason."""
-        scale = self.at(assessment.cropped.pixels, 0)
+        scale = self.at(assessment.cropped.pixels, self._times[id(assessment)])
         return scale.explain(find_landmarks(models, assessment, target, scale.pixel_size))
+
+
+def _are_alike(one: Ruler, other: Ruler) -> bool:
+    """Returns whether two rulers may be of the same zoom: one's readings are all among the other's."""
+    fewer, more = sorted((one.readings_mm, other.readings_mm), key=len)
+    return all(agrees(size, more) for size in fewer)

@@ -66,7 +66,7 @@ def prepare(pending: PendingStep, size: Size) -> PreparedStep:
     pixels = pending.picture.decode()
     state, crop = _with_crop(pending.state, pixels)
     frame = crop.prepare(pixels, size)
-    state = state.replace(stillness=state.stillness.after(frame))
+    state = state.replace(stillness=state.stillness.update(frame))
     return PreparedStep(
         state,
         pending.picture.time_us,

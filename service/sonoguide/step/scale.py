@@ -90,7 +90,7 @@ def _choose(given: Given | None, ruler_mm: tuple[float, ...], geometry: Geometry
 
 
 def _unknown_spacing(ruler_mm: tuple[float, ...], given: Given | None) -> str:
-    doubt = f"The ruler does not show how far apart its ticks are, so a pixel may be {_listed(ruler_mm)}."
+    doubt = f"The ruler can be read in more than one way, so a pixel may be {_listed(ruler_mm)}."
     if given:
         return f"{doubt} The given size, {_listed((given.mm,))}, does not fit it. Give this image its own pixel size."
     return f"{doubt} Give the pixel size."

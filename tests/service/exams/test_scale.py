@@ -124,7 +124,7 @@ def test_there_is_a_playback_for_each_pane(scan):
     content = dicom([np.hstack([FEMUR, HEAD])] * 3, FrameTime=100, SequenceOfUltrasoundRegions=regions)
     files = ClipFiles(io.BytesIO(content), io.BytesIO(scan.imu_csv()))
     played = [
-        (each.place, [len(observation.imu) for observation in each], each.scale.pixel_size_mm)
+        (each.place, [len(observation.imu) for observation in each], each.scale.at(HEAD, 0).pixel_size_mm)
         for each in playbacks(files, ClipOptions())
     ]
     assert played == [("left", [1, 5, 5], 0.15), ("right", [1, 5, 5], None)]

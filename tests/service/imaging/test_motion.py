@@ -14,10 +14,10 @@ from tests.support import scans
 from tests.support.named_screens import grabbed
 
 from sonoguide.imaging import frames
+from sonoguide.imaging.motion import Stillness
 from sonoguide.messages import Packet
 from sonoguide.readers.formats import read_clip
 from sonoguide.simulation import phantom
-from sonoguide.step.freezing import Stillness
 from sonoguide.transports.grpc import converters
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
@@ -36,7 +36,7 @@ def frozen(pictures):
     stored = "{}"
     found = []
     for picture in pictures:
-        stillness = msgspec.json.decode(stored, type=Stillness).after(frames.prepare(picture, SIZE))
+        stillness = msgspec.json.decode(stored, type=Stillness).update(frames.prepare(picture, SIZE))
         stored = msgspec.json.encode(stillness)
         assert len(stored) < 450
         found.append(stillness.is_frozen)
