@@ -75,7 +75,7 @@ def test_the_targets_on_real_stills(scores):
     assert least("Distance tells") >= 0.9
     assert measured["No pose is claimed for a real abdomen"] == measured["No pose is claimed for a real femur"] == 1
     assert measured["No guidance on a real head shown upside down"] == 1
-    assert measured["Dice of the head where it is outlined, hc18"] >= 0.97
+    assert measured["Dice of the head, hc18"] >= 0.97
     assert measured["Head circumference, mean error in mm"] <= 2.3
     assert measured["Heads measured"] >= 0.95
     assert least("Measured on brain_transcerebellar") <= 0.1
