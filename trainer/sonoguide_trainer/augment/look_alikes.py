@@ -21,7 +21,7 @@ _MAX_OF_THE_ANATOMY = 0.3
 _DARKEST = 0.07
 
 
-def scraps(cache: StillCache, rng: Generator) -> Image:
+def collage(cache: StillCache, rng: Generator) -> Image:
     """Off-centre pieces of real stills, run together. Their middles give way, since a plane is there."""
     pieces: list[Image] = []
     claims = []
@@ -42,7 +42,7 @@ def amid_tissue(cache: StillCache, image: Image, layers: Layers, warp: Warp, rng
     reach = np.hypot(warp.x / rng.uniform(0.3, 0.42), warp.y / rng.uniform(0.38, 0.5))
     kept = np.clip((1 - reach + 0.08 * smooth_noise(rng, cache.size, 5)) * 5 + 0.5, 0, 1)
     kept = np.maximum(kept, np.clip(4 * blurred(np.nan_to_num(layers).max(axis=0), 3), 0, 1))
-    around = scraps(cache, rng) if rng.random() < 0.7 else tissue(rng, cache.size)
+    around = collage(cache, rng) if rng.random() < 0.7 else tissue(rng, cache.size)
     gain = np.clip((image * kept).sum() / (kept.sum() * around.mean() + 1) * rng.uniform(0.7, 1.7), 0.4, 2)
     return (kept * image + (1 - kept) * gain * around).astype(np.float32)
 
@@ -59,10 +59,10 @@ def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:
             image = warp.apply(_padded(still, detailed), cv2.BORDER_REFLECT)
             if image.mean() > _DARKEST:
                 return image
-    return scraps(cache, rng)
+    return collage(cache, rng)
 
 
-def transplant(cache: StillCache, rng: Generator) -> Image:
+def swapped_inside(cache: StillCache, rng: Generator) -> Image:
     """A real outline around another image's inside, as in a neighbouring view."""
     image, layers = cache.warped(_any(cache.backgrounds or cache.stills, rng), Warp.draw(rng, cache.size, strength=0.7))
     body = _union(layers, "ellipse")
@@ -74,14 +74,14 @@ def transplant(cache: StillCache, rng: Generator) -> Image:
             rng, cache.size, 4
         )
         inside = np.clip((1 - reach) * 4 + 0.5, 0, 1)
-    graft = scraps(cache, rng)
+    graft = collage(cache, rng)
     gain = np.clip((image * inside).sum() / ((graft * inside).sum() + 1) * rng.uniform(0.7, 1.3), 0.4, 2.5)
     return (image + inside * (gain * graft - image)).astype(np.float32)
 
 
-def in_fluid(cache: StillCache, rng: Generator) -> Image:
+def tissue_in_fluid(cache: StillCache, rng: Generator) -> Image:
     """Soft tissue with dark fluid around it and a bright skin, as lips, a nose, a profile or the cord have."""
-    image = scraps(cache, rng) if rng.random() < 0.6 else beside_the_anatomy(cache, rng)
+    image = collage(cache, rng) if rng.random() < 0.6 else beside_the_anatomy(cache, rng)
     height = smooth_noise(rng, cache.size, int(rng.integers(2, 6))) + 0.35 * smooth_noise(rng, cache.size, 9)
     solid = np.clip((height + rng.uniform(0, 0.9)) * rng.uniform(3, 10), 0, 1)
     skin = np.gradient(blurred(solid, 1), axis=0).clip(0) * rng.uniform(0, 2.5)
@@ -92,7 +92,7 @@ def in_fluid(cache: StillCache, rng: Generator) -> Image:
 
 def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
     """A spine, ribs or fingers: bright echoes in a row, each with its shadow, where a femur would be one bone."""
-    image = without_its_bone(cache, rng) if rng.random() < 0.45 else scraps(cache, rng) * rng.uniform(0.5, 1.1)
+    image = thigh_without_bone(cache, rng) if rng.random() < 0.45 else collage(cache, rng) * rng.uniform(0.5, 1.1)
     width, height = size = cache.size
     pitch = width * np.exp(rng.uniform(np.log(0.03), np.log(0.1)))
     along = np.arange(-1, 1, pitch / width) * width
@@ -119,11 +119,11 @@ def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
     return np.maximum(shaded, bones * rng.uniform(0.6, 1.1) * _grain(rng, size)).astype(np.float32)
 
 
-def without_its_bone(cache: StillCache, rng: Generator) -> Image:
+def thigh_without_bone(cache: StillCache, rng: Generator) -> Image:
     """A thigh whose femur is gone, or is broken into beads."""
     hosts = [s for s in cache.outlined if s.outlines and SHAPES[s.outlines[0].landmark] == "shaft"]
     if not hosts:
-        return scraps(cache, rng)
+        return collage(cache, rng)
     image, layers = cache.warped(_any(hosts, rng), Warp.draw(rng, cache.size, strength=0.8))
     return erased(image, _union(layers, "shaft"), rng, beads=rng.random() < 0.35)
 
@@ -158,11 +158,7 @@ def _any(stills: list[Still], rng: Generator) -> Still:
     return stills[rng.integers(len(stills))]
 
 
-LOOK_ALIKES: dict[Callable[[StillCache, Generator], Image], float] = {  # with how often each is drawn
-    scraps: 0.12,
-    beside_the_anatomy: 0.24,
-    transplant: 0.2,
-    in_fluid: 0.13,
-    rows_of_bones: 0.21,
-    without_its_bone: 0.1,
+LOOK_ALIKES: dict[str, Callable[[StillCache, Generator], Image]] = {  # by their names in the recipe
+    paint.__name__: paint
+    for paint in (collage, beside_the_anatomy, swapped_inside, tissue_in_fluid, rows_of_bones, thigh_without_bone)
 }

@@ -26,7 +26,7 @@ from sonoguide_trainer.datasets.splits import Split
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.scores import Comparison
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.models.planes.distillation import distillation_losses, pr_aucs, stand_in_loss
 from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.recipe import Schedule, TwinRecipe
@@ -85,7 +85,7 @@ def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str
     stills = [still for still in read_stills(corpus.data) if still.source == FETAL_PLANES and still.plane in _CLASSES]
     by_split: dict[Split, list[Still]] = {split: [s for s in stills if s.split == split] for split in get_args(Split)}
     recipe = corpus.recipe.comparisons.twin
-    views = Views(runner, recipe, by_split, fingerprint(corpus.key(), STAGE_VERSIONS["planes comparison"]))
+    views = Views(runner, recipe, by_split, corpus.key())
     tables = {
         f"Twin {recipe.backbone}; real images, {title}": dict(Stages(views, gaze).measured(variants))
         for title, gaze, variants in (("simulated gaze", True, _WITH_GAZE), ("no gaze", False, _NO_GAZE))
@@ -100,14 +100,13 @@ def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str
 class Views:
     """The stem's maps of each still and of its gaze: images × views × 2 × …. Only training images are varied."""
 
-    def __init__(self, runner: Runner, recipe: TwinRecipe, stills: dict[Split, list[Still]], key: str) -> None:
+    def __init__(self, runner: Runner, recipe: TwinRecipe, stills: dict[Split, list[Still]], data_key: str) -> None:
         torch.manual_seed(runner.seed)
         self.runner = runner
         self.recipe = recipe
         self.stem = Stem(recipe)
-        self.key = fingerprint(
-            key, recipe.model_dump(include={"backbone", "pretrained", "size", "trained_blocks", "views"})
-        )
+        used = Part(recipe, only={"backbone", "pretrained", "size", "trained_blocks", "views"})
+        self.key = Key("twin features", data_key, {"twin": used})
         self.truth = {split: torch.tensor([_CLASSES.index(str(s.plane)) for s in x]) for split, x in stills.items()}
         self.maps = {
             split: runner.collect_each(f"twin-{split}", self.key, each, self._of)["maps"]
@@ -168,8 +167,10 @@ class Stages:
         losses: Callable[[nn.Module, Columns], Losses],
         variant: Variant | None = None,
     ) -> None:
-        first = self.views.recipe.model_dump(include=set(Schedule.model_fields))
-        key = fingerprint(self.views.key, self.gaze, first, variant and (variant, schedule))
+        settings = {"gaze": self.gaze, "twin": Part(self.views.recipe, only=set(Schedule.model_fields))}
+        if variant:
+            settings |= {"variant": variant, "second": schedule}
+        key = Key("twin", recipe=settings, after=self.views.key)
         self.views.runner.fit(name, key, twin, schedule, draw, losses)
 
     def _inputs(self, maps: Tensor) -> Tensor:

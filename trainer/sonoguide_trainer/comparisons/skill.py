@@ -19,12 +19,12 @@ from sonoguide_trainer.datasets.splits import lot_of
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.landmarks.training import segmentation_losses
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import Draw, WindowSampler, train_pair, train_supervised
-from sonoguide_trainer.recipe import PaperSkill, Weighting
+from sonoguide_trainer.recipe import Bilevel, PaperSkill, Weighting
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.sampling import sequences
 from sonoguide_trainer.sampling.corpus import Corpus
@@ -34,8 +34,6 @@ from sonoguide_trainer.sampling.sequences import FrameSequence, SequenceSampler
 _LANDMARKS = HEAD.standard_plane.landmarks  # the paper studies no other plane
 _WEIGHTINGS: tuple[Weighting, ...] = ("rank", "minmax")
 _DEFINITIONS = ("min", "average", "top")
-_FULLY_LABELLED_SHARE = 0.7
-_SPOILT_SHARE = 0.4
 
 
 def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str, Comparison]:
@@ -99,24 +97,27 @@ class Study:
         """The seeds show how large a difference is only noise."""
         recipe = self.recipe
         for weighting, definition in product(_WEIGHTINGS, _DEFINITIONS):
-            yield f"{weighting}, {definition}", self.trained(weighting, definition)
-        yield "unweighted, average", self.trained("none", "average")
+            yield f"{weighting}, {definition}", self.trained(weighting, definition)[0]
+        yield "unweighted, average", self.trained("none", "average")[0]
         for seed in range(1, recipe.seeds):
-            yield f"rank, average, seed +{seed}", self.trained("rank", "average", seed=seed)
+            yield f"rank, average, seed +{seed}", self.trained("rank", "average", seed=seed)[0]
         for size in recipe.batch_sizes:
-            yield f"rank, min, minibatch of {size}", self.trained("rank", "min", batch_size=size)
+            yield f"rank, min, minibatch of {size}", self.trained("rank", "min", batch_size=size)[0]
         labelled = [clip for clip in self.corpus.clips("train", recipe.size) if not np.isnan(clip.label)]
         if len(labels := sorted({clip.label for clip in labelled})) > 1:
             baseline = self._untrained("average")
-            windows = WindowSampler(SequenceSampler(None, labelled, fully_labelled=False), baseline, None)
-            key = fingerprint(self._key, recipe, [clip.label for clip in labelled])
+            windows = WindowSampler(
+                SequenceSampler(None, labelled, recipe.sampling, fully_labelled=False), baseline, None
+            )
+            settings = {"study": recipe, "window": baseline.definition, "labels": [clip.label for clip in labelled]}
+            key = Key("supervised", self.corpus.clips_key(), settings, after=self._key)
             train_supervised(self.runner, key, baseline, recipe, windows, (labels[0], labels[-1]))
             yield "supervised by the label", baseline
 
     def adaptations(self) -> Iterator[tuple[str, PaperPair]]:
         """The site's test patients count in its size, but are never trained on."""
         recipe = self.recipe
-        start = self.trained("rank", "average")
+        start, start_key = self.trained("rank", "average")
         yield "not adapted", start
         patients = sorted({still.patient for still in self.site if still.split != "test"}, key=lot_of)
         schedule = recipe.model_copy(update={"steps": recipe.site_steps, "learning_rate": recipe.learning_rate / 2})
@@ -124,25 +125,25 @@ class Study:
             taught = patients[: max(round(share * len({still.patient for still in self.site})), 2)]
             pair = copy.deepcopy(start)
             task, judging = (self._site_windows(group, pair) for group in (taught[::2], taught[1::2]))
-            train_pair(self.runner, fingerprint(self._key, schedule, taught), pair, schedule, task, judging, task)
+            key = Key("unet site windows", taught, {"study": Part(schedule, only={"site"})}, after=start_key)
+            train_pair(self.runner, key, pair, schedule, task, judging, task)
             yield f"on {share:.0%} of its patients ({len(taught)})", pair
 
-    def trained(self, weighting: Weighting, definition: str, *, seed: int = 0, batch_size: int = 0) -> PaperPair:
-        runner = replace(self.runner, seed=self.runner.seed + seed)
+    def trained(
+        self, weighting: Weighting, definition: str, *, seed: int = 0, batch_size: int = 0
+    ) -> tuple[PaperPair, Key]:
+        runner = self.runner.with_seed(self.runner.seed + seed)
         recipe = self.recipe
         batch_size = batch_size or recipe.batch_size
         steps = max(recipe.steps * recipe.batch_size // batch_size, 1)
         schedule = recipe.model_copy(update={"weighting": weighting, "batch_size": batch_size, "steps": steps})
         torch.manual_seed(runner.seed)
         pair = self._untrained(definition)
-        train_pair(
-            runner,
-            fingerprint(self._key, schedule, pair.definition, seed, self.corpus.clips_key()),
-            pair,
-            schedule,
-            *self._windows,
-        )
-        return pair
+        used = Part(schedule, only={*Bilevel.model_fields, "windows", "pretrained"})
+        settings = {"study": used, "window": pair.definition, "seed": seed}
+        key = Key("unet windows", self.corpus.clips_key(), settings, after=self._key)
+        train_pair(runner, key, pair, schedule, *self._windows)
+        return pair, key
 
     @cached_property
     def start(self) -> UNet:
@@ -152,10 +153,10 @@ class Study:
         layers = [LANDMARKS.index(name) for name in _LANDMARKS]
 
         def make(rng: Generator) -> Row:
-            pool = heads(fully_labelled=rng.random() < _FULLY_LABELLED_SHARE)
+            pool = heads(fully_labelled=rng.random() < self.recipe.start_sampling.fully_labelled)
             example = examples().of_still(pool[rng.integers(len(pool))], rng)
-            while rng.random() < _SPOILT_SHARE:
-                example.spoil(rng)
+            while rng.random() < self.recipe.start_sampling.another_fault:
+                example.spoil(self.corpus.recipe.sampling, rng)
             return {"frame": example.frame, "masks": example.masks[layers]}
 
         def draw(rng: Generator, count: int) -> Columns:
@@ -163,7 +164,8 @@ class Study:
 
         torch.manual_seed(self.runner.seed)
         unet = UNet(_LANDMARKS, self.recipe.unet_width)
-        self.runner.fit("unet", self._key, unet, self.recipe.start, draw, partial(segmentation_losses, _LANDMARKS))
+        losses = partial(segmentation_losses, _LANDMARKS, self.recipe.start_losses)
+        self.runner.fit("unet", self._key, unet, self.recipe.start, draw, losses)
         return unet
 
     def _untrained(self, definition: str) -> PaperPair:
@@ -171,17 +173,18 @@ class Study:
         return PaperPair(window, self.start, pretrained=self.recipe.pretrained)
 
     @cached_property
-    def _key(self) -> str:
-        start = self.recipe.model_dump(include={"size", "unet_width", "start"})
-        return fingerprint(
-            self.corpus.key(), self.corpus.recipe.skill.patient_share, start, STAGE_VERSIONS["skill comparison"]
-        )
+    def _key(self) -> Key:
+        recipe = self.corpus.recipe
+        used = Part(self.recipe, only={"size", "unet_width", "start", "start_losses", "start_sampling"})
+        settings = {"study": used, "patient_share": recipe.skill.patient_share, "sampling": recipe.sampling}
+        return Key("unet", self.corpus.key(), settings)
 
     @cached_property
     def _windows(self) -> list[Draw]:
         """For the task predictor, for the skill predictor, and to select between rounds."""
         pair = self._untrained("average")
-        samplers = [WindowSampler(s, pair, None) for s in self.corpus.bilevel_scans(self.recipe.size, [HEAD.name])]
+        scans = self.corpus.bilevel_scans(self.recipe.sampling, self.recipe.size, [HEAD.name])
+        samplers = [WindowSampler(each, pair, None) for each in scans]
         # They stay in memory, since the work folder holds no images.
         task, judging = (
             stacked([_packed(sampler, self.runner.rng(name, number)) for number in range(self.recipe.windows)])
@@ -191,8 +194,10 @@ class Study:
 
     def _site_windows(self, patients: Sequence[str], pair: PaperPair) -> WindowSampler:
         stills = StillCache([still for still in self.site if still.patient in patients], self.recipe.size)
-        examples = Examples(stills, [], [], self.corpus.recipe.encoder.phases[-1].mix)
-        return WindowSampler(SequenceSampler(examples, [], [HEAD.name], fully_labelled=True), pair, None)
+        examples = Examples(stills, [], [], self.corpus.recipe.encoder.phases[-1].mix, self.corpus.recipe.sampling)
+        return WindowSampler(
+            SequenceSampler(examples, [], self.recipe.sampling, [HEAD.name], fully_labelled=True), pair, None
+        )
 
 
 def _heads(examples: Callable[[], Examples], *, fully_labelled: bool) -> list[Still]:

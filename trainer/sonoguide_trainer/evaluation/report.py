@@ -16,7 +16,7 @@ from sonoguide_trainer.evaluation.real_stills.planes import left_out
 from sonoguide_trainer.evaluation.scores import Report, resting_on
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.guidance.guide import Guide
 from sonoguide_trainer.models.guidance.training import recorded_scans, train_variant
@@ -96,7 +96,7 @@ def _test_scans(features: Features, volumes: Sequence[Volume], *, expert: bool) 
         scene = Scene(volume, [], features.corpus.still_cache("test"), rng)
         return simulate_scan(scene, features.encode, features.layout.targets, rng, expert=expert)
 
-    key = fingerprint(features.key, STAGE_VERSIONS["test scans"])
+    key = Key("test scans", features.corpus.test_key(), after=features.key)
     name = "expert-test-scans" if expert else "test-scans"
     count = features.corpus.recipe.evaluation.scans
     return joined([features.runner.collect(f"{name}-{v.name}", key, count, partial(make, v)) for v in volumes])

@@ -1,13 +1,15 @@
 """The one training loop: any device or number of machines through Accelerate, with progress and resumption."""
 
+import copy
 import math
+import pickle
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 import torch
@@ -22,6 +24,8 @@ from torch.utils.data import DataLoader, Dataset
 from sonoguide.errors import InvalidInput
 from sonoguide.stores.files import whole_or_absent
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
+from sonoguide_trainer.keys import Key
+from sonoguide_trainer.models.work_folder import WorkFolder
 from sonoguide_trainer.recipe import Schedule
 
 CHECKPOINT_FORMAT = 1
@@ -34,40 +38,49 @@ Item = TypeVar("Item")
 Losses = Mapping[str, Tensor]
 
 
-@dataclass(frozen=True)
 class Runner:
     """Where and how a run works. Nothing here changes what it makes, but for the seed."""
 
-    folder: Path
-    seed: int
-    accelerator: Accelerator
-    console: Console
-    workers: int = 0
+    def __init__(self, folder: Path, seed: int, accelerator: Accelerator, console: Console, workers: int = 0) -> None:
+        self.folder = folder
+        self.seed = seed
+        self.accelerator = accelerator
+        self.console = console
+        self.workers = workers
+        self._work = WorkFolder(folder, console)
+
+    def with_seed(self, seed: int) -> Self:
+        """Returns a runner for the same work folder, with another seed."""
+        other = copy.copy(self)
+        other.seed = seed
+        return other
 
     def rng(self, purpose: str, *counters: int) -> Generator:
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *counters])
 
-    def collect(self, name: str, key: str, count: int, make: Callable[[Generator], Row]) -> Columns:
+    def collect(self, name: str, key: Key, count: int, make: Callable[[Generator], Row]) -> Columns:
         return self.collect_each(name, key, range(count), lambda _, rng: make(rng))
 
     def collect_each(
-        self, name: str, key: str, items: Sequence[Item], make: Callable[[Item, Generator], Row]
+        self, name: str, key: Key, items: Sequence[Item], make: Callable[[Item, Generator], Row]
     ) -> Columns:
         """Makes a row of each, shared among the processes and cached in chunks, so that a resumed run keeps them."""
         accelerator = self.accelerator
         count = len(items)
+        folders = self._work.paths(name, key, f"-{count}")
         chunks = []
         started = time.monotonic()
         for number, indices in enumerate(np.array_split(np.arange(count), min(_CHUNKS, count))):
-            path = self.folder / f"{name}-{key}-{count}" / f"{number}.safetensors"
-            if all(gather_object([path.exists()])):
-                chunks.append(load_file(path))
+            paths = [folder / f"{number}.safetensors" for folder in folders]
+            saved = next(filter(Path.exists, paths), None)
+            if all(gather_object([saved is not None])) and saved:
+                chunks.append(load_file(saved))
                 continue
             share = indices[accelerator.process_index :: accelerator.num_processes].tolist()
             rows = dict(gather_object([(index, make(items[index], self.rng(name, index))) for index in share]))
             chunks.append(stacked([rows[index] for index in indices]))
             if accelerator.is_local_main_process:
-                with whole_or_absent(path) as draft:
+                with whole_or_absent(paths[0]) as draft:
                     save_file(chunks[-1], draft)
             self.console.print(f"{name} {indices[-1] + 1}/{count}, {time.monotonic() - started:.0f} s")
         return joined(chunks)
@@ -75,7 +88,7 @@ class Runner:
     def fit(
         self,
         name: str,
-        key: str,
+        key: Key,
         model: nn.Module,
         schedule: Schedule,
         draw: Callable[[Generator, int], Batch],
@@ -87,7 +100,7 @@ class Runner:
         A step's batch and dropout depend only on the seed and the step, so a resumed run equals an unbroken one.
         `faster` multiplies the learning rate of parts of the model.
         """
-        path = self.folder / f"{name}-{key}.pt"
+        paths = self._work.paths(name, key, ".pt")
         model.to(self.accelerator.device)
         ratios = {weight: ratio for part, ratio in (faster or {}).items() for weight in part.parameters()}
         groups: dict[float, list[nn.Parameter]] = defaultdict(list)
@@ -98,7 +111,8 @@ class Runner:
             weight_decay=schedule.weight_decay,
             fused=True,
         )
-        done = _restore(path, model, optimizer) if path.exists() else 0
+        saved = next(filter(Path.exists, paths), None)
+        done = _restore(saved, model, optimizer) if saved else 0
         if done:
             self.console.print(f"{name}: resumed at step {done} of {schedule.steps}")
 
@@ -121,7 +135,7 @@ class Runner:
             progress.add(step, terms)
             if step + 1 == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
                 if self.accelerator.is_local_main_process:
-                    _save(path, model, optimizer, step + 1)
+                    _save(paths[0], model, optimizer, step + 1)
                 saved_at = time.monotonic()
         broadcast(list(model.buffers()))  # each process ends with its own batch statistics
         self.accelerator.free_memory()
@@ -180,9 +194,13 @@ def _save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, step: 
 
 
 def _restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
-    state = torch.load(path, map_location="cpu", weights_only=True)
-    if state["format"] != CHECKPOINT_FORMAT:
-        raise InvalidInput("bad_checkpoint", f"{path.name} was written by a later version of Sonoguide.")
-    model.load_state_dict(state["model"])
-    optimizer.load_state_dict(state["optimizer"])
+    try:
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        if state["format"] != CHECKPOINT_FORMAT:
+            raise InvalidInput("bad_checkpoint", f"{path.name} was written by a later version of Sonoguide.")
+        model.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+    except (RuntimeError, OSError, ValueError, EOFError, KeyError, pickle.UnpicklingError):
+        message = f"{path.name} is damaged, or does not fit the network. Move it away to train that stage again."
+        raise InvalidInput("bad_checkpoint", message) from None
     return int(state["step"])

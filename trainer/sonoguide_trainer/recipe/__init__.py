@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import (
-    BaseModel,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -22,14 +21,21 @@ from sonoguide.anatomy.records import Vector
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.manifest import SkillDefinition
+from sonoguide_trainer.recipe.losses import BilevelLosses, EncoderLosses, GuideNetLosses, LandmarksLosses, SkillLosses
+from sonoguide_trainer.recipe.sampling import (
+    ClassifierSampling,
+    FrameSampling,
+    GuideNetSampling,
+    LandmarksSampling,
+    SequenceSampling,
+    SkillSampling,
+    UNetSampling,
+)
+from sonoguide_trainer.recipe.section import Section as Section
 
-DEFAULT_RECIPE = Path(__file__).with_name("default_recipe.toml")
+DEFAULT_RECIPE = Path(__file__).parents[1] / "default_recipe.toml"
 
 Weighting = Literal["rank", "minmax", "none"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
 
 
 class MarkedLandmark(Section):
@@ -86,6 +92,7 @@ class EncoderRecipe(Section):
     frozen_stages: NonNegativeInt
     phases: tuple[EncoderPhase, ...]
     eight_bit: bool = False  # the served convolutions, and the segmenter's
+    losses: EncoderLosses = EncoderLosses()
 
 
 class HeadRecipe(Schedule):
@@ -99,6 +106,7 @@ class ClassifierRecipe(HeadRecipe):
     refused_share: float = Field(default=0.08, ge=0, lt=1)  # of varied validation planes, for being remote
     doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and for being more like what is unknown
     logistic_decay: PositiveFloat = 3e-3
+    sampling: ClassifierSampling = ClassifierSampling()
 
 
 class SkillWindow(Section, SkillDefinition):
@@ -113,6 +121,8 @@ class Bilevel(Schedule):
     selection_batches: PositiveInt = 6
     weighting: Weighting = "rank"
     skill_rate_ratio: PositiveFloat = 1  # of the skill predictor's learning rate to the task predictor's
+    losses: BilevelLosses = BilevelLosses()
+    sampling: SequenceSampling = SequenceSampling()
 
 
 class SkillRecipe(HeadRecipe):
@@ -122,10 +132,14 @@ class SkillRecipe(HeadRecipe):
     fault_penalty: float = 0.0
     window: SkillWindow = SkillWindow()
     bilevel: Bilevel = Bilevel(steps=30, batch_size=4, learning_rate=5e-5)
+    losses: SkillLosses = SkillLosses()
+    sampling: SkillSampling = SkillSampling()
 
 
 class LandmarksRecipe(Schedule):
     size: Size
+    losses: LandmarksLosses = LandmarksLosses()
+    sampling: LandmarksSampling = LandmarksSampling()
 
 
 class GuideNetShape(Section):
@@ -145,6 +159,8 @@ class GuideNetRecipe(Schedule):
     validation_scans: PositiveInt
     follower_scans: PositiveInt  # simulated with a hand that follows the half-trained network
     follower_steps: PositiveInt
+    losses: GuideNetLosses = GuideNetLosses()
+    sampling: GuideNetSampling = GuideNetSampling()
 
 
 class EvaluationRecipe(Section):
@@ -163,6 +179,8 @@ class PaperSkill(Bilevel):
     unet_width: PositiveInt = 24
     pretrained: bool = True  # the ResNet-18
     start: Schedule = Schedule(steps=5000, batch_size=16, learning_rate=3e-3, weight_decay=0.05)
+    start_losses: LandmarksLosses = LandmarksLosses()
+    start_sampling: UNetSampling = UNetSampling()
     windows: PositiveInt = 2400  # cached for each predictor, so that every variant learns from the same ones
     batch_sizes: tuple[PositiveInt, ...] = (16, 32, 64)  # each sees as many windows as `batch_size` does
     seeds: PositiveInt = 3  # of one variant, to show the noise
@@ -196,6 +214,7 @@ class Recipe(Section):
     clips: Path | None = None  # and one of annotated clips
     stills: tuple[Path, ...] = ()  # more folders of images, each with a labels.csv
     outlines: tuple[Path, ...] = ()  # tables of outlines or calipers, for any of the stills
+    sampling: FrameSampling = FrameSampling()
     encoder: EncoderRecipe
     classifier: ClassifierRecipe
     landmarks: LandmarksRecipe

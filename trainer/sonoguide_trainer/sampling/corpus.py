@@ -19,6 +19,7 @@ from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.keys import fingerprint
 from sonoguide_trainer.labels import PLANES, TARGETS
 from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Recipe
+from sonoguide_trainer.recipe.sampling import SequenceSampling
 from sonoguide_trainer.sampling.examples import Examples
 from sonoguide_trainer.sampling.sequences import SequenceSampler
 from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volume, read_volume
@@ -62,7 +63,8 @@ class Corpus:
             if phase
             else self.still_cache(split)
         )
-        return Examples(stills, kept, self.recordings(split), (phase or self.recipe.encoder.phases[-1]).mix)
+        mix = (phase or self.recipe.encoder.phases[-1]).mix
+        return Examples(stills, kept, self.recordings(split), mix, self.recipe.sampling)
 
     def stills_of(self, role: Role) -> list[Still]:
         """The training patients of one predictor. HC18 lacks two landmarks, so it can teach only the task."""
@@ -82,10 +84,11 @@ class Corpus:
             [v for v in self.varied_volumes if v.name in names or not v.real],
             [],
             self.recipe.encoder.phases[-1].mix,
+            self.recipe.sampling,
         )
 
     def bilevel_scans(
-        self, size: Size | None = None, anatomies: Collection[Target] = TARGETS
+        self, sampling: SequenceSampling, size: Size | None = None, anatomies: Collection[Target] = TARGETS
     ) -> tuple[SequenceSampler, SequenceSampler, SequenceSampler]:
         """For the task predictor, for the skill predictor, and to select between rounds."""
         task = self.examples_of("task", size)
@@ -93,9 +96,9 @@ class Corpus:
         clips = self.clips("train", size)
         for_task, for_skill = ([c for c in clips if self._role(c.patient) == role] for role in ("task", "skill"))
         return (
-            SequenceSampler(task, for_task, anatomies, fully_labelled=False),
-            SequenceSampler(skill, for_skill, anatomies, fully_labelled=True),
-            SequenceSampler(task, for_task, anatomies, fully_labelled=True),
+            SequenceSampler(task, for_task, sampling, anatomies, fully_labelled=False),
+            SequenceSampler(skill, for_skill, sampling, anatomies, fully_labelled=True),
+            SequenceSampler(task, for_task, sampling, anatomies, fully_labelled=True),
         )
 
     def clips(self, split: Split, size: Size | None = None) -> list[AnnotatedClip]:
@@ -125,6 +128,17 @@ class Corpus:
             raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
         volumes = [(m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marks(without)]
         return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
+
+    def test_key(self) -> str:
+        """Returns a digest of the images and the volumes that only evaluation sees."""
+        held_out = [marks for marks in self.recipe.volumes if marks.name in self.recipe.hold_out]
+        volumes = [(marks.model_dump(exclude={"credit"}), _digest(self.data / marks.path)) for marks in held_out]
+        return fingerprint([_digest(still.path) for still in self.stills("test")], volumes)
+
+    @property
+    def frame_settings(self) -> dict[str, object]:
+        """Returns the parts of the recipe that decide which frames are drawn after the encoder's training."""
+        return {"sampling": self.recipe.sampling, "mix": self.recipe.encoder.phases[-1].mix}
 
     def _role(self, patient: str) -> Role:
         return "skill" if lot_of(f"role of {patient}") < self.recipe.skill.patient_share else "task"

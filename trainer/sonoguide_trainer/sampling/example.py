@@ -8,10 +8,11 @@ from jaxtyping import Bool, Float
 from numpy.random import Generator
 
 from sonoguide.arrays import Floats, Pixels
-from sonoguide_trainer.augment.faults import SPOILERS, spoil
+from sonoguide_trainer.augment.faults import spoil
 from sonoguide_trainer.augment.painting import to_floats, to_pixels
 from sonoguide_trainer.augment.still_cache import Layers
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, PLANES, TARGETS
+from sonoguide_trainer.recipe.sampling import FrameSampling
 
 UNLABELLED = -1
 NO_TARGET = len(TARGETS)
@@ -61,10 +62,10 @@ class Example:
         self.target = UNLABELLED
         self.pose_deg[:] = self.facing[:] = self.coordinates[:] = np.nan
 
-    def spoil(self, rng: Generator) -> None:
+    def spoil(self, sampling: FrameSampling, rng: Generator) -> None:
         """Gives it a fault. A poor image of a plane is still of that plane, until next to nothing is left."""
-        fault = SPOILERS[rng.choice(len(SPOILERS), p=[0.34, 0.26, 0.2, 0.2])]
-        severity = rng.uniform(0.25, 0.75 if rng.random() < 0.6 else 1)
+        fault = sampling.fault_odds.choose(rng)
+        severity = rng.uniform(0.25, 0.75 if rng.random() < sampling.mild_fault else 1)
         self.frame = to_pixels(spoil(to_floats(self.frame), fault, severity, rng))
         self.faults[FAULTS.index(fault)] = max(severity, self.faults[FAULTS.index(fault)])
         if severity > 0.6:

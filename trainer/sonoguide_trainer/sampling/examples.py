@@ -1,7 +1,7 @@
 """Draws labelled frames from real stills, recordings, resliced volumes and images that show no plane."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.random import Generator
@@ -16,6 +16,7 @@ from sonoguide_trainer.datasets.recordings import Recording
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import TARGETS, layers_of
 from sonoguide_trainer.recipe import Mix
+from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
 from sonoguide_trainer.sampling.slice_examples import ON_PLANE_DEG, slice_example
 from sonoguide_trainer.sampling.still_examples import StillExamples
@@ -27,49 +28,56 @@ _SMALL_OUTLINE = 0.13  # of the frame, as a head in the first trimester
 
 class Examples:
     def __init__(
-        self, still_cache: StillCache, volumes: Sequence[Volume], recordings: Sequence[Recording], mix: Mix
+        self,
+        still_cache: StillCache,
+        volumes: Sequence[Volume],
+        recordings: Sequence[Recording],
+        mix: Mix,
+        sampling: FrameSampling,
     ) -> None:
         self.still_cache = still_cache
         self.volumes = list(volumes)
         self.recordings = list(recordings)
+        self.sampling = sampling
         self._mix_bounds = np.cumsum([mix.distractors, mix.stills, mix.volumes])
         self._real = [volume for volume in volumes if volume.real]
         self._phantoms = [volume for volume in volumes if not volume.real]
         guided = {volume.target for volume in self._real} | {recording.target for recording in recordings}
-        self._stills = StillExamples(still_cache, guided)
+        self._stills = StillExamples(still_cache, guided, sampling)
         self._erasable = [
             still
             for still in still_cache.outlined
             if still.anatomy and still_cache.shows_every_landmark(still) and len(layers_of(still.anatomy)) > 1
         ]
-        # Rare kinds come up more often than their share, though less than evenly.
         kinds = [(still.source, still.planes, still.is_unknown and still.group) for still in still_cache.stills]
-        counts = Counter(kinds)
-        self._still_chances = _chances([counts[kind] ** -0.4 * (0.5 if UNKNOWN in kind[1] else 1) for kind in kinds])
+        weights = [sampling.unknown_weight if UNKNOWN in still.planes else 1 for still in still_cache.stills]
+        self._still_chances = _chances(kinds, sampling.plane_balance, weights)
         self._masked = self.masked_stills(fully_labelled=False)
-        anatomies = Counter(still.anatomy for still in self._masked)
-        self._masked_chances = _chances([anatomies[s.anatomy] ** -0.6 * (1 + self._is_rare(s)) for s in self._masked])
+        weights = [sampling.rare_head_weight if self._is_rare(still) else 1 for still in self._masked]
+        self._masked_chances = _chances([still.anatomy for still in self._masked], sampling.anatomy_balance, weights)
 
     def masked_stills(self, *, fully_labelled: bool) -> list[Still]:
         masked = (still for still in self.still_cache.stills if still.has_masks)
         return [still for still in masked if self.still_cache.is_fully_labelled(still) or not fully_labelled]
 
     def draw(self, rng: Generator) -> Example:
-        if self.recordings and rng.random() < 0.25:
+        sampling = self.sampling
+        if self.recordings and rng.random() < sampling.from_recording:
             return self._of_recording(self.recordings[rng.integers(len(self.recordings))], rng)
         kind = rng.random()
         if kind < self._mix_bounds[0]:
             return self._of_no_plane(rng)
-        if kind < self._mix_bounds[1] and self._erasable and rng.random() < 0.17:
+        if kind < self._mix_bounds[1] and self._erasable and rng.random() < sampling.erased_landmarks:
             example = self._stills.without_landmarks(self._erasable[rng.integers(len(self._erasable))], rng)
         elif kind < self._mix_bounds[1]:
             example = self.of_any_still(rng)
         else:
             pool = self._real if kind < self._mix_bounds[2] and self._real else self._phantoms
-            example = slice_example(Scene(pool[rng.integers(len(pool))], self.volumes, self.still_cache, rng), rng)
-        if rng.random() < (0.22 if example.origin == Origin.REAL else 0.09):
-            example.spoil(rng)
-        if example.upside_down == 0 and rng.random() < 0.08:
+            scene = Scene(pool[rng.integers(len(pool))], self.volumes, self.still_cache, rng)
+            example = slice_example(scene, sampling, rng)
+        if rng.random() < (sampling.fault_on_real if example.origin == Origin.REAL else sampling.fault_on_simulated):
+            example.spoil(sampling, rng)
+        if example.upside_down == 0 and rng.random() < sampling.upside_down:
             example.turn_over()
         return example
 
@@ -86,8 +94,8 @@ class Examples:
 
     def _of_no_plane(self, rng: Generator) -> Example:
         size = self.still_cache.size
-        if self.still_cache.outlined and rng.random() < 0.83:
-            paint = list(LOOK_ALIKES)[rng.choice(len(LOOK_ALIKES), p=list(LOOK_ALIKES.values()))]
+        if self.still_cache.outlined and rng.random() < self.sampling.look_alike:
+            paint = LOOK_ALIKES[self.sampling.look_alike_odds.choose(rng)]
             style = ScannerStyle.draw(rng, size, sector_chance=0.45, max_speckle=0.22)
             frame = style.apply(paint(self.still_cache, rng), rng)
         else:
@@ -120,5 +128,8 @@ class Examples:
         )
 
 
-def _chances(weights: Sequence[float]) -> np.ndarray:
-    return np.divide(weights, sum(weights))
+def _chances(kinds: Sequence[Hashable], balance: float, weights: Sequence[float]) -> np.ndarray:
+    """Returns each still's chance of being drawn. With a `balance` above 0, a rare kind gets more than its share."""
+    counts = Counter(kinds)
+    odds = [counts[kind] ** -balance * weight for kind, weight in zip(kinds, weights, strict=True)]
+    return np.divide(odds, sum(odds))

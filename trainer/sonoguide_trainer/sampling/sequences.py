@@ -19,6 +19,7 @@ from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.cvat import AnnotatedClip
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import TARGETS
+from sonoguide_trainer.recipe.sampling import SequenceSampling
 from sonoguide_trainer.sampling.examples import Examples
 from sonoguide_trainer.sampling.slice_examples import masks_of_slice
 from sonoguide_trainer.simulator.placement import Placement, off_plane
@@ -103,11 +104,13 @@ class SequenceSampler:
         self,
         examples: Examples | None,
         clips: Sequence[AnnotatedClip],
+        sampling: SequenceSampling,
         anatomies: Collection[Target] = TARGETS,
         *,
         fully_labelled: bool,
     ) -> None:
         self._examples = examples
+        self._sampling = sampling
         self._clips = [
             clip for clip in clips if clip.anatomy in anatomies and (all(clip.labelled) or not fully_labelled)
         ]
@@ -118,14 +121,14 @@ class SequenceSampler:
 
     def draw(self, rng: Generator) -> FrameSequence:
         examples = self._examples
-        if examples is None or (self._clips and rng.random() < 0.5):
+        if examples is None or (self._clips and rng.random() < self._sampling.from_clip):
             return of_clip(self._clips[rng.integers(len(self._clips))])
-        if not self._stills or (self._volumes and rng.random() < 0.2):
+        if not self._stills or (self._volumes and rng.random() < self._sampling.from_volume):
             volume = self._volumes[rng.integers(len(self._volumes))]
             return of_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
         still = self._stills[rng.integers(len(self._stills))]
         others = [other for other in self._elsewhere if other.anatomy != still.anatomy]
-        other = others[rng.integers(len(others))] if others and rng.random() < 0.3 else None
+        other = others[rng.integers(len(others))] if others and rng.random() < self._sampling.other_anatomy else None
         return of_still(examples.still_cache, still, rng, other)
 
 

@@ -9,6 +9,7 @@ from sonoguide.anatomy.records import Anatomy
 from sonoguide.sensors import rotations
 from sonoguide_trainer.augment.still_cache import Layers
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, TARGETS, layers_of
+from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
 from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_reach
@@ -21,14 +22,14 @@ _LOST_DEG = 50
 _NEAR_ANOTHER_PLANE_DEG = 10
 
 
-def slice_example(scene: Scene, rng: Generator) -> Example:
+def slice_example(scene: Scene, sampling: FrameSampling, rng: Generator) -> Example:
     """Mostly within reach of the plane, and sometimes a sagittal, coronal or any other cut."""
     volume = scene.volume
     placement = Placement.on_plane(rng, scene.depth)
-    if lost := rng.random() < 0.09:
+    if lost := rng.random() < sampling.slice_far_from_plane:
         placement = _lost(placement, rng)
     else:
-        degrees = abs(rng.normal(0, 4)) if rng.random() < 0.2 else rng.uniform(0, _MAX_DEG)
+        degrees = abs(rng.normal(0, 4)) if rng.random() < sampling.slice_near_plane else rng.uniform(0, _MAX_DEG)
         placement = placement.slid(rng.normal(0, (0.06, 0.08, 0))).turned(off_plane(rng, degrees))
     cut = scene.render(placement, rng)
     example = Example.unlabelled(cut.pixels)

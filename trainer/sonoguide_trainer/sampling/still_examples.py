@@ -19,25 +19,26 @@ from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, SCORED_PLANES, TARGETS, layers_of
+from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, Origin, one_of
 
 # Elevation, nod and slack in degrees, when the front landmark, the back one or both are erased as a cut above would.
 _LIFTS = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
 _UPRIGHT_WITHIN_DEG = 35
-_UNZOOMED_SHARE = 0.12
 _CUT_OFF_SHARE = 0.25  # of the outline's area, at the fault's full severity
 
 
 class StillExamples:
-    def __init__(self, cache: StillCache, guided: Collection[Target]) -> None:
+    def __init__(self, cache: StillCache, guided: Collection[Target], sampling: FrameSampling) -> None:
         """Real stills count as familiar only to the `guided` targets: those with real scans to learn poses from."""
         self._cache = cache
         self._guided = guided
+        self._sampling = sampling
 
     def of(self, still: Still, rng: Generator, change: Callable[[Image, Layers], Image] | None = None) -> Example:
         size = self._cache.size
         is_zoomed = still.source == FETAL_PLANES or still.is_unknown  # in other sets the anatomy may be anywhere
-        is_unzoomed = is_zoomed and not (change or self._cache.close_up) and rng.random() < _UNZOOMED_SHARE
+        is_unzoomed = is_zoomed and not (change or self._cache.close_up) and rng.random() < self._sampling.unzoomed
         warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.of_any_skill(rng, size)
         image, layers = self._cache.warped(still, warp)
         image = change(image, layers) if change else image

@@ -14,7 +14,7 @@ from sonoguide_trainer.datasets.splits import lot_of
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
-from sonoguide_trainer.keys import fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.models.quantisation import CALIBRATION_FRAMES
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
@@ -61,12 +61,12 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
     ]
     before = skill.measures(pair, encode, scored_on)
     windows = (
-        WindowSampler(sequences.SequenceSampler(None, group, fully_labelled=whole), pair, encode)
+        WindowSampler(sequences.SequenceSampler(None, group, recipe.sampling, fully_labelled=whole), pair, encode)
         for group, whole in ((for_task, False), (for_skill, True), (for_task, True))
     )
-    key = fingerprint(
-        base.manifest.release, recipe, [[clip.digest for clip in group] for group in (for_task, for_skill)]
-    )
+    digests = [[clip.digest for clip in group] for group in (for_task, for_skill)]
+    settings = {"bilevel": Part(recipe, only={"sampling"}), "seed": runner.seed}
+    key = Key("site windows", digests, settings, model=base.manifest.release)
     train_pair(runner, key, pair, recipe, *windows)
     amount = f"{len(for_task) + len(for_skill)} clips"
     source = DataSource(

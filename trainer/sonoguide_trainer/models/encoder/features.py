@@ -1,6 +1,5 @@
 """The frozen encoder, and its cached features for labelled frames."""
 
-import hashlib
 from collections.abc import Callable
 from functools import cache, cached_property, partial
 
@@ -12,12 +11,10 @@ from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns, Row
 from sonoguide_trainer.datasets.splits import Split
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part, graph_digest
 from sonoguide_trainer.models.graphs import FrameModel
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.sampling.corpus import Corpus
-
-_MORE_STILLS = 0.3
 
 
 class Features:
@@ -25,7 +22,7 @@ class Features:
         self.layout = layout
         self.runner = runner
         self.corpus = corpus
-        self.key = fingerprint(hashlib.sha256(encoder_graph).hexdigest(), corpus.key(), STAGE_VERSIONS["features"])
+        self.key = Key("features", corpus.key(), model=graph_digest(encoder_graph))
         self._encoder = FrameModel(encoder_graph)
 
     def encode(self, pixels: Pixels) -> Floats:
@@ -39,17 +36,25 @@ class Features:
     def validation(self) -> Columns:
         return self.labelled("validation")
 
-    def labelled(self, split: Split, strand: Callable[[Pixels, Generator], ArrayLike] | None = None) -> Columns:
+    def labelled(
+        self,
+        split: Split,
+        strand: Callable[[Pixels, Generator], ArrayLike] | None = None,
+        strand_key: Key | None = None,
+    ) -> Columns:
         """The features of varied examples with their labels, and with a gaze `strand`'s output if there is one."""
         examples = cache(partial(self.corpus.examples, split))
         recipe = self.corpus.recipe.classifier
 
         def make(rng: Generator) -> Row:
-            example = examples().of_any_still(rng) if rng.random() < _MORE_STILLS else examples().draw(rng)
+            is_extra_still = rng.random() < recipe.sampling.extra_stills
+            example = examples().of_any_still(rng) if is_extra_still else examples().draw(rng)
             labels = {name: getattr(example, name) for name in ("plane", "planes", "target", "origin")}
             return {"features": self.encode(example.frame), **labels} | (
                 {"strand": strand(example.frame, rng)} if strand else {}
             )
 
         count = recipe.examples if split == "train" else max(recipe.examples // 5, 50)
-        return self.runner.collect(f"{split}-features", fingerprint(self.key, strand and recipe), count, make)
+        settings = {"classifier": Part(recipe, only={"sampling"}), "strand": bool(strand), **self.corpus.frame_settings}
+        key = Key("labelled features", recipe=settings, after=strand_key or self.key)
+        return self.runner.collect(f"{split}-features", key, count, make)

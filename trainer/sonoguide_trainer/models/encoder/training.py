@@ -12,19 +12,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
 from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.recipe.losses import EncoderLosses
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import UNLABELLED, Example
 from sonoguide_trainer.sampling.examples import Examples
 
-_SMOOTHING = 0.03
 _SHAFT_GAIN = 3.0  # a bone fills at most a third of a cell, and would never count as present
-_RARITY = {"ellipse": 1.0, "shaft": 4.0, "region": 12.0}  # a small landmark would be lost among the empty cells
 
 
 class Batch(NamedTuple):
@@ -42,24 +41,23 @@ class Batch(NamedTuple):
     upside_down: Tensor
 
 
-def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, str]:
+def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
     """Returns the encoder and the key of what it was made from."""
     recipe = corpus.recipe.encoder
     corpus.key()  # names a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
-    key = fingerprint(recipe.model_dump(exclude={"phases", "eight_bit"}), STAGE_VERSIONS["encoder"])
+    shared = {"encoder": Part(recipe, without={"phases", "eight_bit"}), "sampling": corpus.recipe.sampling}
+    losses = partial(_losses, encoder.layout, recipe.losses)
+    key = None
     for number, phase in enumerate(recipe.phases, start=1):
-        key = fingerprint(key, phase.model_dump(exclude_none=True), corpus.key(phase.without))
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)
         is_rounded = recipe.eight_bit and number == len(recipe.phases)
-        key = fingerprint(key, "rounded") if is_rounded else key
+        key = Key("encoder", corpus.key(phase.without), {**shared, "phase": phase, "rounded": is_rounded}, after=key)
         with rounded_weights(encoder) if is_rounded else nullcontext():
-            runner.fit(
-                f"encoder-{number}", key, encoder, phase, partial(_draw, examples), partial(_losses, encoder.layout)
-            )
+            runner.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), losses)
     return encoder, key
 
 
@@ -79,41 +77,42 @@ def _collate(examples: Sequence[Example]) -> Batch:
     )
 
 
-def _losses(layout: Layout, encoder: Encoder, batch: Batch) -> Losses:
+def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Batch) -> Losses:
     found: Encoding = encoder(batch.frame)
     pose = found.features[:, layout["pose"]]
     upside_down = found.features[:, layout["upside_down"]][:, 0]
-    way_up_error = functional.binary_cross_entropy_with_logits(
+    upside_down_error = functional.binary_cross_entropy_with_logits(
         upside_down, batch.upside_down.nan_to_num(), reduction="none"
     )
     return {
-        "plane": 1.3 * _plane_loss(found.planes, batch.planes),
-        "target": 0.4 * _cross_entropy(found.targets, batch.target),
-        "pose": 2.5 * _pose_loss(pose, batch) + 0.7 * _pose_loss(found.pooled_pose, batch),
-        "distance": 1.5 * _regression(pose.norm(dim=1), batch.distance_deg / POSE_UNIT_DEG, 0.15),
-        "facing": 0.6 * _regression(found.features[:, layout["facing"]], batch.facing, 0.3),
-        "coordinates": 5 * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
-        "masks": 6 * _mask_loss(found.masks, batch.masks),
-        "presence": 0.6 * _presence_loss(found.masks, batch.masks),
-        "points": 0.25 * _heatmap_loss(found, batch.points)
-        + 3 * _regression(found.features[:, layout["points"]], batch.points.flatten(1), 0.02),
-        "faults": 8 * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
-        "way_up": 0.5 * _mean_where_known(way_up_error, batch.upside_down),
+        "plane": weights.plane * _plane_loss(found.planes, batch.planes, weights.label_smoothing),
+        "target": weights.target * _cross_entropy(found.targets, batch.target, weights.label_smoothing),
+        "pose": weights.pose * _pose_loss(pose, batch) + weights.pooled_pose * _pose_loss(found.pooled_pose, batch),
+        "distance": weights.distance * _regression(pose.norm(dim=1), batch.distance_deg / POSE_UNIT_DEG, 0.15),
+        "facing": weights.facing * _regression(found.features[:, layout["facing"]], batch.facing, 0.3),
+        "coordinates": weights.coordinates * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
+        "masks": weights.masks * _mask_loss(found.masks, batch.masks, weights),
+        "presence": weights.presence * _presence_loss(found.masks, batch.masks),
+        "points": weights.heatmaps * _heatmap_loss(found, batch.points)
+        + weights.points * _regression(found.features[:, layout["points"]], batch.points.flatten(1), 0.02),
+        "faults": weights.faults * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
+        "upside_down": weights.upside_down * _mean_where_known(upside_down_error, batch.upside_down),
     }
 
 
-def _plane_loss(logits: Tensor, allowed: Tensor) -> Tensor:
+def _plane_loss(logits: Tensor, allowed: Tensor, smoothing: float) -> Tensor:
     """Any of the allowed labels is right. A little smoothing keeps the features from being pushed apart for ever."""
     log_shares = logits.log_softmax(1)
-    errors = -log_shares.masked_fill(~allowed, -torch.inf).logsumexp(1) * (
-        1 - _SMOOTHING
-    ) - _SMOOTHING * log_shares.mean(1)
+    errors = -log_shares.masked_fill(~allowed, -torch.inf).logsumexp(1) * (1 - smoothing) - smoothing * log_shares.mean(
+        1
+    )
     labelled = ~allowed.all(1)
     return (errors * labelled).sum() / labelled.sum().clamp(min=1)
 
 
-def _mask_loss(logits: Tensor, masks: Tensor) -> Tensor:
-    rarity = masks.new_tensor([_RARITY[SHAPES[name]] for name in LANDMARKS])[:, None, None]
+def _mask_loss(logits: Tensor, masks: Tensor, weights: EncoderLosses) -> Tensor:
+    by_shape = {"ellipse": 1, "shaft": weights.shaft_pixel, "region": weights.region_pixel}
+    rarity = masks.new_tensor([by_shape[SHAPES[name]] for name in LANDMARKS])[:, None, None]
     errors = functional.binary_cross_entropy_with_logits(
         logits, masks.nan_to_num(), pos_weight=rarity, reduction="none"
     )
@@ -140,9 +139,9 @@ def _heatmap_loss(found: Encoding, points: Tensor) -> Tensor:
     return _mean_where_known(-(wanted * found.heatmaps).sum(-1), points[..., 0])
 
 
-def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+def _cross_entropy(logits: Tensor, labels: Tensor, smoothing: float) -> Tensor:
     total = functional.cross_entropy(
-        logits, labels, ignore_index=UNLABELLED, label_smoothing=_SMOOTHING, reduction="sum"
+        logits, labels, ignore_index=UNLABELLED, label_smoothing=smoothing, reduction="sum"
     )
     return total / (labels != UNLABELLED).sum().clamp(min=1)
 

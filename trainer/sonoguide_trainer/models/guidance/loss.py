@@ -12,7 +12,8 @@ from sonoguide_trainer.batches import Columns, random_rows
 from sonoguide_trainer.models.guidance.gaussians import Gaussian
 from sonoguide_trainer.models.guidance.network import STATE_SIZE, GuideNet, Policies
 from sonoguide_trainer.models.runner import Losses
-from sonoguide_trainer.recipe import GuideNetShape
+from sonoguide_trainer.recipe import GuideNetRecipe
+from sonoguide_trainer.recipe.sampling import GuideNetSampling
 from sonoguide_trainer.simulator.rollouts import Source
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
@@ -58,12 +59,12 @@ def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
     return scans | {"features": features}
 
 
-def draw_batch(scans: Columns, layout: Layout, rng: Generator, count: int) -> Columns:
+def draw_batch(scans: Columns, layout: Layout, sampling: GuideNetSampling, rng: Generator, count: int) -> Columns:
     """A window of each scan, and a past for it to start from: none, its own, or another scan's."""
     batch = as_if_unseen(random_rows(scans, rng, count), layout, rng)
     batch |= {"next_gaze": next_gaze(batch["eye"]), "future_gaze": future_gaze(batch["eye"])}
     steps = batch["features"].shape[1]
-    start = int(rng.integers(steps - _STEPS_WITH_LOSS + 1)) if rng.random() < 0.7 else 0
+    start = int(rng.integers(steps - _STEPS_WITH_LOSS + 1)) if rng.random() < sampling.random_start else 0
     window = {
         name: x[:, start : start + _STEPS_WITH_LOSS] if x.shape[1:2] == (steps,) else x for name, x in batch.items()
     }
@@ -72,7 +73,7 @@ def draw_batch(scans: Columns, layout: Layout, rng: Generator, count: int) -> Co
     past = {name: batch[name][:, start + 1 :].flip(1) for name in ("features", "gaze")}
     undone = (batch["turn"] * torch.tensor([1, -1, -1, -1, 1]))[:, start + 1 :].flip(1)
     past["turn"] = torch.cat([torch.zeros_like(undone[:, :1]), undone[:, :-1]], dim=1)
-    kind = torch.from_numpy(rng.choice(3, count, p=[0.55, 0.3, 0.15]))
+    kind = torch.from_numpy(rng.choice(3, count, p=sampling.history_odds.chances))  # none, its own or another's
     window["turn"] = window["turn"].clone()
     window["turn"][:, 0] = undone[:, -1] * (kind > 0)[:, None]
     past = {f"past_{name}": torch.where(kind[:, None, None] == 2, x.roll(1, 0), x) for name, x in past.items()}
@@ -102,7 +103,9 @@ def clustered(points: Tensor, clusters: int) -> Tensor:
     return torch.where(known, members @ centres, torch.nan)
 
 
-def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> Losses:
+def guidance_losses(recipe: GuideNetRecipe, network: GuideNet, batch: Columns) -> Losses:
+    shape = recipe.shape
+    weights = recipe.losses
     state = batch["features"].new_zeros(len(batch["features"]), STATE_SIZE)
     past = batch["has_past"]
     if past.any():
@@ -120,6 +123,7 @@ def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> 
     far, near = (getattr(found, name).log_density(batch[name].nan_to_num()) for name in ("to_target", "next_step"))
     believed = (sides + far).detach().softmax(0)
     steering = warm & ~batch["to_target"][..., 0].isnan()
+    stepping = warm & ~batch["next_step"][..., 0].isnan()
 
     centres = clustered(batch["future_gaze"], shape.centres)
     mixture = Gaussian(found.centres.mean[:, :, None], found.centres.factor[:, :, None])
@@ -127,12 +131,12 @@ def guidance_losses(shape: GuideNetShape, network: GuideNet, batch: Columns) -> 
     tracked = warm & (batch["gaze"][..., 2] > 0) & ~batch["next_gaze"][..., 0].isnan()
     means = torch.stack([found.to_target.mean, found.next_step.mean])
     return {
-        "side": shape.probe * 3 * _mean(-(believed * found.side).sum(0), steering),
-        "to_target": shape.probe * _mean(-(believed * far).sum(0), steering),
-        "next_step": shape.probe * _mean(-(believed * near).sum(0), warm & ~batch["next_step"][..., 0].isnan()),
+        "side": shape.probe * weights.side * _mean(-(believed * found.side).sum(0), steering),
+        "to_target": shape.probe * weights.to_target * _mean(-(believed * far).sum(0), steering),
+        "next_step": shape.probe * weights.next_step * _mean(-(believed * near).sum(0), stepping),
         "unit": shape.probe * shape.quaternion_prior * (1 - means.square().sum(-1)).square().mean(),
-        "gaze": shape.gaze * _mean(_gaze_loss(found.gaze, batch["next_gaze"].nan_to_num()), tracked),
-        "centres": shape.gaze * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
+        "gaze": shape.gaze * weights.gaze * _mean(_gaze_loss(found.gaze, batch["next_gaze"].nan_to_num()), tracked),
+        "centres": shape.gaze * weights.centres * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
     }
 
 

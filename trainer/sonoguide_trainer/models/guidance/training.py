@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,7 +21,7 @@ from sonoguide.sensors.readings import SensorReadings
 from sonoguide.simulation.hands import CueFollower, Follower, follow_to_target
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.datasets.splits import Split
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
 from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
@@ -30,10 +29,11 @@ from sonoguide_trainer.models.guidance.guide import OUTPUTS, Guide
 from sonoguide_trainer.models.guidance.loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.recipe import GuideNetRecipe
+from sonoguide_trainer.recipe.sampling import GuideNetSampling
 from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
 
-_PHANTOM_SHARE = 0.3
+_SECOND_STAGE = {"follower_scans", "follower_steps"}
 _NO_OBJECTION = Evidence(is_on_screen=True, is_complete=True, is_standard=True)
 _ANY_CROP = Crop.whole(np.zeros((1, 1), np.uint8))
 
@@ -47,35 +47,41 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     if start is None:
         fit_familiarity(guide.familiarity, features.training, features.validation, features.layout)
 
-    make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide)))
+    make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide), recipe.sampling))
+    key = Key("follower scans", recipe={"sampling": Part(recipe.sampling, only={"follows_cue"})}, after=key)
     followers = features.runner.collect("follower-scans", key, recipe.follower_scans, make)
-    draw = partial(draw_batch, joined([_training_scans(features), followers]), features.layout)
+    draw = partial(draw_batch, joined([_training_scans(features), followers]), features.layout, recipe.sampling)
     schedule = recipe.model_copy(update={"steps": recipe.follower_steps, "learning_rate": recipe.learning_rate / 2})
-    features.runner.fit("guidenet-2", key, guide.network, schedule, draw, partial(guidance_losses, recipe.shape))
+    key = Key("guidenet on followers", recipe={"guidenet": Part(recipe, only=_SECOND_STAGE)}, after=key)
+    features.runner.fit("guidenet-2", key, guide.network, schedule, draw, partial(guidance_losses, recipe))
     calibrate(guide, _validation_scans(features))
     return guide
 
 
 def train_variant(features: Features, recipe: GuideNetRecipe, seed: int) -> Guide:
     """For an ablation. The second stage is left out, since its scans would differ with the variant."""
-    guide, _ = _on_scripted_hands(features, replace(features.runner, seed=features.runner.seed + seed), recipe)
+    guide, _ = _on_scripted_hands(features, features.runner.with_seed(features.runner.seed + seed), recipe)
     calibrate(guide, _validation_scans(features))
     return guide
 
 
 def _on_scripted_hands(
     features: Features, runner: Runner, recipe: GuideNetRecipe, start: Guide | None = None
-) -> tuple[Guide, str]:
+) -> tuple[Guide, Key]:
     """The first of GuideNet's two stages. Also returns its checkpoint's key."""
     torch.manual_seed(runner.seed)
     guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)
     guide.variance_scales.fill_(1)
-    key = fingerprint(
-        features.key, STAGE_VERSIONS["guidenet"], recipe, [weight.sum().item() for weight in guide.network.parameters()]
-    )
-    draw = partial(draw_batch, _training_scans(features), features.layout)
-    runner.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe.shape))
+    unused = dict.fromkeys([*_SECOND_STAGE, "validation_scans"], True) | {"sampling": {"follows_cue"}}
+    settings = {"guidenet": Part(recipe, without=unused)}
+    key = Key("guidenet", recipe=settings, model=_weight_sums(guide), after=_scans_key(features))
+    draw = partial(draw_batch, _training_scans(features), features.layout, recipe.sampling)
+    runner.fit("guidenet-1", key, guide.network, recipe, draw, partial(guidance_losses, recipe))
     return guide.eval(), key
+
+
+def _weight_sums(guide: Guide) -> list[float]:
+    return [weight.sum().item() for weight in guide.network.parameters()]
 
 
 def recorded_scans(features: Features, split: Split) -> list[Columns]:
@@ -114,8 +120,9 @@ def _validation_scans(features: Features) -> Columns:
     )
 
 
-def _scans_key(features: Features) -> str:
-    return fingerprint(features.key, STAGE_VERSIONS["guidenet"])
+def _scans_key(features: Features) -> Key:
+    sampling = Part(features.corpus.recipe.guidenet.sampling, only={"from_phantom"})
+    return Key("scans", recipe={"sampling": sampling}, after=features.key)
 
 
 def _scan_maker(
@@ -123,7 +130,7 @@ def _scan_maker(
 ) -> Callable[[Generator], Row]:
     def make(rng: Generator) -> Row:
         volumes = features.corpus.varied_volumes
-        wants_real = rng.random() > _PHANTOM_SHARE
+        wants_real = rng.random() > features.corpus.recipe.guidenet.sampling.from_phantom
         pool = [volume for volume in volumes if volume.real == wants_real] or volumes
         volume = pool[rng.integers(len(pool))]
         scene = Scene(volume, volumes, features.corpus.still_cache(split), rng)
@@ -135,10 +142,10 @@ def _scan_maker(
 
 
 class _Follower:
-    """Hears what the service would say by the pose alone. Half follow the cue as people do."""
+    """Hears what the service would say by the pose alone."""
 
-    def __init__(self, guide: Guide, target: Target, rng: Generator) -> None:
-        self._follow: Follower = CueFollower(rng) if rng.random() < 0.5 else follow_to_target
+    def __init__(self, guide: Guide, sampling: GuideNetSampling, target: Target, rng: Generator) -> None:
+        self._follow: Follower = CueFollower(rng) if rng.random() < sampling.follows_cue else follow_to_target
         self._guide = guide
         self._target = target_input(target, guide.network.layout.targets)
         self._track = Track()

@@ -12,19 +12,20 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from sonoguide_trainer.batches import Columns, stacked
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key
 from sonoguide_trainer.labels import LANDMARKS, OUTLINES, SHAPES
 from sonoguide_trainer.models.landmarks.network import Segmenter
 from sonoguide_trainer.models.layers import Backbone
 from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.models.runner import Losses, Runner
+from sonoguide_trainer.recipe.losses import LandmarksLosses
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import Example
 
 Masks = Float[Tensor, "*frames landmarks rows columns"]
 
 
-def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_key: str) -> Segmenter:
+def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_key: Key | None) -> Segmenter:
     recipe = corpus.recipe.landmarks
     torch.manual_seed(runner.seed)
     segmenter = Segmenter(copy.deepcopy(backbone), LANDMARKS)
@@ -32,8 +33,8 @@ def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_
     examples = cache(lambda close_up: corpus.examples_of("task", close_up=close_up))
 
     def mostly_outlined(rng: Generator) -> Example:
-        if (kind := rng.random()) < 0.78:
-            return examples(kind < 0.38).of_masked_still(rng)
+        if (kind := recipe.sampling.choose(rng)) != "any_frame":
+            return examples(kind == "close_up").of_masked_still(rng)
         while np.isnan((example := examples(False).draw(rng)).masks).all():
             pass
         return example
@@ -42,9 +43,10 @@ def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_
         chosen = [mostly_outlined(rng) for _ in range(count)]
         return stacked([{"frame": example.frame, "masks": example.masks} for example in chosen])
 
-    key = fingerprint(encoder_key, recipe, corpus.recipe.skill.patient_share, STAGE_VERSIONS["landmarks"])
+    settings = {"landmarks": recipe, "patient_share": corpus.recipe.skill.patient_share, **corpus.frame_settings}
+    key = Key("landmarks", corpus.key(), settings, after=encoder_key)
     with rounded_weights(segmenter) if corpus.recipe.encoder.eight_bit else nullcontext():
-        runner.fit("landmarks", key, segmenter, recipe, draw, partial(segmentation_losses, LANDMARKS))
+        runner.fit("landmarks", key, segmenter, recipe, draw, partial(segmentation_losses, LANDMARKS, recipe.losses))
     return segmenter
 
 
@@ -55,16 +57,18 @@ def dice(
     return 2 * (found * truth).sum((-2, -1)) / (found + truth).sum((-2, -1)).clamp(min=1)
 
 
-def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str]) -> Float[Tensor, " *frames"]:
+def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str], small_weight: float) -> Float[Tensor, " *frames"]:
     """For each frame, over its labelled landmarks. The small ones would be lost among the empty pixels."""
-    rarity = masks.new_tensor([1 if SHAPES[name] == "ellipse" else 4 for name in landmarks])[:, None, None]
+    rarity = masks.new_tensor([1 if SHAPES[name] == "ellipse" else small_weight for name in landmarks])[:, None, None]
     errors = nn.functional.binary_cross_entropy_with_logits(
         logits, masks.nan_to_num(), pos_weight=rarity, reduction="none"
     )
     return 8 / 3 * (errors.mean((-2, -1)) * ~masks[..., 0, 0].isnan()).sum(-1)
 
 
-def segmentation_losses(landmarks: Sequence[str], segmenter: nn.Module, batch: Columns) -> Losses:
+def segmentation_losses(
+    landmarks: Sequence[str], weights: LandmarksLosses, segmenter: nn.Module, batch: Columns
+) -> Losses:
     """On single frames, whose masks are of these `landmarks`."""
     outlines = [index for index, name in enumerate(landmarks) if LANDMARKS.index(name) in OUTLINES]
     logits = segmenter(batch["frame"])
@@ -74,9 +78,9 @@ def segmentation_losses(landmarks: Sequence[str], segmenter: nn.Module, batch: C
     overlap = dice(found.transpose(0, 1).flatten(1, 2), truth.transpose(0, 1).flatten(1, 2))
     has_outline = truth[:, outlines].amax((2, 3)) > 0.5
     return {
-        "pixels": 1.5 * pixel_loss(logits, batch["masks"], landmarks).mean(),
+        "pixels": weights.pixels * pixel_loss(logits, batch["masks"], landmarks, weights.small_landmark_pixel).mean(),
         # Its logarithm keeps pulling when the overlap is tiny. Under plain Dice the CSP is never found.
-        "dice": -((overlap + 0.002).log() * (truth.amax((0, 2, 3)) > 0.5)).mean(),
+        "dice": -weights.dice * ((overlap + 0.002).log() * (truth.amax((0, 2, 3)) > 0.5)).mean(),
         # Frame by frame, so that a small anatomy counts as much as a large one.
-        "outlines": 4 * ((1 - dice(found[:, outlines], truth[:, outlines])) * has_outline).sum(1).mean(),
+        "outlines": weights.outlines * ((1 - dice(found[:, outlines], truth[:, outlines])) * has_outline).sum(1).mean(),
     }

@@ -8,15 +8,16 @@ from torch import Tensor, nn
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.augment.simulated_gaze import simulated_gaze_map
 from sonoguide_trainer.batches import Columns, Row, stacked
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, GazeStrand, descriptors
 from sonoguide_trainer.models.runner import Losses
+from sonoguide_trainer.recipe import Schedule
 from sonoguide_trainer.sampling.example import UNLABELLED
 
 
-def train_strand(features: Features) -> GazeStrand:
+def train_strand(features: Features) -> tuple[GazeStrand, Key]:
     """Learns beside a linear head on the frozen encoder. Then it is frozen too, so that the closed form holds."""
     runner = features.runner
     recipe = features.corpus.recipe.classifier
@@ -34,10 +35,10 @@ def train_strand(features: Features) -> GazeStrand:
         errors = nn.functional.cross_entropy(logits, batch["plane"], ignore_index=UNLABELLED, reduction="none")
         return {"plane": errors.mean()}
 
-    runner.fit(
-        "gaze-strand", fingerprint(features.key, recipe, STAGE_VERSIONS["gaze strand"]), network, recipe, draw, losses
-    )
-    return network.strand
+    settings = {"classifier": Part(recipe, only=set(Schedule.model_fields)), **features.corpus.frame_settings}
+    key = Key("gaze strand", recipe=settings, after=features.key)
+    runner.fit("gaze-strand", key, network, recipe, draw, losses)
+    return network.strand, key
 
 
 def with_gaze(pictures: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:

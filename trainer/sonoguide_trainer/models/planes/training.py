@@ -42,12 +42,12 @@ def train_classifier(features: Features, without: Collection[str] = ()) -> Plane
     """`without` names more planes to leave out than the recipe does, to see what the classifier makes of them."""
     recipe = features.corpus.recipe
     layout = features.layout
-    strand = train_strand(features) if recipe.classifier.gaze_strand else None
+    strand, strand_key = train_strand(features) if recipe.classifier.gaze_strand else (None, None)
     training = features.training
     validation = features.validation
     if strand is not None:
         describe = lambda frame, rng: strand(*with_gaze([frame], rng))[0].detach()  # noqa: E731
-        training, validation = (features.labelled(split, describe) for split in ("train", "validation"))
+        training, validation = (features.labelled(split, describe, strand_key) for split in ("train", "validation"))
     labels = tuple(plane for plane in PLANES if plane not in {*recipe.hold_out, *without})
     training, validation = (_of_labels(table, labels, layout) for table in (training, validation))
 

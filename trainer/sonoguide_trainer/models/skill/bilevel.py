@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sonoguide.arrays import Floats, Pixels
 from sonoguide_trainer.batches import Columns, Row, stacked
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.landmarks.training import dice, pixel_loss
 from sonoguide_trainer.models.runner import Losses, Runner
@@ -55,7 +55,7 @@ class WindowSampler:
 
 def train_pair(
     runner: Runner,
-    key: str,
+    key: Key,
     pair: SkillPair,
     recipe: Bilevel,
     task: Draw,
@@ -63,7 +63,9 @@ def train_pair(
     check: Draw,
 ) -> None:
     """Keeps the round whose skill predictor errs least on `check`, which holds the task predictor's patients."""
-    key = fingerprint(key, STAGE_VERSIONS["bilevel"])
+    # These only choose among the rounds, so a run with more rounds goes on from the ones that it has.
+    trained_by = set(Bilevel.model_fields) - {"rounds", "burn_in_rounds", "selection_batches"}
+    key = Key("bilevel", recipe={"bilevel": Part(recipe, only=trained_by)}, after=key)
     checks = [check(runner.rng("selection", number), recipe.batch_size) for number in range(recipe.selection_batches)]
     least = np.inf
     best = None
@@ -72,7 +74,7 @@ def train_pair(
         return {"task": task(rng, count), "skill": skill(rng, count)}
 
     for number in range(1, recipe.rounds + 1):
-        losses = partial(_losses, pair, recipe.weighting)
+        losses = partial(_losses, pair, recipe)
         runner.fit(f"bilevel-{number}", key, pair, recipe, draw, losses, faster={pair.skill: recipe.skill_rate_ratio})
         with torch.no_grad():
             errors = [pair.score(b["frames"], b["features"], b["weights"])[0] - _true_skill(pair, b)[0] for b in checks]
@@ -86,7 +88,7 @@ def train_pair(
 
 
 def train_supervised(
-    runner: Runner, key: str, pair: SkillPair, recipe: Bilevel, labelled: WindowSampler, span: tuple[float, float]
+    runner: Runner, key: Key, pair: SkillPair, recipe: Bilevel, labelled: WindowSampler, span: tuple[float, float]
 ) -> None:
     """The baseline: the skill predictor regresses the user's label, scaled from its `span` to 0 and 1."""
 
@@ -122,18 +124,21 @@ def _true_skill(pair: SkillPair, batch: Columns) -> tuple[Tensor, Tensor]:
     return counted_mean((overlaps * batch["weights"][:, None]).sum(-1), pair.definition), overlaps
 
 
-def _losses(pair: SkillPair, weighting: Weighting, trained: SkillPair, batch: dict[str, Columns]) -> Losses:
+def _losses(pair: SkillPair, recipe: Bilevel, trained: SkillPair, batch: dict[str, Columns]) -> Losses:
     """No gradient passes from either loss to the other's network: that is the first-order approximation."""
     task = batch["task"]
     skill = batch["skill"]
     pair.eval()
     with torch.no_grad():
-        weights = normalised(pair.score(task["frames"], task["features"], task["weights"])[0], weighting)
+        weights = normalised(pair.score(task["frames"], task["features"], task["weights"])[0], recipe.weighting)
         truth, overlaps = _true_skill(pair, skill)
     pair.train()
     logits, scores, parts = trained(task["frames"], skill["frames"], skill["features"], skill["weights"])
-    frame_losses = generalised_dice_loss(logits.sigmoid(), task["masks"]) + 3 * pixel_loss(
-        logits, task["masks"], pair.landmarks
-    )
-    losses = {"task": (weights * frame_losses.mean(1)).mean(), "skill": (scores - truth).square().mean()}
-    return losses if parts is None else losses | {"parts": (parts - overlaps).square().mean()}
+    terms = recipe.losses
+    dice_losses = terms.dice * generalised_dice_loss(logits.sigmoid(), task["masks"])
+    pixel_losses = terms.pixels * pixel_loss(logits, task["masks"], pair.landmarks, terms.small_landmark_pixel)
+    losses = {
+        "task": (weights * (dice_losses + pixel_losses).mean(1)).mean(),
+        "window_skill": terms.window_skill * (scores - truth).square().mean(),
+    }
+    return losses if parts is None else losses | {"frame_dice": terms.frame_dice * (parts - overlaps).square().mean()}

@@ -1,6 +1,5 @@
 """Trains the skill score without skill labels: it predicts how well the segmenter does."""
 
-import hashlib
 from functools import cache, partial
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.random import Generator
 from torch import nn
 
 from sonoguide_trainer.batches import Columns, Row, random_rows
-from sonoguide_trainer.keys import STAGE_VERSIONS, fingerprint
+from sonoguide_trainer.keys import Key, Part, graph_digest
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.graphs import FrameModel
 from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
@@ -18,6 +17,8 @@ from sonoguide_trainer.models.runner import Losses
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
 from sonoguide_trainer.models.skill.network import SkillHead
 from sonoguide_trainer.models.skill.pairs import SharedPair
+from sonoguide_trainer.recipe import SkillRecipe
+from sonoguide_trainer.recipe.sampling import SkillSampling
 from sonoguide_trainer.sampling.example import Example
 from sonoguide_trainer.sampling.examples import Examples
 
@@ -28,12 +29,13 @@ def train_skill(features: Features, segmenter: Segmenter) -> SharedPair:
     recipe = features.corpus.recipe.skill
     head, key = _started_head(features, segmenter)
     pair = SharedPair(recipe.window, segmenter, head)
-    windows = (WindowSampler(scans, pair, features.encode) for scans in corpus.bilevel_scans())
-    train_pair(features.runner, fingerprint(key, recipe, corpus.clips_key()), pair, recipe.bilevel, *windows)
+    windows = (WindowSampler(scans, pair, features.encode) for scans in corpus.bilevel_scans(recipe.bilevel.sampling))
+    key = Key("windows", corpus.clips_key(), {"skill": Part(recipe, only={"window"})}, after=key)
+    train_pair(features.runner, key, pair, recipe.bilevel, *windows)
     return pair
 
 
-def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, str]:
+def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, Key]:
     """Solves the upper level once on cached frames. Alternating steps alone would take a hundred times as long."""
     runner = features.runner
     corpus = features.corpus
@@ -43,35 +45,36 @@ def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, 
     examples = cache(partial(corpus.examples_of, "skill"))
 
     def make(rng: Generator) -> Row:
-        example = _fully_masked(examples(), rng)
+        example = _fully_masked(examples(), recipe.sampling, rng)
         return {
             "features": features.encode(example.frame),
             "overlaps": dice(torch.from_numpy(segment(example.frame)).round(), torch.from_numpy(example.masks)),
             "fault": np.nan_to_num(example.faults).max(),
         }
 
-    key = fingerprint(features.key, hashlib.sha256(graph).hexdigest(), recipe.patient_share, STAGE_VERSIONS["skill"])
+    settings = {"skill": Part(recipe, only={"patient_share", "sampling"}), **corpus.frame_settings}
+    key = Key("skill features", recipe=settings, model=graph_digest(graph), after=features.key)
     table = runner.collect("skill-features", key, recipe.examples, make)
     torch.manual_seed(runner.seed)
     head = SkillHead(features.layout)
-    key = fingerprint(key, recipe.model_dump(exclude={"window", "bilevel"}))
-    runner.fit("skill", key, head, recipe, partial(random_rows, table), partial(_losses, recipe.fault_penalty))
+    key = Key("skill", recipe={"skill": Part(recipe, without={"window", "bilevel"})}, after=key)
+    runner.fit("skill", key, head, recipe, partial(random_rows, table), partial(_losses, recipe))
     return head, key
 
 
-def _fully_masked(examples: Examples, rng: Generator) -> Example:
+def _fully_masked(examples: Examples, sampling: SkillSampling, rng: Generator) -> Example:
     while True:
-        if rng.random() < 0.4:
+        if rng.random() < sampling.any_frame:
             example = examples.draw(rng)
         else:
             example = examples.of_masked_still(rng)
-            while rng.random() < 0.45:
-                example.spoil(rng)
+            while rng.random() < sampling.another_fault:
+                example.spoil(examples.sampling, rng)
         if not np.isnan(example.masks).any():
             return example
 
 
-def _losses(fault_penalty: float, head: SkillHead, batch: Columns) -> Losses:
+def _losses(recipe: SkillRecipe, head: SkillHead, batch: Columns) -> Losses:
     # A frame is worth no more than what is left of it, even if the segmenter can guess the rest.
-    wanted = batch["overlaps"] * (1 - fault_penalty * batch["fault"][:, None])
-    return {"parts": 10 * nn.functional.mse_loss(head(batch["features"]), wanted)}
+    wanted = batch["overlaps"] * (1 - recipe.fault_penalty * batch["fault"][:, None])
+    return {"frame_dice": recipe.losses.frame_dice * nn.functional.mse_loss(head(batch["features"]), wanted)}
