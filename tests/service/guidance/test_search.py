@@ -181,23 +181,41 @@ async def test_a_person_who_follows_the_cue_reaches_the_plane(server, target, ha
     assert has_imu or {(probe.cue.source, probe.to_target) for probe, _ in probes} == {("search", None)}
 
 
-async def test_imagery_that_the_pose_does_not_know_is_searched_once_its_target_shows(tmp_path):
-    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+@pytest.fixture(scope="module")
+def server_with_no_pose(tmp_path_factory):
+    """It serves the shipped release, changed so that no imagery is familiar."""
+    folder = tmp_path_factory.mktemp("no-pose")
+    repository = shutil.copytree(servers.REPOSITORY, folder / "models")
     manifest = read_manifest(repository)
     knowing_nothing = {"guidance": manifest.guidance.model_copy(update={"min_familiarity": 1e9})}
     (repository / MANIFEST).write_text(manifest.model_copy(update=knowing_nothing).model_dump_json())
-    runs = {}  # each starts mostly tilted, so that fanning the probe brings the bone into view
-    with servers.service(tmp_path, "--model-repository", repository) as server:
-        for shown, steps in (("femur", 190), ("abdomen", 40)):
-            follow = Seeker(CueFollower(np.random.default_rng(1)))
-            async with open_scan(server.grpc, "femur") as scan:
-                run = follow_advice(scan.step, partial(phantom.render, shown), steps=steps, seed=101, follow=follow)
-                runs[shown] = [each async for each in run]
-    last = runs["femur"][-1]
-    assert (last.step.probe.status, last.step.probe.to_target) == ("unfamiliar_imagery", None)
-    assert (last.step.probe.cue.manoeuvre, last.step.probe.cue.source) == ("hold", "search")
-    assert last.true_distance_deg < 7
-    assert all(each.step.probe.cue is None for each in runs["abdomen"])
+    with servers.service(folder, "--model-repository", repository) as server:
+        yield server
+
+
+async def search_for_the_femur(server, shown, steps, seed):
+    follow = Seeker(CueFollower(np.random.default_rng(seed)))
+    async with open_scan(server.grpc, "femur") as scan:
+        run = follow_advice(scan.step, partial(phantom.render, shown), steps=steps, seed=seed, follow=follow)
+        return [(each.step.probe, each.true_distance_deg) async for each in run]
+
+
+@pytest.mark.slow
+async def test_the_search_alone_never_holds_off_the_plane_and_mostly_reaches_it(server_with_no_pose):
+    """Each seed is another start and another hand. One that stayed still would reach the plane in none."""
+    runs = [await search_for_the_femur(server_with_no_pose, "femur", 190, seed) for seed in range(100, 112)]
+    steps = [step for run in runs for step in run]
+    assert {(probe.status, probe.to_target) for probe, _ in steps} == {("unfamiliar_imagery", None)}
+    assert {probe.cue.source for probe, _ in steps if probe.cue} == {"search"}
+    assert max(off for probe, off in steps if probe.cue and probe.cue.manoeuvre == "hold") < 7
+    last_cues = [run[-1][0].cue for run in runs]
+    assert sum(cue is not None and cue.manoeuvre == "hold" for cue in last_cues) > len(runs) / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(100, 104))
+async def test_the_search_gives_no_cue_until_its_target_shows(server_with_no_pose, seed):
+    assert all(probe.cue is None for probe, _ in await search_for_the_femur(server_with_no_pose, "abdomen", 40, seed))
 
 
 def test_a_recording_without_an_imu_has_no_one_to_ask(server, scan):
