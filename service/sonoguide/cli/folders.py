@@ -12,8 +12,8 @@ from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.exams.clip_files import LocalFile
 from sonoguide.readers import zips
 from sonoguide.readers.archives import Member, expand, is_hidden
-from sonoguide.readers.footage import NotAClip
-from sonoguide.readers.formats import FORMATS, start_of, why_not_a_clip
+from sonoguide.readers.footage import NotAClip, start_of
+from sonoguide.readers.formats import FORMATS, why_not_a_clip
 from sonoguide.stores.files import named, quoted, readable
 
 

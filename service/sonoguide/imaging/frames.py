@@ -19,6 +19,7 @@ from sonoguide.errors import InvalidInput, TooLarge
 FORMATS = ("PNG", "JPEG")
 
 _STRIP_PIXELS = 2**17
+_DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, KeyError, ArithmeticError, RuntimeError, struct.error)
 
 warnings.filterwarnings("ignore", module="PIL")  # they quote a file's metadata
 cv2.setNumThreads(0)  # cores are better spent on other frames than on splitting one
@@ -110,7 +111,7 @@ def refusing_damage(formats: Sequence[str]) -> Iterator[None]:
         yield
     except Image.DecompressionBombError:
         raise _too_many_pixels() from None
-    except (OSError, SyntaxError, ValueError, EOFError, TypeError, KeyError, OverflowError, struct.error):
+    except _DAMAGE:
         names = f"{', '.join(formats[:-1])} or {formats[-1]}"
         raise InvalidInput("bad_frame", f"The image is cut off, damaged or not a {names}.") from None
 

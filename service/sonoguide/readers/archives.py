@@ -10,8 +10,8 @@ from zipfile import ZipInfo
 
 from sonoguide.errors import InvalidInput
 from sonoguide.readers import zips
-from sonoguide.readers.footage import NotAClip
-from sonoguide.readers.formats import FORMATS, start_of, why_not_a_clip
+from sonoguide.readers.footage import NotAClip, start_of
+from sonoguide.readers.formats import FORMATS, why_not_a_clip
 
 Opener = Callable[[], AbstractContextManager[BinaryIO]]  # so that only one file is open at a time
 

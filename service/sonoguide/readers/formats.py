@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from importlib import import_module
 from types import ModuleType
@@ -11,12 +12,12 @@ from sonoguide import limits
 from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.messages import Region
-from sonoguide.readers import panes
-from sonoguide.readers.footage import Footage, NotAClip
+from sonoguide.readers import panes, zips
+from sonoguide.readers.footage import Footage, NotAClip, start_of
 
-FORMATS = "MP4, MOV, AVI, WebM, WMV, MPG, TS, FLV, GIF, PNG, JPEG, BMP, TIFF, DICOM or PLUS"
+FORMATS = "MP4, MOV, AVI, WebM, WMV, MPG, TS, FLV, GIF, PNG, JPEG, BMP, TIFF, WebP, HEIC, AVIF, DICOM or PLUS"
 
-_SIGNATURE_BYTES = 1024
+_READERS = ("images", "heif", "video", "dicom.reader", "plus.reader")
 
 
 def is_clip(file: BinaryIO) -> bool:
@@ -46,6 +47,8 @@ def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
     """
     if file.seek(0, io.SEEK_END) > limits.CLIP_BYTES:
         raise TooLarge("clip_too_large", f"A clip may have at most {limits.CLIP_BYTES >> 30} GiB.")
+    if zips.recognises(start_of(file)):
+        return _read_zipped(file, pane)
     footage: Footage = _reader_of(file).read(file)
     geometry = footage.geometry.checked()
     setup = footage.setup
@@ -62,6 +65,17 @@ def read_clip(file: BinaryIO, pane: int | Region = 0) -> Footage:
     return footage._replace(frames=frames, setup=setup, geometry=geometry)
 
 
+def _read_zipped(file: BinaryIO, pane: int | Region) -> Footage:
+    from sonoguide.readers.archives import expand  # it asks this module which members are clips
+
+    members = expand([lambda: nullcontext(file)])
+    if len(members) > 1:
+        remedy = "Send it as an exam, or send one of its files."
+        raise InvalidInput("bad_clip", f"The zip holds {len(members)} stills or clips, not one. {remedy}")
+    with ExitStack() as stack:
+        return read_clip(stack.enter_context(members[0].open()), pane).closing(stack)
+
+
 def _reader_of(file: BinaryIO) -> ModuleType:
     start = start_of(file)
     for reader in _readers(start):
@@ -73,13 +87,5 @@ def _reader_of(file: BinaryIO) -> ModuleType:
 def _readers(start: bytes) -> Iterator[ModuleType]:
     """Yields the readers to try. Each is imported only when its turn comes, as their libraries are slow to load."""
     # A DICOM's preamble may be a TIFF header.
-    names = ("dicom.reader",) if start[128:132] == b"DICM" else ("images", "video", "dicom.reader", "plus.reader")
+    names = ("dicom.reader",) if start[128:132] == b"DICM" else _READERS
     return (import_module(f"sonoguide.readers.{name}") for name in names)
-
-
-def start_of(file: BinaryIO) -> bytes:
-    """Returns the first bytes of a file, by which its format is recognised, and rewinds it."""
-    file.seek(0)
-    start = file.read(_SIGNATURE_BYTES)
-    file.seek(0)
-    return start

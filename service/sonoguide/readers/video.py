@@ -72,7 +72,7 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
         raise damaged(kind) from None
     if not container.streams.video:
         raise InvalidInput("bad_clip", f"The {kind} has no video in it, or is cut off.")
-    stream = container.streams.video[0]
+    stream = max(container.streams.video, key=lambda each: each.frames != 1)  # a cover picture may come first
     if stream.codec_context is None or stream.time_base is None:
         raise InvalidInput("bad_clip", f"The {kind}'s video codec is not supported, or the file is cut off.")
     seconds = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / av.time_base

@@ -17,7 +17,7 @@ from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.readers import video
 from sonoguide.readers.dicom import pixels
 from sonoguide.readers.dicom.pixels import refusing_damage, syntax_of
-from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged, sample_indices
+from sonoguide.readers.footage import Footage, check_limits, damaged, sample_indices
 
 _KIND = "DICOM file"
 _BYTE_ORDERS = {b"\xe0\x7f\x10\x00": "<", b"\x7f\xe0\x00\x10": ">"}  # by the pixel data's tag
@@ -66,8 +66,12 @@ def read_frames(file: BinaryIO, tags: Dataset, stated: int) -> Footage:
 
 
 def _native(file: BinaryIO, tags: Dataset, length: int, stated: int) -> tuple[int, Callable[[int], bytes]]:
-    samples = 2 if tags.PhotometricInterpretation == "YBR_FULL_422" else tags.SamplesPerPixel
-    frame_bytes = tags.Rows * tags.Columns * samples * tags.BitsAllocated // 8
+    plane_bytes = tags.Rows * tags.Columns * tags.BitsAllocated // 8
+    frame_bytes = plane_bytes * tags.SamplesPerPixel
+    # Two pixels may share their colour. A program that decompressed the file may have left that in the tags wrongly.
+    is_subsampled = tags.SamplesPerPixel == 3 and tags.PhotometricInterpretation.endswith("_422")
+    if is_subsampled and length - stated * frame_bytes not in (0, 1):
+        frame_bytes = 2 * plane_bytes
     held, left_over = divmod(length, frame_bytes)
     count = held if left_over <= 1 else stated  # an odd length is padded
     start = file.tell()
@@ -129,10 +133,4 @@ def _video(file: BinaryIO, fragments: list[_Fragment], syntax: uid.UID) -> Foota
         joined = stack.enter_context(tempfile.TemporaryFile())
         joined.writelines(_chunks(file, fragments, _CHUNK_BYTES))
         bare = "hevc" if "HEVC" in syntax.name else "mpegvideo" if "MPEG2" in syntax.name else "h264"
-        footage = video.read(joined, bare)
-        return footage._replace(frames=_closing(footage.frames, stack.pop_all()))
-
-
-def _closing(frames: Iterator[TimedFrame], stack: ExitStack) -> Iterator[TimedFrame]:
-    with stack:
-        yield from frames
+        return video.read(joined, bare).closing(stack)

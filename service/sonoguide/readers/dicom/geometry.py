@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 from pydicom.dataset import Dataset
+from pydicom.uid import SecondaryCaptureImageStorage
 from scipy import ndimage
 
 from sonoguide.arrays import Pixels
 from sonoguide.errors import TooLarge
 from sonoguide.imaging.crops import Box
-from sonoguide.imaging.geometry import Geometry
-from sonoguide.imaging.screens import echo_cells
+from sonoguide.imaging.geometry import CHANGING_SCALE, MAX_PIXEL_MM, Geometry
+from sonoguide.imaging.screen import read_screen
 from sonoguide.messages import Region
+from sonoguide.readers.dicom.print_resolution import is_print_resolution
 from sonoguide.readers.footage import Pane
 from sonoguide.readers.panes import StatedRegion, find_panes, same_scale
 
@@ -22,6 +24,8 @@ GEOMETRY_TAGS = (
     "PixelSpacing",
     "ImagerPixelSpacing",
     "PixelAspectRatio",
+    "PixelSpacingCalibrationType",
+    "ConversionType",
     "SharedFunctionalGroupsSequence",
     "PerFrameFunctionalGroupsSequence",
 )
@@ -30,13 +34,15 @@ MAX_OVERRUN_PIXELS = 8  # scanners' own regions reach a little past the image
 RESIZED = "The file's scale does not fit its image, which was resized or cropped afterwards. Give the pixel size."
 _DISAGREEING = "The file's PixelSpacing and its ultrasound region give different scales. Give the pixel size."
 _PLACEHOLDER = "The file's PixelSpacing is 1 mm, which converters write when they know none. Give the pixel size."
-_CHANGING = "The file's scale changes from frame to frame."
+_PRINT_RESOLUTION = (
+    "The file's PixelSpacing is only a picture's dots per inch, which converters write when they know no scale. "
+    "Give the pixel size."
+)
 
 _MAX_REGIONS = 32
 _PICTURE = 1  # a region's spatial format
 _TISSUE = (None, 0, 1)  # its data type
 _CENTIMETRES = 3
-_MAX_PIXEL_MM = 10
 _MAX_SHARE_OUTSIDE = 0.08  # of an image's echoes, beyond all the regions
 
 
@@ -65,7 +71,7 @@ def read_geometry(
         if _box(item).within(frame).area
     ]
     panes = find_panes(stated)
-    if whole.doubt == _CHANGING:
+    if whole.doubt == CHANGING_SCALE:
         return whole, tuple(pane._replace(geometry=whole) for pane in panes)
     if whole.pixel_size_mm and scales and not _agrees(whole, scales):
         return whole, tuple(pane._replace(geometry=pane.geometry._replace(doubt=_DISAGREEING)) for pane in panes)
@@ -77,17 +83,27 @@ def _whole_frame(tags: Dataset) -> Geometry | None:
     spacings = [
         Geometry(pair[1], pair[0], "PixelSpacing")  # rows come first
         for pair in pairs or {_pair(tags.get("ImagerPixelSpacing"))}
-        if pair and pair != (1, 1) and max(pair) <= _MAX_PIXEL_MM
+        if pair and pair != (1, 1) and max(pair) <= MAX_PIXEL_MM
     ]
     regions = [[*map(_scale, items)] for items in _all_values(tags, "SequenceOfUltrasoundRegions")]
     if not all(same_scale(spacings[0], each) for each in spacings) or any(each != regions[0] for each in regions):
-        return Geometry(doubt=_CHANGING, overridable=False)
-    if spacings:
+        return Geometry(doubt=CHANGING_SCALE, overridable=False)
+    if spacings and not _is_print_resolution(tags, spacings[0]):
         return min(spacings)
-    doubt = _PLACEHOLDER if (1, 1) in pairs else None
+    doubt = _PRINT_RESOLUTION if spacings else _PLACEHOLDER if (1, 1) in pairs else None
+    unscaled = Geometry(doubt=doubt, is_placeholder=doubt is not None)
+    if spacings and spacings[0].aspect != 1:
+        return unscaled._replace(pixel_width=spacings[0].aspect, source="aspect ratio")
     if ratio := _pair(tags.get("PixelAspectRatio")):
-        return Geometry(ratio[1], ratio[0], "aspect ratio", doubt=doubt)
-    return Geometry(doubt=doubt) if doubt else None
+        return unscaled._replace(pixel_width=ratio[1], pixel_height=ratio[0], source="aspect ratio")
+    return unscaled if doubt else None
+
+
+def _is_print_resolution(tags: Dataset, spacing: Geometry) -> bool:
+    if tags.get("PixelSpacingCalibrationType"):  # someone calibrated it
+        return False
+    is_converted = "ConversionType" in tags or str(tags.get("SOPClassUID")).startswith(SecondaryCaptureImageStorage)
+    return all(is_print_resolution(mm, is_converted=is_converted) for mm in spacing[:2])
 
 
 def _all_values(tags: Dataset, keyword: str) -> Iterator[Any]:
@@ -128,7 +144,7 @@ def _scale(item: Dataset) -> Geometry | None:
     if any(item.get(f"PhysicalUnits{axis}Direction") != _CENTIMETRES for axis in "XY"):
         return None
     size = _pair([10 * abs(item.get(f"PhysicalDelta{axis}") or 0) for axis in "XY"])
-    return Geometry(*size, "ultrasound region") if size and max(size) <= _MAX_PIXEL_MM else None
+    return Geometry(*size, "ultrasound region") if size and max(size) <= MAX_PIXEL_MM else None
 
 
 def _unscaled(whole: Geometry, scales: list[Geometry]) -> Geometry:
@@ -145,7 +161,7 @@ def _agrees(spacing: Geometry, scales: list[Geometry]) -> bool:
 def _without_regions(whole: Geometry, scales: list[Geometry]) -> Geometry:
     """Returns the geometry of a resized image. Its PixelSpacing may be as old as its regions, so it is in doubt."""
     shape = scales[0] if scales and whole.source == "assumed" else whole
-    return shape._replace(doubt=RESIZED) if scales or whole.pixel_size_mm else whole
+    return shape._replace(doubt=RESIZED, is_placeholder=False) if scales or whole.pixel_size_mm else whole
 
 
 def _regions_overrun(boxes: list[Box], frame: Box) -> bool:
@@ -159,8 +175,8 @@ def _echoes_overrun(boxes: list[Box], frame: Box, first_frame: Callable[[], Pixe
     bottom = max(box.bottom for box in boxes)
     if min(frame.right - right, frame.bottom - bottom) <= MAX_OVERRUN_PIXELS:
         return False
-    echoes, _, side = echo_cells(first_frame())
-    patches, _ = ndimage.label(echoes)
-    within = patches[: -(-bottom // side), : -(-right // side)]
+    patches, _ = ndimage.label(read_screen(first_frame()).echoes)
+    rows, columns = np.ceil(np.divide((bottom, right), frame.size[::-1]) * patches.shape).astype(int)
+    within = patches[:rows, :columns]
     image = np.isin(patches, within[within > 0])
     return bool(image.sum() - np.count_nonzero(within) > _MAX_SHARE_OUTSIDE * image.sum())

@@ -20,6 +20,7 @@ from sonoguide.arrays import Pixels
 from sonoguide.errors import SonoguideError
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Levels
+from sonoguide.readers.dicom.colour import brightness
 from sonoguide.readers.footage import damaged
 
 # Each is named, so that pydicom cannot pick a GPL decoder, or GDCM, which ends the process on a damaged frame.
@@ -96,7 +97,7 @@ class Decoder:
             values = self._values(content)
             if self._palette is not None:
                 return self._palette[values].reshape(self._tags.Rows, self._tags.Columns)
-            pixels = _brightness(frames.to_8_bits(values, self._levels))
+            pixels = brightness(frames.to_8_bits(values, self._levels), self._tags.PhotometricInterpretation)
             return 255 - pixels if self._tags.PhotometricInterpretation == "MONOCHROME1" else pixels
 
     def _levels_in(self, samples: Iterable[NDArray[Any]]) -> Levels:
@@ -119,21 +120,26 @@ class Decoder:
             if header.bits and syntax in uid.JPEGTransferSyntaxes and (header.bits > 8 or syntax in _LOSSLESS_JPEG):
                 return _through_ffmpeg(content, tags, header.bits)
         options = as_pixel_options(tags, number_of_frames=1, pixel_keyword="PixelData")
+        options["photometric_interpretation"] = _layout(tags, content)
         options.pop("extended_offsets", None)
         source = encaps.encapsulate([content]) if syntax.is_compressed else content
-        return get_decoder(syntax).as_array(source, decoding_plugin=_PLUGINS.get(syntax, ""), **options)[0]
+        return get_decoder(syntax).as_array(source, raw=True, decoding_plugin=_PLUGINS.get(syntax, ""), **options)[0]
 
 
 def _palette(tags: Dataset) -> Pixels:
     """Returns a table of the grey that each stored value stands for."""
     indices = np.arange(2 ** min(tags.BitsAllocated, 16), dtype=np.uint8 if tags.BitsAllocated == 8 else np.uint16)
     colours = apply_color_lut(indices[None], tags)[..., :3]
-    table: Pixels = _brightness(frames.to_8_bits(colours, frames.levels_of([colours])))[0]
+    table: Pixels = np.asarray(Image.fromarray(frames.to_8_bits(colours, frames.levels_of([colours]))).convert("L"))[0]
     return table
 
 
-def _brightness(pixels: Pixels) -> Pixels:
-    return pixels if pixels.ndim == 2 else np.asarray(Image.fromarray(pixels).convert("L"))
+def _layout(tags: Dataset, content: bytes) -> str:
+    """Returns the PhotometricInterpretation under which pydicom gives a frame's samples as they are stored."""
+    if tags.SamplesPerPixel == 1:
+        return "MONOCHROME2"
+    is_subsampled = len(content) == tags.Rows * tags.Columns * tags.BitsAllocated // 4
+    return "YBR_FULL_422" if is_subsampled and not syntax_of(tags).is_compressed else "RGB"
 
 
 def _header(content: bytes) -> _Header:
@@ -159,9 +165,7 @@ def _through_ffmpeg(content: bytes, tags: Dataset, bits: int) -> NDArray[Any]:
         return (values.view(np.int16) if tags.PixelRepresentation else values) >> (16 - bits)
     if tags.SamplesPerPixel == 1:
         return frame.to_ndarray()
-    # FFmpeg guesses the colour space from the components' names. Only the tags know it.
+    # FFmpeg guesses the colour space from the components' names, so they are taken as they are.
     if frame.format.is_rgb:
-        components = frame.to_ndarray(format="rgb24")
-    else:
-        components = np.moveaxis(frame.to_ndarray(format=frame.format.name), 0, -1)
-    return components[..., 0] if tags.PhotometricInterpretation.startswith("YBR") else np.ascontiguousarray(components)
+        return frame.to_ndarray(format="rgb24")
+    return np.ascontiguousarray(np.moveaxis(frame.to_ndarray(format=frame.format.name), 0, -1))

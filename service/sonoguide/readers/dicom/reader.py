@@ -15,7 +15,8 @@ from sonoguide.readers.dicom.frames import holds_video, read_frames
 from sonoguide.readers.dicom.geometry import GEOMETRY_TAGS, MAX_OVERRUN_PIXELS, RESIZED, read_geometry
 from sonoguide.readers.dicom.pixels import refusing_damage
 from sonoguide.readers.dicom.timing import TIMING_TAGS, display_rate, frame_times_us
-from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_limits
+from sonoguide.readers.dicom.volumes import VOLUME_TAGS, is_volume
+from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_limits, holds_volume, start_of
 
 # pydicom quotes the values that it dislikes.
 logging.getLogger("pydicom").disabled = True
@@ -27,7 +28,7 @@ _IMAGE_PIXEL_GROUP = [
     *range(0x0028_0100, 0x0028_0104),
     *range(0x0028_1101, 0x0028_1224),
 ]
-_TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("SOPClassUID", *GEOMETRY_TAGS, *TIMING_TAGS))]
+_TAGS = [*_IMAGE_PIXEL_GROUP, *map(pydicom.tag.Tag, ("SOPClassUID", *GEOMETRY_TAGS, *TIMING_TAGS, *VOLUME_TAGS))]
 
 
 def recognises(start: bytes) -> bool:
@@ -57,13 +58,16 @@ def read(file: BinaryIO) -> Footage:
     count = footage.length or stated
     first = next(footage.frames)
     with refusing_damage():
+        has_own = first[0] is not None
+        times_us = frame_times_us(tags, count, has_own=has_own)
+        if count > 1 and is_volume(tags, is_timed=has_own or times_us is not None):
+            raise holds_volume()
         geometry, panes = read_geometry(tags, footage.geometry, first[1])
         if holds_video(tags) and _is_resized(tags, first):
             geometry = footage.geometry._replace(doubt=RESIZED)
             panes = ()
         frames: Iterator[TimedFrame] = chain([first], footage.frames)
-        has_own = first[0] is not None
-        if times_us := frame_times_us(tags, count, has_own=has_own):
+        if times_us:
             known = list(islice(times_us, count))
             check_limits(tags.Columns, tags.Rows, count, known[-1] / 1e6)
             frames = _retimed(frames, chain(known, times_us), tags)
@@ -75,8 +79,7 @@ def read(file: BinaryIO) -> Footage:
 
 def _read_tags(file: BinaryIO) -> Dataset:
     """Reads the tags that describe the image, and leaves the file at its pixel data."""
-    start = file.read(1024)
-    file.seek(0)
+    start = start_of(file)
     with refusing_damage():
         if is_deflated(start):
             _check_class(pydicom.filereader.read_dataset(_past_preamble(file), False, True, stop_when=_past_meta))

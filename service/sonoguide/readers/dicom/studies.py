@@ -15,7 +15,7 @@ from pydicom.uid import RE_VALID_UID
 from sonoguide.errors import InvalidInput
 from sonoguide.readers.dicom import reader
 from sonoguide.readers.dicom.pixels import refusing_damage
-from sonoguide.readers.formats import start_of
+from sonoguide.readers.footage import start_of
 
 _PATIENT = ("PatientID", "IssuerOfPatientID", "PatientName", "PatientBirthDate", "PatientSex")
 _STUDY = ("StudyInstanceUID", "StudyID", "StudyDate", "StudyTime", "AccessionNumber", "ReferringPhysicianName")

@@ -4,12 +4,15 @@ SimpleITK is not used, because it loads every frame at once and follows a header
 """
 
 import io
+import math
 import re
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,8 +21,9 @@ from PIL import Image
 from sonoguide import limits
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput, TooLarge
+from sonoguide.imaging.geometry import CHANGING_SCALE, Geometry, mm_from_microns
 from sonoguide.messages import Setup
-from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged
+from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged, holds_volume
 from sonoguide.readers.pacing import paced, pause
 from sonoguide.readers.plus import poses
 from sonoguide.readers.sensors import clocks
@@ -28,8 +32,9 @@ from sonoguide.readers.tables import to_number
 
 _KIND = "PLUS sequence"
 _FIELD = re.compile(r"(?:seq_frame(\d+)_)?([^:=]+)(?::=|:|=)\s*(.*)")
-_OF_FRAMES = ("timestamp", "imagestatus", "status")
+_OF_FRAMES = ("timestamp", "imagestatus", "status", "micronsperpixel")
 _MAX_FIELDS = 10_000
+_MAX_CHANNELS = 4
 _MAX_LINE_LENGTH = 2**16
 _CHUNK_BYTES = 2**16
 
@@ -52,11 +57,10 @@ def read(file: BinaryIO) -> Footage:
     notes: list[str] = []
     header = _read_header(file, notes)
     fields = header.fields
-    try:
-        *channels, width, height, count = map(int, (fields.get("dimsize") or fields["sizes"]).split())
-        shape = height, width, int(fields.get("elementnumberofchannels", channels[0] if channels else 1))
-    except (KeyError, ValueError):
-        raise damaged(_KIND) from None
+    channels, width, height, slices, count = _dimensions(fields)
+    shape = height, width, channels
+    if slices > 1:
+        raise holds_volume()
     if width * height == 0:
         raise InvalidInput("bad_clip", f"The {_KIND} holds poses but no images. Give it as the IMU file.")
     if fields.get("elementdatafile", "local") != "local" or {"data file", "datafile"} & set(fields):
@@ -79,6 +83,7 @@ def read(file: BinaryIO) -> Footage:
         _frames(header.times_us, valid, contents, shape, axes[1:2] == "n"),
         count,
         Setup(flipped=axes.startswith("u")),
+        _geometry(header, valid),
         orientations=orientations if len(orientations) else None,
         notes=image_notes,
         pose_notes=tuple(notes[len(image_notes) :]),
@@ -111,6 +116,8 @@ def _read_header(file: BinaryIO, notes: list[str]) -> _Header:
         if len(fields) + len(series) > _MAX_FIELDS:
             raise damaged(_KIND)
     if not (stamps := series.get("timestamp")):
+        if _is_volume(fields):
+            raise holds_volume()
         raise InvalidInput("bad_clip", f"The file is no {_KIND}, or is cut off: its header has no frames' times.")
     numbers = sorted(set(stamps).union(*series.values()))
     source = clocks.Source(f"The {_KIND}", "bad_clip", lambda row: f"Seq_Frame{numbers[row]:04}", notes)
@@ -123,6 +130,41 @@ def _read_header(file: BinaryIO, notes: list[str]) -> _Header:
     )
     clocks.spread_batches(times_us, source)
     return _Header(fields, series, numbers, (times_us - times_us.min()).round(), source)
+
+
+def _dimensions(fields: dict[str, str]) -> tuple[int, int, int, int, int]:
+    """Returns the number of channels, columns, rows, slices and frames. A NRRD lists its channels as an axis."""
+    try:
+        sizes = list(map(int, (fields.get("dimsize") or fields["sizes"]).split()))
+        has_channel_axis = "sizes" in fields and len(sizes) > 3 and sizes[0] <= _MAX_CHANNELS
+        channels = sizes.pop(0) if has_channel_axis else int(fields.get("elementnumberofchannels", 1))
+        width, height, *slices, count = sizes
+    except (KeyError, ValueError):
+        raise damaged(_KIND) from None
+    return channels, width, height, math.prod(slices), count
+
+
+def _is_volume(fields: dict[str, str]) -> bool:
+    """Judges a header that gives no times. A sequence's third axis is a list, and a volume's is in space."""
+    with suppress(InvalidInput):
+        *_, slices, count = _dimensions(fields)
+        is_whole = "elementdatafile" in fields or "encoding" in fields
+        return slices > 1 or (count > 1 and is_whole and not {"list", "time"} & set(fields.get("kinds", "").split()))
+    return False
+
+
+def _geometry(header: _Header, valid: list[bool]) -> Geometry:
+    """Returns the scale that a Clarius states for each frame. It changes whenever the user sets another depth."""
+    stated = header.series.get("micronsperpixel", {})
+    changes: list[tuple[int, float]] = []
+    for number, time_us in compress(zip(header.numbers, header.times_us, strict=True), valid):
+        mm = mm_from_microns(stated.get(number, header.fields.get("micronsperpixel")))
+        if mm and not (changes and math.isclose(mm, changes[-1][1], rel_tol=1e-3)):
+            changes.append((int(time_us), mm))
+    if not changes:
+        return Geometry()
+    changing = Geometry(source="micronsPerPixel", doubt=CHANGING_SCALE, overridable=False, changes=tuple(changes))
+    return changing if len(changes) > 1 else changing.at(0)
 
 
 def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:

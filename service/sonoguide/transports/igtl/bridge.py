@@ -32,13 +32,15 @@ class Console(NamedTuple):
     advice: Callable[[Probe], str]
     show: Callable[[Step], None]
     say: Callable[[str], None]
+    reword: Callable[[str], str] = str  # puts the names of options in a note into the terms of the interface
 
 
 class Timeouts(NamedTuple):
-    """How long the bridge waits for a pose, and how long an answer stays valid."""
+    """How long the bridge waits for a pose or a silent server, and how long an answer stays valid."""
 
     pose_seconds: float = 0.1  # how long an image waits for its TRANSFORM
     live_seconds: float = 1  # how long after an image came its answer may be shown
+    silence_seconds: float = 3  # how long a server that has been sending may be silent
 
 
 class _Scan(NamedTuple):
@@ -63,8 +65,8 @@ class Bridge:
         self._open_session = open_session
         self._console = console
         self._timeouts = timeouts or Timeouts()
-        self._source = Link("source", source, self._say)
-        self._display = Link("display", display, self._say) if display else self._source
+        self._source = Link("source", source, self._say, self._timeouts.silence_seconds)
+        self._display = Link("display", display, self._say, self._timeouts.silence_seconds) if display else self._source
         self._feed = Feed(rig)
         self._arrived = asyncio.Event()
         self._session = AsyncExitStack()
@@ -169,7 +171,7 @@ class Bridge:
         return arrival_us is not None and now_us() - arrival_us < self._timeouts.live_seconds * 1e6
 
     def _send(self, answer: Answer, since_us: int) -> None:
-        answer = answer._replace(notes=[*answer.notes, *self._feed.notes])
+        answer = answer._replace(notes=list(map(self._console.reword, [*answer.notes, *self._feed.notes])))
         self._display.send(answer.pack())
         self._blank_at_us = since_us + round(self._timeouts.live_seconds * 1e6)
         for note in answer.notes:

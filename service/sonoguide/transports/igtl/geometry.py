@@ -6,13 +6,13 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
+from sonoguide.imaging.geometry import MAX_PIXEL_MM
 
 Spacing = tuple[float, float]  # a pixel's width and height, in millimetres
 
 _MAX_SKEW = 0.1  # the cosine between two axes; a calibration leaves them a little off square
 _SPACING_TOLERANCE = 0.005  # a tracker's rotations are only about so exact
 _SAMPLE_SPACINGS = (0.2, 0.5)  # PLUS's sample configurations make these up for video that is not calibrated
-_MAX_PIXEL_MM = 10
 _MAX_STRETCH = 8
 
 
@@ -61,7 +61,7 @@ def spacing_of(from_pixels: Floats) -> Spacing | None:
     is_unplaced = is_axis_aligned(from_pixels) and abs(from_pixels[:3, 3]).max() < lengths.max()
     is_sample = is_unplaced and any(np.allclose(lengths, sample) for sample in _SAMPLE_SPACINGS)
     is_unit = (abs(lengths - 1) < _SPACING_TOLERANCE).any()
-    if is_sample or is_unit or lengths.max() > min(_MAX_PIXEL_MM, _MAX_STRETCH * lengths.min()):
+    if is_sample or is_unit or lengths.max() > min(MAX_PIXEL_MM, _MAX_STRETCH * lengths.min()):
         return None
     return lengths[0].item(), lengths[1].item()
 

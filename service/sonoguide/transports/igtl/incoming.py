@@ -75,9 +75,12 @@ class Incoming:
         self._reader = reader
         self._clocks: LRUCache[tuple[str, str], _Clock] = LRUCache(MAX_DEVICES)
 
-    async def receive(self) -> Received | None:
-        """Waits for the next message and returns it, or None if it is of another type."""
-        header = _parsed(await self._reader.readexactly(MessageBase.IGTL_HEADER_SIZE))
+    async def header(self) -> dict[str, Any]:
+        """Waits for the next message's header. Nothing is lost if the wait is cancelled."""
+        return _parsed(await self._reader.readexactly(MessageBase.IGTL_HEADER_SIZE))
+
+    async def message(self, header: dict[str, Any]) -> Received | None:
+        """Reads the body that follows a header, and returns the message, or None if it is of another type."""
         size = header["body_size"]
         is_wanted = header["message_type"] in ("IMAGE", "TRANSFORM") and size > 0
         async with asyncio.timeout(_BODY_SECONDS):

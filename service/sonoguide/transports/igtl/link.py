@@ -5,11 +5,13 @@ any size, sends nothing while messages keep coming, and prints its errors.
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
 from sonoguide.transports.igtl.incoming import Incoming, NotOpenIgtLink, Received
+from sonoguide.transports.igtl.liveness import Silence, expecting_acknowledgements, keep_alive
 
 _CONNECT_SECONDS = 5
 _RETRY_SECONDS = 0.5
@@ -27,10 +29,12 @@ class Address(NamedTuple):
 class Link:
     """A connection to one server. `role` is what the messages to the user call that server."""
 
-    def __init__(self, role: str, address: Address, say: Callable[[str], None]) -> None:
+    def __init__(self, role: str, address: Address, say: Callable[[str], None], silence_seconds: float) -> None:
         self._role = role
         self._address = address
         self._say = say
+        self._silence_seconds = silence_seconds
+        self._silence = Silence(silence_seconds)
         self._streams: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
 
     async def run(self, connected: Callable[[], None], received: Callable[[Received], None]) -> None:
@@ -41,16 +45,36 @@ class Link:
                     self._streams = await asyncio.open_connection(*self._address, limit=_BUFFER_BYTES)
                 self._say(f"Connected to the {self._role}.")
                 connected()
-                incoming = Incoming(self._streams[0])
-                while True:
-                    if message := await incoming.receive():
-                        received(message)
+                await self._listen(*self._streams, received)
             except NotOpenIgtLink:
                 self._say(f"The {self._role} sent something that is no OpenIGTLink message. Connecting again.")
             except (OSError, EOFError):
                 self._say(f"The {self._role} {'was lost' if self._streams else 'does not answer'}. Trying again.")
+                self._silence.forget()
             self._drop()
             await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _listen(
+        self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, received: Callable[[Received], None]
+    ) -> None:
+        """Passes on each message, and returns when the server's silence shows that it is gone."""
+        incoming = Incoming(reader)
+        connection = writer.get_extra_info("socket")
+        keep_alive(connection)
+        self._silence.connected(time.monotonic())
+        while True:
+            try:
+                async with asyncio.timeout(self._silence_seconds):
+                    header = await incoming.header()
+            except TimeoutError:
+                if self._silence.means_lost():
+                    self._say(f"The {self._role} has gone silent. Connecting again.")
+                    return
+                with expecting_acknowledgements(connection):
+                    header = await incoming.header()
+            self._silence.heard(time.monotonic(), is_status=header["message_type"] == "STATUS")
+            if message := await incoming.message(header):
+                received(message)
 
     def send(self, data: bytes) -> None:
         """Sends the data if the peer is connected and keeping up. Queued data would be out of date on arrival."""

@@ -13,6 +13,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
+from sonoguide.imaging.geometry import mm_from_microns
 from sonoguide.step.timeline import BREAK_US
 from sonoguide.transports.igtl import geometry
 from sonoguide.transports.igtl.geometry import Pose, Spacing
@@ -30,6 +31,7 @@ _MARKER_POSE = re.compile("ProbeTo(?!Image|Transducer)")
 _MAX_POSE_GAP_US = 100_000  # between an image and its pose
 _STUCK_US = 500_000  # a tracker that sees a hand never repeats itself for so long
 _MAX_SAMPLES = 512
+_CALIBRATION_ERROR = 0.05  # between a calibrated pixel size and the one that a Clarius states
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,13 @@ class Tracking:
 
     def place(self, image: Image) -> Placement:
         """Returns the probe's pose and the image's scale at the image's time, as far as they are known."""
+        placement = self._place_by_matrices(image)
+        if (mm := mm_from_microns(image.metadata.get("micronsPerPixel"))) is None:
+            return placement
+        agrees = np.allclose(placement.spacing or mm, mm, rtol=_CALIBRATION_ERROR, atol=0)
+        return placement._replace(spacing=(mm, mm) if agrees else None)
+
+    def _place_by_matrices(self, image: Image) -> Placement:
         embedded = self._with_embedded(image)
         device = self._followed(image)
         if device is None:
