@@ -17,12 +17,13 @@ SESSION_IDLE_SECONDS = 900
 SESSIONS_IN_PROCESS = 10_000
 STEPS_AT_ONCE = 256
 CLIPS_AT_ONCE = 8
+JOBS_AT_ONCE = 2
+JOB_NICENESS = 10
 PRACTICE_AT_ONCE = 8
 STREAMS_AT_ONCE = 2_000
 PACKETS_WAITING = 256  # on one stream
 BYTES_WAITING = 32 * 2**20
 LARGE_BODIES_BYTES = 3 * PACKET_BYTES  # of all the large REST packets in progress
-PIXELS_IN_CLIPS = 16_000_000  # a clip waits while one frame of each other clip in progress adds up to this
 
 IDLE_SECONDS = 15  # for a body that does not come, or a reply that is not read
 MIN_BYTES_PER_SECOND = 4096

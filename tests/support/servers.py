@@ -46,7 +46,7 @@ class Running:
         """With its children, as a machine that fails would."""
         if self.process.poll() is not None:
             return
-        for member in self._family():
+        for member in self.family():
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self.process.wait()
@@ -54,7 +54,7 @@ class Running:
     @contextmanager
     def paused(self):
         """Its sockets stay open, and nothing answers on them."""
-        family = self._family()
+        family = self.family()
         try:
             for member in family:
                 member.suspend()
@@ -64,7 +64,7 @@ class Running:
                 with suppress(psutil.NoSuchProcess):
                     member.resume()
 
-    def _family(self):
+    def family(self):
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
 
@@ -129,9 +129,9 @@ def process(command, log, env=None):
 @contextmanager
 def service(folder, *arguments, env=None, wrapper=(), **client):
     command = [*wrapper, *SONOGUIDE, "serve", "--http-port", 0, "--grpc-port", 0, *arguments]
-    with process(
-        command, folder / f"service-{time.monotonic_ns()}.log", {"SONOGUIDE_DRAIN_SECONDS": "0"} | (env or {})
-    ) as running:
+    # Other tests keep the machine busy, and jobs of low priority would wait for them all.
+    defaults = {"SONOGUIDE_DRAIN_SECONDS": "0", "SONOGUIDE_JOB_NICENESS": "0"}
+    with process(command, folder / f"service-{time.monotonic_ns()}.log", defaults | (env or {})) as running:
         ports = running.wait_until(
             lambda: re.search(r'REST on (\S+) and gRPC on (\S+)"', running.log.read_text("utf-8"))
         )

@@ -57,6 +57,12 @@ def serve(
         Path | None, _file("TLS_CLIENT_CA", "Admit only clients that this authority signed.")
     ] = None,
     max_steps: Annotated[int, _flag("MAX_STEPS", "Steps at once; more are refused.", min=1)] = Settings.max_steps,
+    max_jobs: Annotated[
+        int, _flag("MAX_JOBS", "Clips and exams that run at once, each in a process. Others wait.", min=1)
+    ] = Settings.max_jobs,
+    job_niceness: Annotated[
+        int, _flag("JOB_NICENESS", "How far those processes' priority is below the server's.", min=0, max=19)
+    ] = Settings.job_niceness,
     drain_seconds: Annotated[
         float, _flag("DRAIN_SECONDS", "How long to stay up, unready, after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
@@ -90,6 +96,8 @@ def serve(
         tls_key=tls_key,
         tls_client_ca=tls_client_ca,
         max_steps=max_steps,
+        max_jobs=max_jobs,
+        job_niceness=job_niceness,
         drain_seconds=drain_seconds,
     )
     serve(settings)

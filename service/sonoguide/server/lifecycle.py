@@ -62,13 +62,14 @@ async def running(settings: Settings, worker_metrics: WorkerMetrics | None = Non
         except (OSError, RuntimeError):
             raise _cannot_listen(settings.host, settings.grpc_port) from None
         await grpc_server.start()
+        service.jobs.warm_up()
         serving = asyncio.create_task(http_server.serve([http]))
         scheme = "https" if settings.tls_certificate else "http"
         try:
             yield Running(service, f"{scheme}://{host}:{http.getsockname()[1]}", f"{host}:{grpc_port}")
         finally:
             http_server.should_exit = service.draining = True
-            stack.callback(asyncio.get_running_loop().call_later(_JOBS_GRACE_SECONDS, service.stop_jobs).cancel)
+            stack.callback(asyncio.get_running_loop().call_later(_JOBS_GRACE_SECONDS, service.jobs.stop).cancel)
             await asyncio.gather(serving, grpc_server.stop(_GRACE_SECONDS))
 
 

@@ -28,4 +28,6 @@ class Settings:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     max_steps: int = limits.STEPS_AT_ONCE
+    max_jobs: int = limits.JOBS_AT_ONCE
+    job_niceness: int = limits.JOB_NICENESS
     drain_seconds: float = 2

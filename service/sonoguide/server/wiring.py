@@ -5,11 +5,10 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sonoguide.engines import Engine
 from sonoguide.errors import InvalidInput, Unavailable, public_error
-from sonoguide.releases.manifest import Manifest
-from sonoguide.releases.repository import read_graphs, read_manifest
+from sonoguide.releases.repository import read_manifest
 from sonoguide.releases.validation import validate
+from sonoguide.server.engines import Engines
 from sonoguide.server.settings import Settings
 from sonoguide.serving.service import Service
 from sonoguide.step.trial import try_release
@@ -25,8 +24,12 @@ async def open_service(settings: Settings, *, following: bool = False) -> AsyncI
     """With `following`, the service moves to whichever release the repository makes current."""
     manifest = read_manifest(settings.model_repository)
     store = _store(settings)
-    engines = _Engines(settings)
-    service = Service(manifest, await engines.of(manifest), store, settings.max_steps, settings.threads)
+    engines = Engines(settings)
+    engine, loader = await asyncio.to_thread(engines.open, manifest)
+    service = Service(
+        manifest, engine, store, settings.max_steps, settings.threads, settings.max_jobs, settings.job_niceness
+    )
+    service.jobs.loader = loader
     follower = None
     try:
         try:
@@ -41,6 +44,7 @@ async def open_service(settings: Settings, *, following: bool = False) -> AsyncI
     finally:
         if follower:
             follower.cancel()
+        service.jobs.stop()
         await store.close()
         engines.close()
 
@@ -55,32 +59,7 @@ def _store(settings: Settings) -> SessionStore:
     return MemoryStore()
 
 
-class _Engines:
-    """An engine for each release. Those on Triton share one connection, which outlives them."""
-
-    def __init__(self, settings: Settings) -> None:
-        self._repository = settings.model_repository
-        self._device = settings.device
-        self._triton = None
-        if settings.triton_url:
-            from sonoguide.engines.triton import Triton, tls_credentials
-
-            tls = tls_credentials(settings.triton_tls_ca, settings.triton_tls_certificate, settings.triton_tls_key)
-            self._triton = Triton(settings.triton_url, tls)
-
-    async def of(self, manifest: Manifest) -> Engine:
-        if self._triton:
-            return self._triton.engine(manifest)
-        from sonoguide.engines.onnx import OnnxEngine
-
-        return await asyncio.to_thread(lambda: OnnxEngine(read_graphs(self._repository, manifest), self._device))
-
-    def close(self) -> None:
-        if self._triton:
-            self._triton.close()
-
-
-async def _follow(service: Service, engines: _Engines, settings: Settings) -> None:
+async def _follow(service: Service, engines: Engines, settings: Settings) -> None:
     """The old release serves until the new one has loaded, kept its contract and made a step."""
     reported = None
     refused = None
@@ -90,13 +69,14 @@ async def _follow(service: Service, engines: _Engines, settings: Settings) -> No
         try:
             manifest = await asyncio.to_thread(read_manifest, settings.model_repository)
             if manifest != refused and (manifest != service.manifest or not service.release_tried):
-                engine = await engines.of(manifest)
+                engine, loader = await asyncio.to_thread(engines.open, manifest)
                 try:
                     await asyncio.to_thread(try_release, manifest, engine)
                 except InvalidInput:  # its graphs are pinned, so another try would end the same way
                     refused = manifest
                     raise
                 service.switch_to(manifest, engine)
+                service.jobs.loader = loader
                 logger.info("Now serving release %s", manifest.release)
             elif manifest == refused:
                 problem = reported

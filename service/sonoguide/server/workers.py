@@ -16,6 +16,7 @@ from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.server import lifecycle
 from sonoguide.server.settings import Settings
 from sonoguide.telemetry import logs
+from sonoguide.telemetry.silence import libraries_silenced, stderr_inherited, without_text
 from sonoguide.telemetry.worker_metrics import WorkerMetrics
 
 if sys.platform == "win32":
@@ -55,8 +56,9 @@ def _supervise(settings: Settings, folder: Path) -> None:
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, pass_on)
-    for worker in workers:
-        worker.start()
+    with stderr_inherited():
+        for worker in workers:
+            worker.start()
     wait([worker.sentinel for worker in workers])
     pass_on(signal.SIGINT)
     for worker in workers:
@@ -66,12 +68,15 @@ def _supervise(settings: Settings, folder: Path) -> None:
 
 
 def _work(settings: Settings, worker_metrics: WorkerMetrics) -> None:
-    logs.log_as_json()
     Thread(target=_stop_with_parent, daemon=True).start()
     try:
-        run(lifecycle.serve(settings, worker_metrics))
+        with libraries_silenced():
+            logs.log_as_json()
+            run(lifecycle.serve(settings, worker_metrics))
     except SonoguideError as error:
         sys.exit(f"sonoguide: {error.message} ({error.code})")
+    except Exception as error:
+        sys.exit(f"sonoguide: {without_text(error)}")
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent's, when a colleague has stopped sooner
 
 

@@ -1,193 +1,143 @@
-"""Runs long jobs over uploaded files, such as clips, in the time and memory that live scans leave."""
+"""Runs long jobs, such as clips and exams, in processes of low priority, so that live scans get the CPU first."""
 
 import asyncio
-import contextvars
-import threading
-import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator, Sequence
+import logging
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import AsyncGenerator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Generic, TypeVar
+from contextlib import suppress
+from multiprocessing import Pipe
 
-from sonoguide import limits
-from sonoguide.errors import stopping
-from sonoguide.readers.pacing import between_chunks
-from sonoguide.step.pipeline import Pipeline, StepResult
-from sonoguide.step.preparation import PendingStep
+from sonoguide.errors import SonoguideError, stopping
+from sonoguide.serving import job_process
+from sonoguide.serving.job_process import Failure, Job, PipelineLoader
+from sonoguide.telemetry import logs
 from sonoguide.telemetry.metrics import Metrics
 
-Event = TypeVar("Event")
-Job = Callable[[Pipeline], Iterator[Event | None]]  # None is no event, only a chance to pause or stop
+logger = logging.getLogger(__name__)
 
-_TURN_SECONDS = 0.005
-
-
-class _Abandoned(Exception):
-    """Unwinds a job whose events nobody waits for."""
-
-
-class _Place:
-    """A job's place among the others."""
-
-    def __init__(self) -> None:
-        self.pixels = 0  # of the frames that it is decoding
-        self.is_abandoned = False
-
-
-class _Turns:
-    """Lets a few jobs' threads work at a time, in rotation."""
-
-    def __init__(self, at_once: int, rest_after: Callable[[float], float]) -> None:
-        self._at_once = at_once
-        self._rest_after = rest_after
-        self._changed = threading.Condition()
-        self._places: set[_Place] = set()
-        self._waiting: list[_Place] = []
-        self._working_since: dict[_Place, float] = {}
-        self._rest_until = 0.0
-
-    def take(self, place: _Place) -> None:
-        with self._changed:
-            self._places.add(place)
-            self._waiting.append(place)
-            try:
-                while not place.is_abandoned:
-                    rest = self._rest_until - time.monotonic()
-                    if rest <= 0 and self._is_next(place):
-                        place.pixels = place.pixels or limits.FRAME_PIXELS  # the worst, until its first frame
-                        self._working_since[place] = time.monotonic()
-                        return
-                    self._changed.wait(rest if rest > 0 else None)
-                raise _Abandoned
-            finally:
-                self._waiting.remove(place)
-                self._changed.notify_all()
-
-    def give_back(self, place: _Place) -> None:
-        with self._changed:
-            if (since := self._working_since.pop(place, None)) is not None:
-                now = time.monotonic()
-                self._rest_until = max(self._rest_until, now) + self._rest_after(now - since)
-                self._changed.notify_all()
-
-    def share(self, place: _Place) -> None:
-        """Lets others in, unless the turn has only just begun."""
-        if time.monotonic() - self._working_since.get(place, 0) > _TURN_SECONDS:
-            self.give_back(place)
-            self.take(place)
-
-    def abandon(self, place: _Place) -> None:
-        with self._changed:
-            place.is_abandoned = True
-            self._changed.notify_all()
-
-    def leave(self, place: _Place) -> None:
-        with self._changed:
-            self._places.discard(place)
-            self._changed.notify_all()
-
-    def _is_next(self, place: _Place) -> bool:
-        has_room = len(self._working_since) < self._at_once
-        return has_room and place is next(filter(self._fits, self._waiting), None)
-
-    def _fits(self, place: _Place) -> bool:
-        """Any turn may open a larger file. The job with the largest frames always goes on, so that memory is freed."""
-        others = [other.pixels for other in self._places if other is not place]
-        return sum(others) < limits.PIXELS_IN_CLIPS or place.pixels >= max(others)
-
-
-class _WatchedPipeline(Pipeline):
-    """Learns the size of a job's frames, whatever files they come from."""
-
-    def __init__(self, pipeline: Pipeline, metrics: Metrics, place: _Place) -> None:
-        super().__init__(pipeline.manifest, pipeline.engine, metrics)
-        self._place = place
-
-    def finish(self, batch: Sequence[PendingStep]) -> list[StepResult | Exception]:
-        results = super().finish(batch)
-        for result in results:
-            if isinstance(result, StepResult) and result.state.crop:
-                width, height = result.state.crop.frame
-                self._place.pixels = width * height
-        return results
-
-
-class _Worker(Generic[Event]):
-    """The side of a job that runs on its own thread."""
-
-    def __init__(self, start: Callable[[], Iterator[Event | None]], turns: _Turns, place: _Place) -> None:
-        self._events = self._started(start)
-        self._turns = turns
-        self._place = place
-        self._thread: int | None = None
-
-    def next_event(self) -> Event | None:
-        """None at the end."""
-        self._thread = threading.get_ident()
-        self._turns.take(self._place)
-        try:
-            for event in self._events:
-                if event is not None:
-                    return event
-                self._pause()
-            return None
-        finally:
-            self._turns.give_back(self._place)
-
-    def close(self) -> None:
-        try:
-            self._events.close()
-        finally:
-            self._turns.leave(self._place)
-
-    def _started(self, start: Callable[[], Iterator[Event | None]]) -> Generator[Event | None, None, None]:
-        between_chunks.set(self._pause)
-        yield from start()
-
-    def _pause(self) -> None:
-        if self._place.is_abandoned:
-            raise _Abandoned
-        if threading.get_ident() == self._thread:  # a thread that reads ahead stops when this one does
-            self._turns.share(self._place)
+_CANCEL_SECONDS = 1  # A cancelled job that has not ended by then is killed with its process.
 
 
 class Jobs:
-    def __init__(self, at_once: int, rest_after: Callable[[float], float], metrics: Metrics) -> None:
-        self._turns = _Turns(at_once, rest_after)
-        self._metrics = metrics
-        self._awaited: set[asyncio.Future[object]] = set()
-        self._is_stopped = False
+    """A pool of processes. Each starts when it is first needed, runs one job at a time, and stays warm."""
 
-    async def run(self, job: Job[Event], pipeline: Pipeline) -> AsyncGenerator[Event, None]:
-        """Closing this generator, or cancelling its reader, ends the job at its next pause."""
-        place = _Place()
-        worker = _Worker(partial(job, _WatchedPipeline(pipeline, self._metrics, place)), self._turns, place)
-        thread = ThreadPoolExecutor(1, "job")
-        context = contextvars.copy_context()
+    loader: PipelineLoader  # New jobs run on the release that it loads.
+
+    def __init__(self, metrics: Metrics, max_jobs: int, niceness: int) -> None:
+        self.metrics = metrics
+        self.niceness = niceness
+        self.is_stopped = False
+        self._slots = [_Slot(self) for _ in range(max_jobs)]
+        self._free: asyncio.LifoQueue[_Slot] = asyncio.LifoQueue()  # The last one used is the most likely to be warm.
+        for slot in self._slots:
+            self._free.put_nowait(slot)
+
+    def warm_up(self) -> None:
+        """Starts the first process, so that the first job need not wait for it."""
+        self._slots[-1].thread.submit(self._slots[-1].reset)
+
+    async def run(self, job: Job) -> AsyncGenerator[bytes, None]:
+        """Waits for a free process, and yields the job's pieces. Closing this generator ends the job."""
+        loop = asyncio.get_running_loop()
+        slot = await self._free.get()
         try:
-            while (event := await self._on(thread, partial(context.run, worker.next_event))) is not None:
-                yield event
+            await loop.run_in_executor(slot.thread, slot.start, job, logs.request_id.get())
+            while isinstance(piece := await loop.run_in_executor(slot.thread, slot.receive), bytes):
+                yield piece
+        except (EOFError, OSError):
+            if self.is_stopped:
+                raise stopping() from None
+            logger.error("A job's process crashed or was killed. It may have run out of memory.")
+            raise SonoguideError("job_failed", "The process that read the files crashed, or was killed.") from None
         finally:
-            self._turns.abandon(place)
-            thread.submit(context.run, worker.close)
-            thread.shutdown(wait=False)
+            slot.signal(job, job_process.CANCEL)
+            loop.call_later(_CANCEL_SECONDS, slot.signal, job, signal.SIGKILL)
+            slot.thread.submit(slot.reset)
+            self._free.put_nowait(slot)
+        if piece:
+            kind, code, message = piece
+            raise kind(code, message)
 
     def stop(self) -> None:
         """Fails every job, now and from now on, while its client can still be told why."""
-        self._is_stopped = True
-        for awaited in self._awaited:
-            awaited.cancel()
+        self.is_stopped = True
+        for slot in self._slots:
+            if slot.process:
+                slot.process.kill()
 
-    async def _on(self, thread: ThreadPoolExecutor, work: Callable[[], Event | None]) -> Event | None:
-        if self._is_stopped:
-            raise stopping()
-        awaited = asyncio.get_running_loop().run_in_executor(thread, work)
-        self._awaited.add(awaited)  # type: ignore[arg-type]
+
+class _Slot:
+    """The server's end of one process. All but `signal` block, so they run in order on `thread`."""
+
+    def __init__(self, pool: Jobs) -> None:
+        self.thread = ThreadPoolExecutor(1, "job")
+        self._pool = pool
+        self.process: subprocess.Popen[bytes] | None = None
+        self._job: Job | None = None
+        self._loader: PipelineLoader | None = None
+
+    def start(self, job: Job, request_id: str | None = None) -> None:
+        if not self._is_alive():
+            self._spawn()
+        self._job = job
+        loader = self._pool.loader
         try:
-            return await awaited
-        except asyncio.CancelledError:
-            if self._is_stopped and not ((task := asyncio.current_task()) and task.cancelling()):
-                raise stopping() from None
+            job_process.send(self._connection, (job, None if loader is self._loader else loader, request_id))
+        except Exception:
+            self._kill()  # It may have received half of the job.
             raise
-        finally:
-            self._awaited.discard(awaited)
+        self._loader = loader
+
+    def receive(self) -> bytes | Failure | None:
+        """Returns the job's next piece, or its failure, or None at its end."""
+        piece, timings = self._connection.recv()
+        for stage, seconds in timings:
+            self._pool.metrics.observe_stage(stage, seconds)
+        if not isinstance(piece, bytes):
+            self._job = None
+        return piece
+
+    def reset(self) -> None:
+        """Waits for the end of a cancelled job, and replaces the process if it has died."""
+        try:
+            while self._job:
+                self.receive()
+        except (EOFError, OSError):
+            self._kill()
+        if not self._is_alive():
+            with suppress(EOFError, OSError, SonoguideError):
+                self.start(job_process.no_job)
+                self.receive()
+        self._job = None
+
+    def signal(self, job: Job, number: int) -> None:
+        if self.process and self._job is job:
+            self.process.send_signal(number)
+
+    def _kill(self) -> None:
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+    def _is_alive(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
+    def _spawn(self) -> None:
+        if self._pool.is_stopped:
+            raise stopping()
+        self._loader = None
+        self._connection, theirs = Pipe()
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-m", job_process.__name__, str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=sys.stderr,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            )
+        os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + self._pool.niceness)

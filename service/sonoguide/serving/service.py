@@ -5,8 +5,8 @@ import re
 import secrets
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal, NamedTuple, TypeVar
 
@@ -16,15 +16,13 @@ from joblib import cpu_count
 from sonoguide import limits
 from sonoguide.engines import Engine
 from sonoguide.errors import Conflict, NotFound, Overloaded
-from sonoguide.exams.clip_files import ClipFiles
-from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.summary import summarise
-from sonoguide.messages import ClipEvent, ClipOptions, Exam, NewSession, Packet, Step
+from sonoguide.messages import Exam, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
 from sonoguide.serving.admission import Admission, Seat
 from sonoguide.serving.batching import Batcher
-from sonoguide.serving.jobs import Event, Job, Jobs
+from sonoguide.serving.jobs import Jobs
 from sonoguide.step.observations import Observation
 from sonoguide.step.pipeline import Pipeline, StepResult
 from sonoguide.step.preparation import PendingStep
@@ -54,6 +52,8 @@ class Service:
         store: SessionStore,
         max_steps: int = limits.STEPS_AT_ONCE,
         threads: int | None = None,
+        max_jobs: int = limits.JOBS_AT_ONCE,
+        job_niceness: int = limits.JOB_NICENESS,
     ) -> None:
         threads = threads or cpu_count()  # it heeds a container's quota
         self.metrics = Metrics()
@@ -62,8 +62,7 @@ class Service:
         self.admission = Admission(threads, self.metrics)
         self._batcher = Batcher(threads)
         self._landmarks_batcher = Batcher(threads)  # so that a plain step never waits for a thread behind these
-        self._jobs = Jobs(max(threads // 2, 1), self.admission.rest_after, self.metrics)  # the rest is for live scans
-        self._aside = asyncio.Lock()
+        self.jobs = Jobs(self.metrics, max_jobs, job_niceness)
         self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
         self._most = {
             "requests": 2 * max_steps,
@@ -103,7 +102,7 @@ class Service:
     async def exam(self, session_id: str, age_days: int | None, tenant: str = "") -> Exam:
         """Of the frames that the scan has kept so far."""
         state = (await self._load(_key(session_id, tenant))).state
-        return await self.aside(partial(summarise, state.captured, self.manifest, age_days))
+        return await asyncio.to_thread(summarise, state.captured, self.manifest, age_days)
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
         """Steps a session once for each packet, however often it is sent. A `dropped` frame is not looked at."""
@@ -130,28 +129,6 @@ class Service:
             result = await asyncio.to_thread(step, self.pipeline)
             seat.charge(time.monotonic() - started, time.monotonic())
             return result
-
-    def run(self, job: Job[Event]) -> AsyncGenerator[Event, None]:
-        """A long job's events. A transport asks to be `admitted` first, before it takes in the files."""
-        return self._jobs.run(job, self.pipeline)
-
-    async def analyze(self, files: ClipFiles, options: ClipOptions) -> AsyncGenerator[ClipEvent, None]:
-        async with aclosing(self.run(lambda pipeline: analyze_clip(pipeline, files, options))) as events:
-            async for event in events:
-                yield event
-        self.metrics.clips.inc()
-
-    def stop_jobs(self) -> None:
-        self._jobs.stop()
-
-    async def aside(self, convert: Callable[[], Result]) -> Result:
-        """Converts a bulky request off the event loop: one at a time, and more slowly as live scans need the CPU."""
-        async with self._aside:
-            started = time.monotonic()
-            try:
-                return await asyncio.to_thread(convert)
-            finally:
-                await asyncio.sleep(self.admission.rest_after(time.monotonic() - started))
 
     async def is_ready(self) -> bool:
         if self.draining or not self.release_tried:

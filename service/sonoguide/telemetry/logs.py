@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 
 REQUEST_ID_HEADER = "x-request-id"
 
-_request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
+request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 
 def begin_request() -> str:
     """Gives this task's log lines an id. It is the service's own, so that a client cannot write into the log."""
-    _request_id.set(request_id := secrets.token_hex(8))
-    return request_id
+    request_id.set(new_id := secrets.token_hex(8))
+    return new_id
 
 
 def log_as_json() -> None:
@@ -33,6 +33,6 @@ class _JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": record.getMessage() if ours else f"Withheld: logged at {record.filename}:{record.lineno}",
-            "request_id": _request_id.get(),
+            "request_id": request_id.get(),
         }
         return json.dumps(line | getattr(record, "fields", {}))

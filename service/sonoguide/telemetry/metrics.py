@@ -58,7 +58,12 @@ class Metrics:
                 counter.labels(label)
 
     def time_stage(self, stage: str, started: float) -> None:
-        self._stage(stage).observe(time.perf_counter() - started)
+        """Records the time since `started`, which is a reading of `time.perf_counter`."""
+        self.observe_stage(stage, time.perf_counter() - started)
+
+    def observe_stage(self, stage: str, seconds: float) -> None:
+        """Records how long a stage took."""
+        self._stage(stage).observe(seconds)
 
     def count_step(self, session: str, step: Step, started: float) -> None:
         self._packets("dropped" if step.dropped else "skipped" if step.skipped else "stepped").inc()

@@ -3,7 +3,7 @@ import os
 import shutil
 
 import pytest
-from tests.support import neighbours, scans, servers
+from tests.support import scans, servers
 from tests.support.neighbours import LINES, received, sent
 
 
@@ -19,20 +19,16 @@ def test_sigterm_turns_unready_drains_and_exits(tmp_path, scan):
     assert {json.loads(line)["level"] for line in server.log.read_text("utf-8").splitlines()} == {"info"}
 
 
-SLOW_CLIPS = """
-from sonoguide.serving.admission import Admission
-Admission.rest_after = lambda self, worked_seconds: 0.5
-"""
-
-
 def test_sigterm_tells_each_clips_client_to_try_elsewhere(tmp_path, scan):
-    files = {"clip": scans.video([picture[::8, ::8].copy() for picture in scan.frames] * 5, 6)}
+    files = {"clip": scans.video([picture[::8, ::8].copy() for picture in scan.frames] * 100, 6, "mpeg4", "yuv420p")}
     with (
-        servers.service(tmp_path, wrapper=neighbours.after(SLOW_CLIPS)) as server,
+        servers.service(tmp_path) as server,
         sent(server, "/v1/clips", files=files) as whole,
         sent(server, "/v1/clips", files=files, withheld=9) as uploading,
         server.http.stream("POST", "/v1/clips", files=files, headers=LINES) as streamed,
     ):
+        for job_process in server.family()[1:]:
+            job_process.suspend()  # No clip can then finish in time, however fast the machine is.
         server.process.terminate()
         *steps, last = map(json.loads, streamed.iter_lines())
         assert steps[0]["step"]

@@ -1,112 +1,136 @@
+"""The processes that run clips and exams: first the pool by itself, then behind a real server."""
+
 import asyncio
-import threading
-from contextlib import aclosing, closing
-from itertools import count
+import json
+import os
+import signal
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, aclosing, suppress
+from functools import partial
 
-import numpy as np
+import psutil
 import pytest
-from tests.support.servers import REPOSITORY
+from tests.support import jobs, scans, servers
+from tests.support.neighbours import LINES, received, sent
 
-from sonoguide import limits
-from sonoguide.engines.onnx import OnnxEngine
-from sonoguide.errors import Unavailable
-from sonoguide.messages import Setup
-from sonoguide.readers.pacing import between_chunks
-from sonoguide.releases.repository import read_graphs, read_manifest
-from sonoguide.serving.jobs import Jobs
-from sonoguide.step.observations import LazyFrame, Observation
-from sonoguide.step.pipeline import Pipeline
-from sonoguide.telemetry.metrics import Metrics
+from sonoguide.errors import SonoguideError, TooLarge, Unavailable
+from sonoguide.imaging import frames
+from sonoguide.server.settings import Settings
+from sonoguide.server.wiring import open_service
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def pool():
+    async with open_service(Settings(job_niceness=1)) as service:
+        yield service.jobs
+
+
+async def output(pool, job):
+    return [piece async for piece in pool.run(job)]
+
+
+async def pid_of_next_job(pool):
+    return int((await output(pool, jobs.describe))[0].split()[0])
+
+
+async def test_one_warm_process_of_low_priority_runs_job_after_job(pool, capfd):
+    (first,) = await output(pool, jobs.describe)
+    assert int(first.split()[0]) != os.getpid()
+    assert int(first.split()[1]) == min(os.nice(0) + 1, 19)
+    process = psutil.Process(int(first.split()[0]))
+    descriptors = process.num_fds()
+
+    with ExitStack() as stack:
+        files = [stack.enter_context(tempfile.TemporaryFile(buffering=0)) for _ in range(300)]
+        for number, file in enumerate(files):
+            file.write(b"%d" % number)
+        assert await output(pool, partial(jobs.read, files)) == [b"%d" % number for number in range(300)]
+    assert process.num_fds() == descriptors
+
+    with pytest.raises(TooLarge, match="Too long"):
+        await output(pool, jobs.refuse)
+    with pytest.raises(SonoguideError) as failure:
+        await output(pool, jobs.quote_a_patient)
+    printed = "".join(capfd.readouterr())
+    assert failure.value.code == "internal"
+    assert "Unexpected KeyError" in printed
+    assert "Jane Doe" not in printed
+
+    async with aclosing(pool.run(jobs.count_for_ever)) as cancelled:
+        await anext(cancelled)
+    assert (await output(pool, jobs.describe))[0].split()[1:] == first.split()[1:]
+
+
+async def test_a_job_that_hangs_or_is_killed_fails_alone_and_stopping_fails_the_rest(pool):
+    hung, killed = pool.run(jobs.hang), pool.run(jobs.count_for_ever)
+    hung_pid, killed_pid = map(int, await asyncio.gather(anext(hung), anext(killed)))
+    waiting = asyncio.create_task(pid_of_next_job(pool))
+    os.kill(killed_pid, signal.SIGKILL)
+    with pytest.raises(SonoguideError) as failure:
+        async for _ in killed:
+            pass
+    assert failure.value.code == "job_failed"
+    assert await waiting not in (hung_pid, killed_pid)
+    assert psutil.pid_exists(hung_pid)
+
+    await hung.aclose()
+    assert await pid_of_next_job(pool) != hung_pid
+    assert not psutil.pid_exists(hung_pid)
+
+    last = [asyncio.create_task(output(pool, jobs.hang)) for _ in range(3)]
+    await asyncio.sleep(0.1)
+    pool.stop()
+    for failing in (*last, output(pool, jobs.describe)):
+        with pytest.raises(Unavailable, match="stopping"):
+            await failing
 
 
 @pytest.fixture(scope="module")
-def pipeline():
-    manifest = read_manifest(REPOSITORY)
-    return Pipeline(manifest, OnnxEngine(read_graphs(REPOSITORY, manifest)), Metrics())
+def long_clip(scan):
+    return scans.video([picture[::4, ::4].copy() for picture in scan.frames[:2]] * 3000, 6, "mpeg4", "yuv420p")
 
 
-def unhurried(at_once=1):
-    return Jobs(at_once, lambda _: 0, Metrics())
+def busy_child(server):
+    """Waits for a job process that has an upload open."""
+
+    def has_upload(child):
+        with suppress(OSError):
+            folder = f"/proc/{child.pid}/fd"
+            return any(os.readlink(f"{folder}/{name}").endswith("(deleted)") for name in os.listdir(folder))  # noqa: PTH115, PTH208
+
+    return next(filter(has_upload, psutil.Process(server.process.pid).children()), None)
 
 
-async def listed(events):
-    return [event async for event in events]
+def test_a_job_ends_with_its_client_its_process_or_its_server(tmp_path, scan, long_clip):
+    (uploads := tmp_path / "tmp").mkdir()
+    still = frames.encode_png(scan.frames[-1])
+    with servers.service(tmp_path, env={"TMPDIR": str(uploads)}) as server, ThreadPoolExecutor() as threads:
+        for headers in (LINES, {}):
+            with sent(server, "/v1/clips", files={"clip": long_clip}, headers=headers):
+                server.wait_until(partial(busy_child, server))
+                assert server.clip(clip=still).status_code == 200
+                assert not list(uploads.iterdir())
+            server.wait_until(lambda: not busy_child(server))
+        metrics = server.metrics()
+        assert (metrics["sonoguide_in_flight", "clips"], metrics["sonoguide_clips_total",]) == (0, 2)
+        assert metrics["sonoguide_stage_seconds_count", "decode"] >= 2
 
+        crashed = threads.submit(server.clip, clip=long_clip)
+        server.wait_until(partial(busy_child, server)).kill()
+        assert (crashed.result().status_code, crashed.result().json()["error"]["code"]) == (500, "job_failed")
+        with server.http.stream("POST", "/v1/clips", files={"clip": long_clip}, headers=LINES) as response:
+            lines = response.iter_lines()
+            next(lines)
+            busy_child(server).kill()
+            assert json.loads(list(lines)[-1])["error"]["code"] == "job_failed"
 
-class Endless:
-    """A job with no event to give."""
-
-    def __init__(self):
-        self.begun = threading.Event()
-        self.ended = threading.Event()
-
-    def __call__(self, _):
-        self.begun.set()
-        try:
-            while not self.ended.wait(0.001):
-                yield None
-        finally:
-            self.ended.set()
-
-
-class EndlessRead(Endless):
-    """One that does not even yield, as while it reads a long file."""
-
-    def __call__(self, pipeline):
-        with closing(super().__call__(pipeline)) as chunks:
-            for _ in chunks:
-                between_chunks.get()()
-        return iter(())
-
-
-@pytest.mark.parametrize("at_once", [1, 4])
-@pytest.mark.parametrize(("side", "most"), [(100, 6), (400, 2)])
-async def test_the_size_of_their_frames_sets_how_many_jobs_are_open(monkeypatch, pipeline, at_once, side, most):
-    monkeypatch.setattr(limits, "FRAME_PIXELS", 400 * 400)
-    monkeypatch.setattr(limits, "PIXELS_IN_CLIPS", 250_000)
-    open_now = []
-    counts = []
-
-    def job(pipeline):
-        open_now.append(None)
-        picture = LazyFrame(0, lambda: np.zeros((side, side), np.uint8))
-        pipeline.step(pipeline.new_scan("head", Setup()), Observation(1, picture))
-        for number in count():
-            counts.append(len(open_now))
-            yield number
-            if number > 50 and max(counts) >= most:
-                break
-        open_now.pop()
-
-    jobs = unhurried(at_once)
-    await asyncio.wait_for(asyncio.gather(*(listed(jobs.run(job, pipeline)) for _ in range(6))), 60)
-    assert max(counts) == most
-
-
-@pytest.mark.parametrize("kind", [Endless, EndlessRead])
-async def test_a_job_without_events_takes_turns_and_ends_when_nobody_waits(pipeline, kind):
-    jobs = unhurried()
-    endless = kind()
-    waiting = asyncio.create_task(listed(jobs.run(endless, pipeline)))
-    assert await asyncio.to_thread(endless.begun.wait, 60)
-    assert await listed(jobs.run(lambda _: iter([1, None, 2]), pipeline)) == [1, 2]
-    waiting.cancel()
-    assert await asyncio.to_thread(endless.ended.wait, 60)
-
-
-async def test_a_job_rests_for_as_long_as_it_is_told(pipeline):
-    async with aclosing(Jobs(1, lambda _: 3600, Metrics()).run(lambda _: count(), pipeline)) as events:
-        assert await anext(events) == 0
-        with pytest.raises(TimeoutError):
-            await asyncio.wait_for(anext(events), 0.3)
-
-
-async def test_stopping_fails_a_job_retryably(pipeline):
-    jobs = unhurried()
-    endless = Endless()
-    waiting = asyncio.create_task(listed(jobs.run(endless, pipeline)))
-    await asyncio.to_thread(endless.begun.wait, 60)
-    jobs.stop()
-    for failing in (waiting, listed(jobs.run(Endless(), pipeline))):
-        with pytest.raises(Unavailable, match="stopping"):
-            await failing
+        with sent(server, "/v1/clips", files={"clip": long_clip}) as connection:
+            server.wait_until(partial(busy_child, server))
+            children = psutil.Process(server.process.pid).children()
+            server.process.kill()
+            assert not received(connection)
+        assert all(child.status() == psutil.STATUS_ZOMBIE for child in psutil.wait_procs(children, 30)[1])
+        assert not list(uploads.iterdir())

@@ -28,6 +28,7 @@ LOOK = {"time_us": 0, "x": 0.5, "y": 0.5}
 def impatient(tmp_path_factory):
     wrapper = neighbours.after("limits.IDLE_SECONDS = 2")
     with servers.service(tmp_path_factory.mktemp("impatient"), "--threads", 2, wrapper=wrapper) as running:
+        running.clip(clip=b"x")  # Its job process is then warm, and no longer grows.
         yield running
 
 
@@ -37,11 +38,13 @@ def still(scan):
 
 
 def peak_mb(server):
-    """Since it was last asked."""
-    process = Path(f"/proc/{server.process.pid}")
-    peak = int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
-    (process / "clear_refs").write_text("5")
-    return peak * 1024 / 1e6
+    """Returns the sum of the peaks of the server and its job processes, since it was last asked."""
+    total = 0
+    for member in server.family():
+        process = Path(f"/proc/{member.pid}")
+        total += int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
+        (process / "clear_refs").write_text("5")
+    return total * 1024 / 1e6
 
 
 def clips_in_flight(server):
@@ -162,29 +165,3 @@ def test_a_full_temporary_folder_is_the_services_fault_and_is_logged(impatient):
     lines = map(json.loads, impatient.log.read_text("utf-8").splitlines())
     (line,) = (line for line in lines if "temporary folder" in line["message"])
     assert (line["level"], line["request_id"]) == ("error", response.headers["x-request-id"])
-
-
-ENDLESS_LOGS = """
-import time
-from sonoguide.exams import playback
-from sonoguide.readers.pacing import between_chunks
-def read_imu(*_, **__):
-    print("Reading", flush=True)
-    try:
-        while True:
-            time.sleep(0.002)
-            between_chunks.get()()
-    finally:
-        print("Ended", flush=True)
-playback.read_imu = read_imu
-"""
-
-
-def test_a_long_read_lets_other_clips_by_and_ends_when_its_client_leaves(tmp_path, still):
-    with servers.service(tmp_path, "--threads", 2, wrapper=neighbours.after(ENDLESS_LOGS)) as server:
-        for number, headers in enumerate([LINES, {}], start=1):
-            with sent(server, "/v1/clips", files={"clip": still, "imu": b"log"}, headers=headers):
-                server.wait_until(lambda number=number: server.log.read_text("utf-8").count("Reading") == number)
-                assert server.clip(clip=still).status_code == 200
-            server.wait_until(lambda number=number: server.log.read_text("utf-8").count("Ended") == number)
-        assert clips_in_flight(server) == 0

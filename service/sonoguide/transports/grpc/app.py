@@ -23,7 +23,7 @@ from sonoguide.transports.auth import Keys
 from sonoguide.transports.grpc import converters, wire
 from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.transports.grpc.health import SCAN_SERVICE, Health
-from sonoguide.transports.samples import MANY_SAMPLES, too_many_samples
+from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, too_many_samples
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -121,7 +121,7 @@ class _Scans:
             return pb.GetExamResponse(exam=converters.exam_to_proto(exam))
 
     async def Scan(self, requests: AsyncIterator[bytes], context: Context) -> None:
-        backlog = Backlog[_Request]().through(_arrivals(requests, self._service))
+        backlog = Backlog[_Request]().through(_arrivals(requests))
         holds: LRUCache[str, _Hold] = LRUCache(limits.PACKETS_WAITING)
         async with self._call("scan", context) as tenant, aclosing(backlog):
             async for arrival, dropped in backlog:
@@ -157,7 +157,7 @@ class _Scans:
             raise too_many_samples()
         packet = request.message.packet
         convert = partial(converters.packet_from_proto, packet)
-        return await self._service.aside(convert) if len(packet.imu) + len(packet.gaze) > MANY_SAMPLES else convert()
+        return await convert_in_thread(convert) if len(packet.imu) + len(packet.gaze) > MANY_SAMPLES else convert()
 
     @asynccontextmanager
     async def _call(self, route: str, context: Context) -> AsyncIterator[str]:
@@ -174,10 +174,10 @@ class _Scans:
                 await _abort(context, _reported(cause, self._service))
 
 
-async def _arrivals(requests: AsyncIterator[bytes], service: Service) -> AsyncIterator[Arrival[_Request]]:
+async def _arrivals(requests: AsyncIterator[bytes]) -> AsyncIterator[Arrival[_Request]]:
     async for data in requests:
         parse = partial(wire.parsed_request, data)
-        request = _Request(*(await service.aside(parse) if wire.is_bulky(data) else parse()))
+        request = _Request(*(await convert_in_thread(parse) if wire.is_bulky(data) else parse()))
         packet = request.message.packet
         frame_us = packet.frame.time_us if packet.HasField("frame") else None
         yield Arrival(request, request.message.session_id, frame_us, len(data))

@@ -1,9 +1,8 @@
-"""Answers with a long job's events: all at once, or line by line as they come. The job ends when its client leaves."""
+"""Answers a request with a long job's output, whole or line by line. The job ends when its client leaves."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable
 from contextlib import aclosing
-from typing import Any, TypeVar
 
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
@@ -11,35 +10,24 @@ from prometheus_client import Counter
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from sonoguide.messages import ClipEvent, ExamEvent, Message, Problem
-from sonoguide.serving.jobs import Job
+from sonoguide.messages import ClipEvent, ExamEvent
+from sonoguide.serving.job_process import Job
 from sonoguide.serving.service import Service
-from sonoguide.telemetry.metrics import Metrics
 from sonoguide.transports.rest.errors import problem_of
-from sonoguide.transports.rest.media_types import JSON as JSON
-from sonoguide.transports.rest.media_types import LINES as LINES
-
-Event = TypeVar("Event", bound=Message)
-Result = TypeVar("Result")
+from sonoguide.transports.rest.media_types import LINES
 
 
 async def answer_with_job(
-    request: Request,
-    service: Service,
-    job: Job[bytes],
-    kind: str,
-    finished: Counter,
-    event: type[ClipEvent | ExamEvent],
+    request: Request, service: Service, job: Job, kind: str, finished: Counter, event: type[ClipEvent | ExamEvent]
 ) -> Response:
     """Runs a job that yields a body of the media type `kind`, and counts it in `finished` if it succeeds.
 
-    Lines are sent as they come, and a failure on the way is the last line, as an `event`.
+    Lines are sent as they come. A failure after the first line is sent as the last, in an `event`.
     """
-    pieces = service.run(job)
+    pieces = service.jobs.run(job)
 
     async def whole() -> bytes:
-        async with aclosing(pieces):
-            body = b"".join([piece async for piece in pieces])
+        body = b"".join([piece async for piece in pieces])
         finished.inc()
         return body
 
@@ -58,51 +46,21 @@ async def answer_with_job(
     return Response(await _unless_client_leaves(request, whole()), media_type=kind)
 
 
-async def job_response(
-    request: Request,
-    events: AsyncGenerator[Event, None],
-    metrics: Metrics,
-    *,
-    whole: Callable[[AsyncIterator[Event]], Awaitable[bytes]],
-    failed: Callable[[Problem], Event],
-    kind: str = JSON,
-) -> Response:
-    """`whole` makes one body of all the events, and `failed` the last line of a job that fails on the way."""
-
-    async def first() -> Event:
-        return await anext(events)
-
-    async def all_at_once() -> bytes:
-        async with aclosing(events):
-            return await whole(events)
-
-    async def lines(start: Event) -> AsyncIterator[str]:
-        yield start.model_dump_json() + "\n"
-        try:
-            async for event in events:
-                yield event.model_dump_json() + "\n"
-        except Exception as error:
-            yield failed(problem_of(error, metrics)).model_dump_json() + "\n"
-
-    if LINES in request.headers.get("accept", ""):
-        # A file that cannot be opened still gets its 4xx.
-        return _Lines(lines(await _unless_client_leaves(request, first())), events)
-    return Response(await _unless_client_leaves(request, all_at_once()), media_type=kind)
-
-
 class _Lines(StreamingResponse):
-    def __init__(self, lines: AsyncIterator[Any], events: AsyncGenerator[Any, None]) -> None:
+    """A streamed response that ends its job however the response itself ends."""
+
+    def __init__(self, lines: AsyncIterator[bytes], pieces: AsyncGenerator[bytes, None]) -> None:
         super().__init__(lines, media_type=LINES)
-        self._events = events
+        self._pieces = pieces
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._events):
+        async with aclosing(self._pieces):
             await super().__call__(scope, receive, send)
 
 
-async def _unless_client_leaves(request: Request, work: Awaitable[Result]) -> Result:
+async def _unless_client_leaves(request: Request, work: Awaitable[bytes]) -> bytes:
     working = asyncio.ensure_future(work)
-    leaving = asyncio.ensure_future(request.receive())  # the body has been read, so nothing else can come
+    leaving = asyncio.ensure_future(request.receive())  # The body has been read, so nothing else can come.
     try:
         await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
         if not working.done():

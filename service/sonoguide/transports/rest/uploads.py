@@ -11,7 +11,7 @@ from starlette.formparsers import MultiPartParser
 
 from sonoguide.errors import SonoguideError
 
-MultiPartParser.spool_max_size = 2**16  # each of an exam's many files would otherwise wait in a megabyte of memory
+MultiPartParser.spool_max_size = 1  # Every upload goes to an unnamed file, whose descriptor a job process can take.
 
 _OTHER_FIELDS = 64
 _FIELD_BYTES = 4096
