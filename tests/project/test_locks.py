@@ -9,6 +9,7 @@ from importlib.metadata import packages_distributions
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from tests.support.servers import ROOT
 
 LOCKS = ROOT / "requirements"
@@ -29,13 +30,13 @@ def pins(lock):
 
 
 def ranges(lock):
-    if lock not in ("dev", "service"):
+    if lock not in ("dev", "service", "lowest"):
         return lines(f"{lock}.in")
     extras = PROJECT["optional-dependencies"].values() if lock == "dev" else []
     return [*PROJECT["dependencies"], *(line for extra in extras for line in extra)]
 
 
-@pytest.mark.parametrize("lock", ["dev", "service", "triton", "mlserver", "litserve"])
+@pytest.mark.parametrize("lock", ["dev", "service", "lowest", "triton", "mlserver", "litserve"])
 def test_a_lock_pins_every_range_and_names_no_registry(lock):
     assert [line for line in lines(f"{lock}.txt") if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)] == []
     assert "://" not in (LOCKS / f"{lock}.txt").read_text("utf-8")
@@ -44,6 +45,14 @@ def test_a_lock_pins_every_range_and_names_no_registry(lock):
         pinned = versions.get(canonicalize_name(wanted.name))
         assert pinned, f"{wanted} is not locked: run scripts/lock"
         assert all(version in wanted.specifier for version in pinned), f"{wanted} is locked at {pinned}"
+
+
+def test_each_floor_is_the_version_that_is_tested():
+    tested = pins("lowest")
+    for wanted in map(Requirement, PROJECT["dependencies"]):
+        (floor,) = (each.version for each in wanted.specifier if each.operator == ">=")
+        (version,) = tested[canonicalize_name(wanted.name)]
+        assert Version(version) == Version(floor), f"{wanted} is tested at {version}"
 
 
 def test_the_image_and_the_peers_run_the_versions_that_are_tested():

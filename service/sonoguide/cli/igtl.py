@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.cli import display, options
 from sonoguide.cli.flags import ScanFlags, TlsFlags, with_groups
-from sonoguide.cli.terms import warn
+from sonoguide.cli.terms import in_flags, warn
 from sonoguide.errors import InvalidInput, NotFound
 from sonoguide.messages import NewSession, Packet, Setup, Step
 from sonoguide.releases.repository import shipped_repository
@@ -63,6 +63,7 @@ def igtl(
         advice,
         show=lambda step: typer.echo(step.model_dump_json() if as_json else display.step_line(step)),
         say=warn,
+        reword=in_flags,
     )
 
     async def run() -> None:
