@@ -38,7 +38,7 @@ def _labels_in(strip: Pixels, ticks: Ticks, near_edge: int) -> dict[int, float]:
     _, tops, widths, heights = boxes.T
     places = (tops + heights / 2 - ticks.top) / ticks.spacing
     indices = places.round().astype(int)
-    is_digit = (heights >= _MIN_HEIGHT) & (heights <= tallest) & (widths <= 2 * heights)
+    is_digit = (heights >= max(_MIN_HEIGHT, len(strip) / 120)) & (heights <= tallest) & (widths <= 2 * heights)
     is_digit &= abs(places - indices) * ticks.spacing <= 0.75 * heights
     labels = {}
     for index in set(indices[is_digit].tolist()) & set(range(-1, len(ticks.sizes) + 1)):
@@ -52,7 +52,7 @@ def _labels_in(strip: Pixels, ticks: Ticks, near_edge: int) -> dict[int, float]:
 def _nearest_word(line: Boxes, edge: int) -> Boxes:
     """Returns the glyphs of the word that is nearest to the ticks, which are at this edge of the strip."""
     gaps = line[1:, 0] - line[:-1, 0] - line[:-1, 2]
-    words = np.split(line, np.flatnonzero(gaps > 0.9 * line[0, 3]) + 1)
+    words = np.split(line, np.flatnonzero(gaps > 1.4 * line[0, 3]) + 1)
     return words[-1 if edge else 0]
 
 
@@ -84,10 +84,13 @@ def _digits(ink: Pixels) -> str | None:
 
 
 def _best_match(ink: Pixels) -> tuple[float, int]:
-    """Returns how well a glyph matches the digit that is most like it, and that digit. A near tie is no match."""
+    """Returns how well a glyph matches the digit that is most like it, and that digit. A blob matches none."""
     matches = (_templates() @ _features(ink)).reshape(-1, 10).max(0)
     second, first = np.sort(matches)[-2:]
-    return float(first if first - second > _MIN_LEAD else 0), int(matches.argmax())
+    is_solid = (
+        cv2.distanceTransform(np.pad(ink > ink.max() // 2, 1).view(np.uint8), cv2.DIST_L2, 3).max() > len(ink) / 4 + 0.5
+    )
+    return float(0 if is_solid or first - second < _MIN_LEAD else first), int(matches.argmax())
 
 
 def _features(ink: Pixels) -> Floats:

@@ -30,7 +30,7 @@ _MIN_FINE_DEPTH_MM = 40  # a shorter ruler of 1 or 2 mm ticks belongs to a probe
 _MIN_EVIDENCE = 8  # for ticks with no numbers
 _MIN_SIZE_STEP = np.log(1.25)  # from one size of tick to the next
 _COST_OF_A_SIZE = 2  # so that a pattern with more sizes must fit better
-_CLEAR_LEAD = 2  # in cost, of one pattern over another
+_CLEAR_LEAD = 1.2  # a pattern is ruled out if it costs this many times as much as the best
 
 
 class Ruler(NamedTuple):
@@ -57,37 +57,45 @@ def _is_of_another_pane(ticks: Ticks, pixels: Pixels, region: Corners | None) ->
 
 def _spacings_mm(pixels: Pixels, ticks: Ticks) -> list[float]:
     """Returns each distance between the ticks that their pattern and their numbers allow: none if they are no ruler."""
-    labels = sorted(read_labels(pixels, ticks).items())
-    steps = [(i, round(10 * (b - a) / (j - i), 2)) for (i, a), (j, b) in combinations(labels, 2)]
+    labels = read_labels(pixels, ticks)
+    is_text = _strokes_beside(pixels, ticks) >= (7 if 2 * len(labels) > len(ticks.sizes) else 4)
+    if is_text:
+        return []
     by_pattern = _spacings_by_pattern(ticks)
-    # The most labels that lie on one line, less one, and the millimetres from tick to tick along it.
-    agreeing, mm = max(((count, mm) for (_, mm), count in Counter(steps).items() if mm in _SPACINGS_MM), default=(0, 0))
-    if agreeing and agreeing + 1 > len(labels) / 2:
-        return [mm] if mm in by_pattern or agreeing > 1 else sorted({mm, *by_pattern})
-    if not _looks_like_a_ruler(pixels, ticks):
+    # Each pair of numbers gives the millimetres from one tick to the next.
+    steps = [(i, round(10 * (b - a) / (j - i), 2)) for (i, a), (j, b) in combinations(sorted(labels.items()), 2)]
+    votes = Counter((i, mm) for i, mm in steps if mm in _SPACINGS_MM)
+    in_line = max(votes.values(), default=0) + 1  # the most numbers that agree with each other
+    if votes and in_line > len(labels) / 2 and np.nanmedian(ticks.errors) < 0.5:
+        by_numbers = {mm for (_, mm), count in votes.items() if count + 1 == in_line}
+        return sorted(by_numbers if in_line > 2 or by_numbers <= by_pattern else by_numbers | by_pattern)
+    if not _stands_like_a_ruler(pixels, ticks):
         return []
     # Numbers that were partly misread must still roughly fit. Those of a Doppler axis or a table do not.
     if steps:
         return sorted(mm for mm in by_pattern if 0.8 < np.median([step for _, step in steps]) / mm < 1.25)
-    return sorted(mm for mm in by_pattern if all(10 * label % min(mm, 10) == 0 for _, label in labels))
+    return sorted(mm for mm in by_pattern if all(10 * label % min(mm, 10) == 0 for label in labels.values()))
 
 
-def _looks_like_a_ruler(pixels: Pixels, ticks: Ticks) -> bool:
-    """Returns whether the ticks stand as a ruler's do: from near the top, beside the image, and apart from text."""
-    height, width = pixels.shape
+def _stands_like_a_ruler(pixels: Pixels, ticks: Ticks) -> bool:
+    """Returns whether the ticks are clear and stand beside the image, as no caliper does."""
+    has_blank_side = min(map(np.median, _sides(pixels, ticks))) <= np.percentile(pixels[::8, ::8], 5) + 3
+    is_beside_image = has_blank_side or not 0.25 < ticks.x / pixels.shape[1] < 0.75
+    return bool(ticks.evidence >= _MIN_EVIDENCE and is_beside_image)
+
+
+def _strokes_beside(pixels: Pixels, ticks: Ticks) -> float:
+    """Returns how many thin bright strokes a typical tick's row crosses near it."""
+    is_stroke = top_hat(np.hstack(_sides(pixels, ticks)), len(pixels) // 80 * 2 + 1, 1) > 50
+    return float(np.median(np.count_nonzero(is_stroke[:, 1:] > is_stroke[:, :-1], axis=1)))
+
+
+def _sides(pixels: Pixels, ticks: Ticks) -> tuple[Pixels, Pixels]:
+    """Returns the pixels to the left and to the right of the ticks, with a row for each tick."""
     x = round(ticks.x)
-    reach = height // 8
-    rows = ticks.rows.clip(0, height - 1)
-    sides = pixels[rows, max(x - reach, 0) : x + 1], pixels[rows, x : x + reach]
-    has_blank_side = min(map(np.median, sides)) <= np.percentile(pixels[::8, ::8], 5) + 3
-    is_stroke = top_hat(np.hstack(sides), height // 100 * 2 + 1, 1) > 50
-    strokes = np.count_nonzero(is_stroke[:, 1:] > is_stroke[:, :-1], axis=1)
-    return bool(
-        ticks.evidence >= _MIN_EVIDENCE
-        and ticks.top < 0.45 * height
-        and (abs(x / width - 0.5) > 0.25 or has_blank_side)
-        and np.median(strokes) < 4
-    )
+    reach = len(pixels) // 8
+    rows = pixels[ticks.rows.clip(0, len(pixels) - 1)]
+    return rows[:, max(x - reach, 0) : x + 1], rows[:, x : x + reach]
 
 
 def _spacings_by_pattern(ticks: Ticks) -> set[float]:
@@ -110,7 +118,9 @@ def _fitting_patterns(ticks: Ticks) -> list[tuple[int, ...]]:
     misfits = 2 * np.log1p(np.square((sizes[:, None] - sizes) / ticks.errors[seen, None]) / 2)
     costs = {pattern: _cost(pattern, seen, sizes, misfits) for pattern in _PATTERNS}
     lowest = min(costs.values())
-    return [pattern for pattern, cost in costs.items() if cost < lowest + _CLEAR_LEAD and lowest < 8 + 1.5 * len(seen)]
+    if lowest > 8 + 2 * len(seen):
+        return []
+    return [pattern for pattern, cost in costs.items() if cost < _CLEAR_LEAD * lowest + 0.5]
 
 
 def _cost(pattern: tuple[int, ...], seen: NDArray[np.intp], sizes: Floats, misfits: Floats) -> float:

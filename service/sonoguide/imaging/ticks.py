@@ -10,6 +10,7 @@ from sonoguide.arrays import Floats, Pixels
 
 _MAX_HEIGHT = 640  # a taller frame is searched at a half, a third and so on of its size
 _MIN_LENGTH = 0.3  # of a ruler, as a share of the frame's height
+_LOWEST_START = 0.45  # likewise. A Doppler axis starts lower
 _MIN_TICKS = 4
 _MIN_SPACING = 5  # pixels
 _MIN_EVIDENCE = 5.0
@@ -70,14 +71,17 @@ class _Marks:
         self._half = max(self._height // 220, 1) + 1  # a tick is less than twice this high
         self._reach = max(self._height // 25, 10)  # and less than this long
         thickness = 2 * self._half + 1
-        self._contrast = np.minimum(top_hat(pixels, 1, thickness), top_hat(pixels, self._reach | 1, 1))
+        narrow = top_hat(pixels, self._reach | 1, 1)
+        self._contrast = np.minimum(top_hat(pixels, 1, thickness), narrow)
+        # A letter has thin strokes too, but they have upright ones beside them.
+        self._is_alone = self._contrast // 10 >= cv2.blur(narrow - self._contrast, (2 * thickness + 1,) * 2)
         clutter = cv2.boxFilter(self._contrast, cv2.CV_32F, (5, 8 * thickness + 1))
         is_peak = self._contrast == cv2.dilate(self._contrast, np.ones((thickness, 1), np.uint8))
         self._clarity = self._contrast * is_peak / (clutter + 1.5)
 
     def likely_columns(self) -> list[int]:
         """Returns the x of the few columns that hold the most clear marks."""
-        totals = (self._clarity.clip(3, 7) - 3).sum(0)
+        totals = (np.square(self._clarity.clip(3, 9) - 3) * self._is_alone).sum(0)
         columns: list[int] = []
         while len(columns) < _COLUMNS_TRIED and totals[x := int(totals.argmax())] > _MIN_EVIDENCE:
             columns.append(x)
@@ -97,31 +101,39 @@ class _Marks:
         spacing, top = np.polyfit(comb.teeth, centres[comb.marks], 1)
         between = np.setdiff1d(np.arange(comb.marks[0], comb.marks[-1]), comb.marks)
         is_crowded = np.count_nonzero(clarity[between] > _CLEAR) > 0.4 * len(comb.marks)
-        if is_crowded or spacing * comb.teeth[-1] < _MIN_LENGTH * self._height:
+        if is_crowded or spacing * comb.teeth[-1] < _MIN_LENGTH * self._height or top > _LOWEST_START * self._height:
             return None
         sizes, errors = measured = np.full((2, comb.teeth[-1] + 1), np.nan)
-        measured[:, comb.teeth] = np.transpose([self._size(x, y) for y in rows[comb.marks]])
+        measured[:, comb.teeth] = np.transpose(list(map(_size, self._cover(x, rows[comb.marks]))))
         return Ticks(x, top, spacing, sizes, errors, comb.evidence)
 
-    def _size(self, x: int, y: int) -> tuple[float, float]:
-        """Returns the logarithm of a mark's area times its length, and the likely error of that."""
-        rows = np.arange(y - self._half - 3, y + self._half + 4).clip(0, self._height - 1)
+    def _cover(self, x: int, rows: NDArray[np.intp]) -> Floats:
+        """Returns how much of each pixel is ink, in a patch around each of a column's ticks."""
         columns = np.arange(x - self._reach, x + self._reach + 1).clip(0, self._pixels.shape[1] - 1)
-        patch = self._pixels[rows[:, None], columns]
-        ink = self._contrast[rows[:, None], columns]
-        # An echo is drawn out sideways, so a closer top-hat removes it. A tick that is longer is kept if it is alone.
-        closer = np.minimum(ink, top_hat(patch, self._reach // 2 + 2 | 1, 1))
-        centre = len(rows) // 2, self._reach
-        ink = closer if closer[centre] > ink[centre] / 2 else ink
-        cover = ink / (280.0 - (patch - ink))  # the same tick has less contrast on a bright ground
-        profile = cover[3:-3].sum(0)
-        peak = profile[self._reach - 1 : self._reach + 2].max()
-        is_inked = profile >= min(0.35 * peak, profile[self._reach])
-        runs = np.cumsum(~is_inked)
-        own = np.flatnonzero(is_inked & (runs == runs[self._reach]))
-        cover[3:-3, max(own[0] - 1, 0) : own[-1] + 2] = 0
-        clutter = cover[:, max(own[0] - 3, 0) : own[-1] + 4].mean() / peak
-        return float(np.log(profile[own].sum() ** 2 / peak)), float(0.1 + 18 * clutter)
+        strip = self._pixels[:, columns]
+        near = (rows[:, None] + np.arange(-self._half - 3, self._half + 4)).clip(0, self._height - 1)
+        ink = self._contrast[:, columns][near]
+        # Tighter filters remove more of the echoes, so they are used where they leave the ticks themselves.
+        centres = np.s_[:, self._half + 3, self._reach]
+        shorter = np.minimum(ink, top_hat(strip, self._reach // 2 + 2 | 1, 1)[near])
+        ink = np.where((shorter[centres] > ink[centres] / 2)[:, None, None], shorter, ink)
+        thinner = np.minimum(ink, top_hat(strip, 1, 3)[near])
+        ink = thinner if np.percentile(thinner[centres] / ink[centres], 20) > 0.8 else ink
+        return np.asarray(ink / (280.0 - (strip[near] - ink)))  # the same tick has less contrast on a bright ground
+
+
+def _size(cover: Floats) -> tuple[float, float]:
+    """Returns the logarithm of the area times the length of the mark in a patch, and the likely error of that."""
+    profile = cover[3:-3].sum(0) + 1e-3
+    middle = len(profile) // 2
+    peak = profile[middle - 1 : middle + 2].max()
+    is_inked = profile >= min(0.35 * peak, profile[middle])
+    runs = np.cumsum(~is_inked)
+    own = np.flatnonzero(is_inked & (runs == runs[middle]))
+    around = cover.copy()
+    around[3:-3, max(own[0] - 1, 0) : own[-1] + 2] = 0
+    clutter = around[:, max(own[0] - 3, 0) : own[-1] + 4].mean() / peak
+    return float(np.log(profile[own].sum() ** 2 / peak)), float(0.1 + 22 * clutter)
 
 
 def _best_comb(rows: Floats, gains: Floats, height: int) -> _Comb | None:
