@@ -7,14 +7,15 @@ with 25.4 mm divided by a whole number, the less likely a true scale is to agree
 from decimal import Decimal
 
 _MM_PER_INCH = 25.4
-_DEFAULT_DPI = (72, 96, 150, 300)
+_SCREEN_DPI = (72, 96)
+_DEFAULT_DPI = (*_SCREEN_DPI, 150, 300)
 _COMMON_DPI = (*_DEFAULT_DPI, 75, 90, 100, 120, 144, 180, 192, 200, 220, 240, 250, 288, 330, 350, 400, 600, 1200)
-_MAX_CHANCE = 0.005  # that a true scale agrees with some whole number of dots per inch
+_MAX_CHANCE = 0.01  # that a true scale agrees with some whole number of dots per inch
 _FLOAT_ERROR = 2e-7  # relative, of a 32-bit float
 
 
 def is_print_resolution(mm: float, *, is_converted: bool) -> bool:
-    """Returns whether a pixel size is a printer's. In a file that a converter made, two decimals are proof enough."""
+    """Returns whether a pixel size is a printer's. In a file that a converter made, two decimals may be enough."""
     decimals = -int(Decimal(f"{mm:.9g}").as_tuple().exponent)
     last_digit = 10.0**-decimals
 
@@ -30,7 +31,8 @@ def is_print_resolution(mm: float, *, is_converted: bool) -> bool:
         return True
     if decimals >= 4:
         return any(is_written(size) for dpi in _COMMON_DPI for size in _sizes_for(dpi))
-    return decimals >= (2 if is_converted else 3) and any(is_written(_MM_PER_INCH / dpi) for dpi in _DEFAULT_DPI)
+    likely = _DEFAULT_DPI if decimals == 3 else _SCREEN_DPI if decimals == 2 and is_converted else ()
+    return any(is_written(_MM_PER_INCH / dpi) for dpi in likely)
 
 
 def _sizes_for(dpi: int) -> list[float]:

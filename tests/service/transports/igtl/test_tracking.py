@@ -173,3 +173,16 @@ def test_pixels_are_made_square_and_keep_their_size_while_the_scale_wavers(width
     assert bright * size_mm == pytest.approx(40 * width, abs=size_mm)
     sizes = {packets.build(picture, None, (width * waver, height)).frame.raw.width for waver in (1.0002, 0.9998)}
     assert len(sizes | {packets.build(picture, None, None).frame.raw.width}) == 1
+
+
+@pytest.mark.parametrize(
+    ("matrix", "microns", "spacing"),
+    [
+        (IDENTITY, "215.389", (0.215389, 0.215389)),
+        (IDENTITY, "0", None),
+        (PROBE.image_to_world(tilted(5)), "392", (0.392, 0.392)),
+        (PROBE.image_to_world(tilted(5)), "215.389", None),  # the calibration is for another depth
+    ],
+)
+def test_a_clarius_states_its_scale_in_the_metadata(matrix, microns, spacing):
+    assert placed(image(matrix, micronsPerPixel=microns)).spacing == pytest.approx(spacing)
