@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import nullcontext
 
 from sonoguide.cli.app import app
 from sonoguide.cli.terms import in_flags
@@ -17,7 +16,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     remove_drafts_when_terminated()
     try:
-        with nullcontext() if sys.argv[1:2] == ["serve"] else libraries_silenced():
+        with libraries_silenced():
             app(prog_name="sonoguide")
     except SonoguideError as error:
         sys.exit(f"sonoguide: {in_flags(error.message)} ({error.code})")

@@ -2,7 +2,6 @@
 
 import io
 import struct
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
@@ -21,7 +20,6 @@ FORMATS = ("PNG", "JPEG")
 _STRIP_PIXELS = 2**17
 _DAMAGE = (OSError, SyntaxError, ValueError, EOFError, TypeError, KeyError, ArithmeticError, RuntimeError, struct.error)
 
-warnings.filterwarnings("ignore", module="PIL")  # they quote a file's metadata
 cv2.setNumThreads(0)  # cores are better spent on other frames than on splitting one
 
 

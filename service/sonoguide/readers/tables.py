@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import BinaryIO, NamedTuple, TextIO
 
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.pacing import paced, pause
 
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 100
@@ -64,7 +63,6 @@ class Table:
         """Yields the table's text in pieces that end between rows."""
         line = self.header_line + 1
         while text := self.text.read(_CHUNK_CHARACTERS):
-            pause()
             text += _next_line(self.text, self.name)
             quotes = text.count('"')
             while quotes % 2 and len(text) < 2 * _CHUNK_CHARACTERS and (more := _next_line(self.text, self.name)):
@@ -77,7 +75,7 @@ class Table:
         """Yields a chunk's rows, but not empty rows, comments or repeats of the header."""
         columns = self.columns
         reader = csv.reader(io.StringIO(chunk.text), delimiter=self.separator, skipinitialspace=True)
-        for raw in paced(reader):
+        for raw in reader:
             cells = [cell.strip() for cell in raw]
             if not any(cells) or cells[0].startswith("# ") or all(map(_is_named, cells, columns)):
                 continue
@@ -141,7 +139,6 @@ def problem(table: str, line: int, cause: str) -> InvalidInput:
 
 def _find_header(text: TextIO, table: str, headers: Sequence[Sequence[str]], events_in: str) -> Table | None:
     for number in range(1, _HEADER_WITHIN_LINES + 1):
-        pause()
         line = _next_line(text, table)
         for separator in _SEPARATORS:
             titles = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]

@@ -1,4 +1,3 @@
-import contextvars
 import io
 import tracemalloc
 
@@ -9,9 +8,7 @@ from hypothesis import strategies as st
 from tests.support.sensor_logs import X_IMU3, looking, table, turning
 
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.pacing import between_chunks
 from sonoguide.readers.sensors.logs import read_gaze, read_imu
-from sonoguide.readers.tables import read_table
 
 GAZE = [["time", "x", "y"], ["0.0", "0.25", "0.5"], ["0.011", "", ""], ["0.022", "0.75", "0.125"]]
 PYGAZE = "TimeStamp\tEvent\t" + "\t".join(
@@ -227,23 +224,3 @@ def test_memory_is_in_proportion_to_the_samples():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2.5 * samples.nbytes
-
-
-@pytest.mark.parametrize("kind", ["numbers", "rows", "PLUS"])
-def test_reading_can_be_stopped_all_along(long_log, kind):
-    frames = (f"Seq_Frame{index}_Timestamp = {index / 50}" for index in range(12_000))
-    log = file("\n".join(["NDims = 3", *frames])) if kind == "PLUS" else table(X_IMU3, long_log)
-    places = [0]
-
-    def stop_at_the_end():
-        places.append(log.tell())
-        if places[-1] > 0.9 * len(log.getvalue()):
-            raise InterruptedError
-
-    def read():
-        between_chunks.set(stop_at_the_end)
-        return list(read_table(log, "The log", ["w"])) if kind == "rows" else read_imu(log)
-
-    with pytest.raises(InterruptedError):
-        contextvars.copy_context().run(read)
-    assert np.diff(places).max() < 100_000

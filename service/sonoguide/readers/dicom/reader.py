@@ -1,7 +1,5 @@
 """Reads DICOM stills and cines. It parses only the tags that it needs, since the rest may be malformed."""
 
-import logging
-import warnings
 from collections.abc import Iterator
 from itertools import chain, islice
 from typing import BinaryIO
@@ -17,11 +15,6 @@ from sonoguide.readers.dicom.pixels import refusing_damage
 from sonoguide.readers.dicom.timing import TIMING_TAGS, display_rate, frame_times_us
 from sonoguide.readers.dicom.volumes import VOLUME_TAGS, is_volume
 from sonoguide.readers.footage import Footage, NotAClip, TimedFrame, check_limits, holds_volume, start_of
-
-# pydicom quotes the values that it dislikes.
-logging.getLogger("pydicom").disabled = True
-logging.getLogger("pydicom").setLevel(logging.CRITICAL)
-warnings.filterwarnings("ignore", module="pydicom")
 
 _IMAGE_PIXEL_GROUP = [
     *range(0x0028_0002, 0x0028_0012),

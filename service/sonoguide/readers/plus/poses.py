@@ -9,7 +9,6 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.readers.pacing import paced, pause
 from sonoguide.readers.sensors.clocks import Indices, Source
 from sonoguide.sensors import rotations
 
@@ -21,7 +20,7 @@ _FIXED_FRAMES = ("tracker", "reference", "world", "ras", "patient", "phantom", "
 _ENDS = rf"({_MOVING_FRAMES}|{'|'.join(_FIXED_FRAMES)})"
 _TRANSFORM = re.compile(rf"{_ENDS}to{_ENDS}transform")
 _MAX_NAME_LENGTH = 100
-_POSES_PER_PAUSE = 2048
+_BATCH_SIZE = 2048  # poses, so that a long sequence takes little memory
 # PLUS images have y down the beam, where the probe frame has z.
 _PROBE_TO_IMAGE = rotations.from_degrees([-90, 0, 0])
 _UNCALIBRATED = "The sequence has no ImageToProbe transform, so advice assumes that the marker's axes are the probe's."
@@ -56,9 +55,8 @@ def orientations(
         source.notes.append(_UNCALIBRATED)
     mounting = calibrations[track.moving] * _PROBE_TO_IMAGE if track.moving in calibrations else Rotation.identity()
     found = np.full((len(numbers), 4), np.nan)
-    for start in range(0, len(numbers), _POSES_PER_PAUSE):
-        pause()
-        axes = np.array([_axes(valid[track.name].get(number)) for number in numbers[start : start + _POSES_PER_PAUSE]])
+    for start in range(0, len(numbers), _BATCH_SIZE):
+        axes = np.array([_axes(valid[track.name].get(number)) for number in numbers[start : start + _BATCH_SIZE]])
         seen, poses = _rotations(axes)
         if len(seen):
             found[start + seen] = rotations.to_quaternion((poses.inv() if track.is_inverse else poses) * mounting)
@@ -74,7 +72,7 @@ def _ends(field: str) -> tuple[str, str] | None:
 
 def _valid(series: Series, name: str) -> dict[int, str]:
     statuses = series.get(f"{name}status", {})
-    return {number: text for number, text in paced(series[name].items()) if statuses.get(number, "ok") == "ok"}
+    return {number: text for number, text in series[name].items() if statuses.get(number, "ok") == "ok"}
 
 
 def _calibrations(fields: Mapping[str, str], valid: Series) -> dict[str, Rotation]:
@@ -86,7 +84,7 @@ def _calibrations(fields: Mapping[str, str], valid: Series) -> dict[str, Rotatio
             links += [(*ends, rotation[0]), (*ends[::-1], rotation[0].inv())] if len(seen) else []
     found = {"image": Rotation.identity()}
     reached = ["image"]
-    for here in paced(reached):
+    for here in reached:
         for start, end, rotation in links:
             if start == here and end not in found:
                 found[end] = rotation * found[here]

@@ -24,7 +24,6 @@ from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.imaging.geometry import CHANGING_SCALE, Geometry, mm_from_microns
 from sonoguide.messages import Setup
 from sonoguide.readers.footage import Footage, TimedFrame, check_limits, damaged, holds_volume
-from sonoguide.readers.pacing import paced, pause
 from sonoguide.readers.plus import poses
 from sonoguide.readers.sensors import clocks
 from sonoguide.readers.sensors.dropouts import check_gaps
@@ -122,7 +121,7 @@ def _read_header(file: BinaryIO, notes: list[str]) -> _Header:
     numbers = sorted(set(stamps).union(*series.values()))
     source = clocks.Source(f"The {_KIND}", "bad_clip", lambda row: f"Seq_Frame{numbers[row]:04}", notes)
     try:
-        times_us = np.array([to_number(stamps.get(number, "")) * 1e6 for number in paced(numbers)])
+        times_us = np.array([to_number(stamps.get(number, "")) * 1e6 for number in numbers])
     except ValueError:
         raise damaged(_KIND) from None
     source.note(
@@ -169,7 +168,7 @@ def _geometry(header: _Header, valid: list[bool]) -> Geometry:
 
 def _entries(file: BinaryIO) -> Iterator[tuple[int | None, str, str]]:
     """Yields each header line's frame number (or None), name and value, in lower case."""
-    for line in paced(iter(partial(file.readline, _MAX_LINE_LENGTH), b"")):
+    for line in iter(partial(file.readline, _MAX_LINE_LENGTH), b""):
         if file.tell() > limits.SIDE_FILE_BYTES:
             raise TooLarge("clip_too_large", f"A {_KIND}'s header may have at most {limits.SIDE_FILE_BYTES >> 20} MiB.")
         if line.isspace():
@@ -221,8 +220,6 @@ def _frames(
     for time_us, is_valid, content in zip(times_us, valid, contents, strict=False):
         if is_valid:
             yield int(time_us), partial(_grey, content, shape, upside_down)
-        else:
-            pause()
 
 
 def _grey(content: bytes, shape: tuple[int, int, int], upside_down: bool) -> Pixels:

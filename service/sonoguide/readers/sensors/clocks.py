@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from sonoguide import limits
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.pacing import pause
 
 Indices = NDArray[np.intp]
 
@@ -76,13 +75,12 @@ class Rate(NamedTuple):
 
 def fix_times(times: Floats, source: Source) -> Indices:
     """Undoes a counter's wraps and replaces outliers by interpolation, in place. Returns the outliers' rows."""
-    pause()
     times[~(abs(times) < 2**53)] = np.nan
     rate = Rate.estimate(times)
-    _blank(times, _outliers(times, rate, source))
+    times[_outliers(times, rate, source)] = np.nan
     _unwrap(times, rate, source)
-    _blank(times, _outliers_at_start(times, rate))
-    _blank(times, len(times) - 1 - _outliers_at_start(-times[::-1], rate))
+    times[_outliers_at_start(times, rate)] = np.nan
+    times[len(times) - 1 - _outliers_at_start(-times[::-1], rate)] = np.nan
     outliers = np.flatnonzero(np.isnan(times))
     if len(outliers) > len(times) // _MIN_ROWS_PER_OUTLIER:
         source.refuse(outliers, "the time is missing or out of line with its neighbours")
@@ -129,7 +127,6 @@ def sorted_order(times: Floats) -> Indices | None:
 
 def spread_batches(times: Floats, source: Source) -> None:
     """Spaces out, in place, samples that were stamped together as they arrived. The last of each keeps its time."""
-    pause()
     rate = Rate.estimate(times)
     together = np.diff(times) <= min(rate.period_us / 4, _MAX_STEP_IN_BATCH_US)
     if together.sum() <= len(together) / 4:
@@ -148,14 +145,8 @@ def spread_batches(times: Floats, source: Source) -> None:
     source.notes.append(f"{source.name}'s samples were stamped in batches, and are spread out at {1e6 / usual:.0f} Hz.")
 
 
-def _blank(times: Floats, rows: Indices) -> None:
-    pause()
-    times[rows] = np.nan
-
-
 def _steps_back(times: Floats, rate: Rate) -> tuple[Indices, Indices]:
     """Returns the rows before and after each step back in time. Rows with no time are passed over."""
-    pause()
     timed = np.flatnonzero(~np.isnan(times))
     back = np.flatnonzero(np.diff(times[timed]) < -rate.tolerance_us)
     return timed[back], timed[back + 1]

@@ -9,7 +9,6 @@ import numpy as np
 from sonoguide import limits
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.readers.pacing import pause
 from sonoguide.readers.sensors import devices
 from sonoguide.readers.sensors.columns import read_columns
 from sonoguide.readers.sensors.devices import Dialect
@@ -105,7 +104,6 @@ def _convention(table: Table, dialect: Dialect, notes: list[str]) -> Convention:
 def _check_quaternions(samples: Samples) -> None:
     """Refuses quaternions of the wrong length. Zeros and NaN mean that the logger had no orientation."""
     lengths = np.sqrt(np.einsum("ij,ij->i", samples.readings, samples.readings))
-    pause()
     samples.readings[np.flatnonzero(~(lengths > 0))] = np.nan
     wrong = (lengths > 0) & (abs(lengths - 1) > limits.QUATERNION_NORM_ERROR)
     samples.source.refuse(np.flatnonzero(wrong), "W, X, Y and Z are not a quaternion of unit length")

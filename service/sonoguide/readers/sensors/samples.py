@@ -7,13 +7,11 @@ from numpy.typing import NDArray
 
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
-from sonoguide.readers.pacing import pause
 from sonoguide.readers.sensors import clocks
 from sonoguide.readers.sensors.devices import Start
 
 _MIN_INTERVAL_US = 100
 _MAX_DIFFERENCE = 0.02  # in every part of two readings: about 2° of a turn
-_ROWS_PER_PAUSE = 2**16
 
 
 @dataclass
@@ -50,7 +48,6 @@ class Samples:
 
     def put_in_order(self, starts_at: Start) -> None:
         """Sorts the rows and fixes their times. If the clock's zero means nothing, the first sample is time 0."""
-        pause()
         if (order := clocks.sorted_order(self.times)) is not None:
             self._reorder(order)
             self.notes.append(f"{self.name}'s rows were not in order of time, and were sorted.")
@@ -86,7 +83,6 @@ class Samples:
             self._leave_out(outliers[~is_alike])
 
     def _check_rate(self) -> None:
-        pause()
         period_us = clocks.Rate.estimate(self.times).period_us
         if len(self.rows) > 1 and not 0.99 * _MIN_INTERVAL_US <= period_us <= 1.01 * clocks.MAX_INTERVAL_US:
             raise InvalidInput(
@@ -97,15 +93,12 @@ class Samples:
 
     def _reorder(self, order: clocks.Indices) -> None:
         for column in (*self.rows.T, self.lines):
-            pause()
             column[:] = column[order]
 
     def _leave_out(self, rows: clocks.Indices) -> None:
         if len(rows):
             kept = np.delete(np.arange(len(self.rows)), rows)
-            for start in range(0, len(kept), _ROWS_PER_PAUSE):
-                pause()
-                part = kept[start : start + _ROWS_PER_PAUSE]
-                self.rows[start : start + len(part)] = self.rows[part]
+            for column in self.rows.T:
+                column[: len(kept)] = column[kept]
             self.rows = self.rows[: len(kept)]
             self.lines = self.lines[kept]
