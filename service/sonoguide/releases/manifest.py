@@ -109,6 +109,7 @@ class Manifest(Record):
     published: AwareDatetime | None = None
     models: dict[ModelName, PinnedModel]
     labels: tuple[str, ...]
+    optional_planes: tuple[str, ...] = ()  # added planes that are recognised, but that an exam does not ask for
     contract: Contract
     preparation: Preparation
     guidance: Guidance
@@ -162,6 +163,11 @@ class Manifest(Record):
             return graphs
         outputs = {name: spec for model in STEP_MODELS for name, spec in graphs[model].outputs.items()}
         return {"combined": Signature(inputs=frame | gaze | sensors, outputs=outputs), "landmarks": graphs["landmarks"]}
+
+    @property
+    def checklist(self) -> list[str]:
+        """The planes that a complete exam shows."""
+        return [label for label in self.labels if label != UNKNOWN and label not in self.optional_planes]
 
     @property
     def state_owner(self) -> str:
