@@ -61,12 +61,13 @@ def _why_left_out(path: Path) -> str | None:
         return "It is not an ordinary file."
     if _is_dicom_index(path):
         return "It is an index, not an image."
-    if _is_zip(path):
-        return None
     try:
-        with path.open("rb") as file:
+        # For a zip this opens its first image, or raises if it holds none.
+        with expand([partial(readable, path)])[0].open() as file:
             return why_not_a_clip(file)
-    except OSError:  # it may be a clip, so it fails when its turn comes
+    except (NotAClip, TooLarge) as error:
+        return error.message
+    except (InvalidInput, OSError):  # it may be a clip, so it fails when its turn comes
         return None
 
 
@@ -83,12 +84,11 @@ def _unzipped(path: Path) -> list[LocalFile]:
 
 def _is_zip(path: Path) -> bool:
     """A damaged zip counts, so that it is reported as one. A document that is stored as a zip does not."""
-    if not path.is_file():  # reading a pipe would use it up
-        return False
-    with suppress(OSError, NotAClip), path.open("rb") as file:
-        if zips.recognises(start_of(file)):
-            zips.check_not_document(file)
-            return True
+    if path.is_file():  # reading a pipe would use it up
+        with suppress(OSError, NotAClip), path.open("rb") as file:
+            if zips.recognises(start_of(file)):
+                zips.check_not_document(file)
+                return True
     return False
 
 

@@ -70,7 +70,7 @@ def _clips_in(
         else:
             clips.append(member)
     if not clips:
-        raise InvalidInput("bad_clip", f"The zip holds no {FORMATS} file.")
+        raise NotAClip("bad_clip", f"The zip holds no {FORMATS} file.")
     return clips
 
 

@@ -1,12 +1,13 @@
 """Lists and opens the members of a zip file, within limits on how far it may expand."""
 
 import io
+import struct
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any, BinaryIO
-from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
+from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipExtFile, ZipFile, ZipInfo
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput, SonoguideError, TooLarge
@@ -19,13 +20,15 @@ MAX_RATIO = 200  # ultrasound images compress far less than this
 _ANY_RATIO_BYTES = 64 * 2**20
 _MAX_DIRECTORY_BYTES = 1024 * MAX_ENTRIES
 _CHUNK_BYTES = 2**20
+_ENTRY_SIGNATURE = b"PK\x03\x04"
+_ENTRY_HEADER = struct.Struct("<4s22xHH")
 _DOCUMENT_MARKS = {"[Content_Types].xml", "mimetype", "META-INF/MANIFEST.MF"}  # Office, OpenDocument and Java
 _DAMAGE = (BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OverflowError)
 
 
 def recognises(start: bytes) -> bool:
     """Returns whether a file that starts with these bytes is a zip. It may be empty, or one part of several."""
-    return start.startswith((b"PK\x03\x04", b"PK\x05\x06", b"PK\x07\x08", b"PK00"))
+    return start.startswith((_ENTRY_SIGNATURE, b"PK\x05\x06", b"PK\x07\x08", b"PK00"))
 
 
 def check_not_document(file: BinaryIO) -> None:
@@ -44,6 +47,8 @@ def entries_of(file: BinaryIO) -> list[ZipInfo]:
         entries = archive.infolist()
     if len(entries) > MAX_ENTRIES:
         raise _too_many_entries()
+    if sum(entry.compress_size for entry in entries) > file.seek(0, io.SEEK_END):  # the entries overlap
+        raise damaged("zip")
     return entries
 
 
@@ -61,13 +66,24 @@ def open_entry(file: BinaryIO, entry: ZipInfo) -> Iterator[BinaryIO]:
         raise InvalidInput("bad_clip", "The zip is protected by a password. Unzip it first.")
     if entry.compress_type not in (ZIP_STORED, ZIP_DEFLATED):  # `zipfile` cannot limit what the others expand to
         raise InvalidInput("bad_clip", "The zip uses a compression other than the usual Deflate. Unzip it first.")
-    with _archive(file) as archive, tempfile.TemporaryFile() as copy:
-        with _refusing_damage():
-            if entry.header_offset < 0:
-                raise BadZipFile
-            stream = archive.open(entry)
-        with stream, io.BufferedReader(_Seekable(stream, entry.file_size, copy)) as member:
-            yield member
+    with (
+        _stream(file, entry) as stream,
+        tempfile.TemporaryFile() as copy,
+        io.BufferedReader(_Seekable(stream, entry.file_size, copy)) as member,
+    ):
+        yield member
+
+
+def _stream(file: BinaryIO, entry: ZipInfo) -> ZipExtFile:
+    """Skips the entry's own header. `ZipFile.open` would need the whole directory parsed again for every member."""
+    if not 0 <= entry.header_offset < file.seek(0, io.SEEK_END) - _ENTRY_HEADER.size:
+        raise damaged("zip")
+    file.seek(entry.header_offset)
+    signature, name_length, extra_length = _ENTRY_HEADER.unpack(file.read(_ENTRY_HEADER.size))
+    if signature != _ENTRY_SIGNATURE:
+        raise damaged("zip")
+    file.seek(name_length + extra_length, io.SEEK_CUR)
+    return ZipExtFile(file, "r", entry)
 
 
 class _Seekable(io.RawIOBase):
@@ -75,7 +91,7 @@ class _Seekable(io.RawIOBase):
 
     name = ""  # pydicom and PyAV ask for one
 
-    def __init__(self, stream: IO[bytes], size: int, copy: IO[bytes]) -> None:
+    def __init__(self, stream: ZipExtFile, size: int, copy: IO[bytes]) -> None:
         self._stream = stream
         self._size = size
         self._copy = copy

@@ -45,6 +45,11 @@ def content_of(file):
         return opened.read()
 
 
+def stating_size(content, size, of="expanded"):
+    at = content.rindex(b"PK\x01\x02") + {"compressed": 20, "expanded": 24}[of]
+    return content[:at] + struct.pack("<I", size) + content[at + 4 :]
+
+
 def pictures(file):
     return [decode() for _, decode in read_clip(file).frames]
 
@@ -72,6 +77,16 @@ def test_a_folder_its_index_and_its_zip_give_the_same_files(tmp_path, capsys):
         assert left_out == ["DICOM/1/SR1", "DICOMDIR", "letter.docx", "viewer.exe"]
 
 
+def test_a_zip_of_no_use_in_a_folder_is_left_out_and_stops_nothing(tmp_path, capsys):
+    (tmp_path / "a.png").write_bytes(PNG)
+    (tmp_path / "backup.zip").write_bytes(stating_size(zipped({"a.png": PNG}), 2**31))
+    (tmp_path / "viewer.zip").write_bytes(zipped({"viewer.exe": b"MZ"}))
+    assert [file.path.name for file in files_among([tmp_path])] == ["a.png"]
+    too_large, empty = capsys.readouterr().err.splitlines()
+    assert "may expand" in too_large
+    assert "holds no" in empty
+
+
 def test_nothing_is_written_under_any_name(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
@@ -90,6 +105,7 @@ def test_nothing_is_written_under_any_name(tmp_path, monkeypatch):
         (zipped({"Jane.png": PNG}, zipfile.ZIP_BZIP2), "compression"),
         (zipped(IMAGES)[:-30], "cut off"),
         (zipped({"Jane.png": PNG}, zipfile.ZIP_STORED).replace(PNG[-99:-90], bytes(9)), "damaged"),
+        (stating_size(zipped({"Jane.png": PNG}), 2**20, of="compressed"), "damaged"),
         (zipped({}), "holds no"),
         (zipped({"Jane.txt": b"notes"}), "holds no"),
         (WORD, "document"),
@@ -102,11 +118,6 @@ def test_what_cannot_be_read_keeps_its_position_and_says_why(content, cause):
         content_of(unreadable)
     assert "Jane" not in refusal.value.message
     assert content_of(other) == PNG
-
-
-def stating_size(content, size):
-    at = content.rindex(b"PK\x01\x02") + 24
-    return content[:at] + struct.pack("<I", size) + content[at + 4 :]
 
 
 def test_a_zip_that_expands_too_far_is_refused_before_it_is_expanded():
