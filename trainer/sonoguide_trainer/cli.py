@@ -1,4 +1,4 @@
-"""`sonoguide train` and its subcommands."""
+"""The command line of `sonoguide train` and its subcommands."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -15,7 +15,7 @@ from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
 from sonoguide_trainer.datasets.new_planes import read_new_planes
 from sonoguide_trainer.evaluation.novelty import score_novelty
-from sonoguide_trainer.evaluation.report import guidance_report, headline_scores
+from sonoguide_trainer.evaluation.report import guidance_report, manifest_scores
 from sonoguide_trainer.evaluation.scores import Report
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.models.encoder.features import Features
@@ -106,7 +106,7 @@ def evaluate(
         report.scores += score_novelty(features)
     if runner.accelerator.is_main_process:
         if headlines:
-            report.scores[:0] = headline_scores(ServedRelease(release.manifest, release.graphs), corpus)
+            report.scores[:0] = manifest_scores(ServedRelease(release.manifest, release.graphs), corpus)
         typer.echo(report.model_dump_json() if as_json else report.markdown())
     runner.accelerator.end_training()
 
@@ -144,11 +144,11 @@ def add_planes_command(
         typer.echo(f"{label}: {sum(right)} of {len(right)} held-out images are recognised.")
     losses = ", ".join(f"{label} {lost:.1%}" for label, lost in addition.forgetting.items())
     typer.echo(f"Estimated forgetting: {addition.mean_forgetting:.1%} ({losses}).")
-    if addition.regresses_past(max_forgetting):
+    if addition.forgets_more_than(max_forgetting):
         raise InvalidInput(
             "too_much_forgetting", "Nothing was published. If a new plane supersedes an old one, --replace it."
         )
-    lacking = {label: addition.images_lacking(label, min_recognised) for label in images if label not in known.labels}
+    lacking = {label: addition.images_needed(label, min_recognised) for label in images if label not in known.labels}
     if wanted := ", ".join(f"about {count} more of {label}" for label, count in lacking.items() if count):
         message = f"Nothing was published, since too few are recognised. Add images of other patients: {wanted}."
         raise InvalidInput("too_few_recognised", message)

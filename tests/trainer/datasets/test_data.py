@@ -40,7 +40,7 @@ def test_the_two_predictors_share_no_patient_and_no_volume(toy_data):
     corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml"))
     task, skill = (
         {still.patient for still in examples.still_cache.stills} | {v.name for v in examples.volumes if v.real}
-        for examples in map(corpus.examples_of, ("task", "skill"))
+        for examples in map(corpus.examples_for, ("task", "skill"))
     )
     assert not task & skill
     assert task | skill == {still.patient for still in corpus.stills("train")} | {"first", "second"}

@@ -16,8 +16,8 @@ from sonoguide_trainer.models.encoder.network import Encoder, ServedEncoder
 from sonoguide_trainer.models.guidance.guide import Guide
 from sonoguide_trainer.models.guidance.network import STATE_SIZE
 from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
-from sonoguide_trainer.models.planes.clusters import Cluster, learn, no_statistics
-from sonoguide_trainer.models.planes.network import GazeStrand, ServedClassifier, descriptors
+from sonoguide_trainer.models.planes.clusters import Cluster, add_clusters, empty_statistics
+from sonoguide_trainer.models.planes.network import GazeStrand, ServedClassifier, to_descriptors
 from sonoguide_trainer.models.skill.network import ServedSkill, SkillHead
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.release import export
@@ -55,15 +55,15 @@ def stateless(request):
     if request.param == "classifier":
         strand = GazeStrand().eval()
         gaze = torch.rand(5, 32, 40) * (torch.arange(5) % 2)[:, None, None]
-        described = descriptors(features, layout, strand(frames, gaze)).detach()
+        descriptors = to_descriptors(features, layout, strand(frames, gaze)).detach()
         clusters = [
             Cluster(label, row + 0.03 * torch.randn(40, len(row)), True)
-            for label, row in zip(PLANES[2:], described, strict=True)
+            for label, row in zip(PLANES[2:], descriptors, strict=True)
         ]
         statistics = replace(
-            learn(no_statistics(PLANES, described.shape[1], strand), clusters),
+            add_clusters(empty_statistics(PLANES, descriptors.shape[1], strand), clusters),
             founding=torch.arange(5) > 0,
-            logistic=torch.randn(len(PLANES), described.shape[1] + 1),
+            logistic=torch.randn(len(PLANES), descriptors.shape[1] + 1),
             logistic_owners=torch.arange(len(PLANES)),
             evidence=torch.eye(len(PLANES), len(layout.landmarks)),
         )

@@ -20,7 +20,13 @@ from sonoguide.sensors.gaze_maps import fixations, gaze_map
 from sonoguide.simulation import phantom
 from sonoguide_trainer.datasets.new_planes import read_new_planes
 from sonoguide_trainer.datasets.still_sets import read_stills
-from sonoguide_trainer.models.planes.clusters import Cluster, estimated_forgetting, learn, no_statistics, with_witness
+from sonoguide_trainer.models.planes.clusters import (
+    Cluster,
+    add_clusters,
+    empty_statistics,
+    estimated_forgetting,
+    with_held_out_gaussian,
+)
 from sonoguide_trainer.models.planes.distillation import distillation_losses
 from sonoguide_trainer.models.planes.network import Classifier
 from sonoguide_trainer.workflows.add_planes import NewPlane, add_planes
@@ -36,14 +42,14 @@ def cluster(label, seed, shift=0.0):
 def first_stage():
     torch.manual_seed(0)
     clusters = [cluster(label, seed) for seed, label in enumerate(("a", "b", "unknown"))]
-    return learn(no_statistics(("a", "b", "unknown"), WIDTH, None), clusters), clusters
+    return add_clusters(empty_statistics(("a", "b", "unknown"), WIDTH, None), clusters), clusters
 
 
 def test_the_closed_form_equals_joint_training_in_any_order():
     known, old = first_stage()
     new = [cluster("c", 5), cluster("d", 6)]
-    stepwise = learn(learn(known, new[:1]), new[1:])
-    joint = learn(no_statistics(known.labels, WIDTH, None), old + new)
+    stepwise = add_clusters(add_clusters(known, new[:1]), new[1:])
+    joint = add_clusters(empty_statistics(known.labels, WIDTH, None), old + new)
     for name, tensor in joint.tensors().items():
         torch.testing.assert_close(stepwise.tensors()[name], tensor, equal_nan=True, atol=1e-3, rtol=1e-3)
 
@@ -51,24 +57,26 @@ def test_the_closed_form_equals_joint_training_in_any_order():
 @pytest.mark.parametrize("method", ["analytic", "distillation"])
 def test_both_methods_learn_the_new_plane(method):
     known, _ = first_stage()
-    grown = learn(known, [cluster("c", 5)], method)
-    assert (Classifier(grown).clusters(cluster("c", 5).described)[0].argmax(1) == 3).float().mean() > 0.95
+    grown = add_clusters(known, [cluster("c", 5)], method)
+    assert (Classifier(grown).clusters(cluster("c", 5).descriptors)[0].argmax(1) == 3).float().mean() > 0.95
 
 
 @pytest.mark.parametrize("method", ["analytic", "distillation"])
 def test_a_plane_that_lies_beyond_an_old_one_does_not_take_it(method):
     """No new image says how far down the new logit must go on the old plane."""
     known, _ = first_stage()
-    beyond = Cluster("c", cluster("a", 0).described + 0.6 * known.means[0], True)
-    grown = learn(known, [beyond], method)
-    assert (Classifier(grown).clusters(cluster("a", 0).described)[0].argmax(1) == 0).float().mean() > 0.95
+    beyond = Cluster("c", cluster("a", 0).descriptors + 0.6 * known.means[0], True)
+    grown = add_clusters(known, [beyond], method)
+    assert (Classifier(grown).clusters(cluster("a", 0).descriptors)[0].argmax(1) == 0).float().mean() > 0.95
 
 
 def test_forgetting_is_estimated_with_no_old_rows():
     known, _ = first_stage()
-    known = with_witness(dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).described)
-    assert estimated_forgetting(known, learn(known, [cluster("far", 5)])) == {"a": 0}
-    assert 0.2 < estimated_forgetting(known, learn(known, [cluster("twin", 0)]))["a"] < 0.8
+    known = with_held_out_gaussian(
+        dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).descriptors
+    )
+    assert estimated_forgetting(known, add_clusters(known, [cluster("far", 5)])) == {"a": 0}
+    assert 0.2 < estimated_forgetting(known, add_clusters(known, [cluster("twin", 0)]))["a"] < 0.8
 
 
 def test_a_harder_class_weighs_more_in_distillation():
@@ -145,11 +153,13 @@ def test_a_plane_that_is_not_recognised_is_refused_with_how_many_more_it_needs(t
 
 def test_a_new_plane_is_judged_on_rows_that_it_was_not_fitted_to():
     known, _ = first_stage()
-    known = with_witness(dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).described)
+    known = with_held_out_gaussian(
+        dataclasses.replace(known, limits=2 * known.limits), "a", cluster("a", 0).descriptors
+    )
     folds = torch.arange(60) % 5
 
     def added(seed):
-        rows = cluster("new", seed).described.unflatten(0, (60, 10))
+        rows = cluster("new", seed).descriptors.unflatten(0, (60, 10))
         return add_planes(known, [NewPlane("new", rows, folds)], "analytic").statistics, rows
 
     apart, rows = added(5)

@@ -1,1 +1,1 @@
-"""The ways in which images are varied, spoiled and made up."""
+"""Data augmentation: varies real images, adds faults to them, and generates images that show no plane."""

@@ -1,4 +1,4 @@
-"""Generated images that show no fetus, so that the models learn to say so."""
+"""Generates images that show no fetus, so that the models learn to call them `unknown`."""
 
 from collections.abc import Callable
 
@@ -10,10 +10,11 @@ from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging.frames import Size
 from sonoguide.imaging.grid import pixel_centres
 from sonoguide_trainer.augment.painting import blurred, smooth_noise, to_floats, to_pixels
-from sonoguide_trainer.augment.scanner_styles import ScannerStyle, printing
+from sonoguide_trainer.augment.scanner_styles import ScannerStyle, text_overlay
 
 
 def distractor(rng: Generator, size: Size) -> Pixels:
+    """Returns a random generated image, such as noise, a pattern, shapes or plain tissue."""
     painter = _PAINTERS[rng.integers(len(_PAINTERS))]
     image = painter(rng, size).astype(np.float32)
     if rng.random() < (0.9 if painter in (tissue, _wires) else 0.25):
@@ -22,7 +23,7 @@ def distractor(rng: Generator, size: Size) -> Pixels:
 
 
 def tissue(rng: Generator, size: Size) -> Floats:
-    """Layers of tissue and pools of fluid, with no anatomy in them."""
+    """Returns an image of layers of tissue and pools of fluid, with no anatomy in it."""
     _, y = pixel_centres(size)
     layers = np.sin(y * rng.uniform(10, 60) + 2 * smooth_noise(rng, size, 3)) * rng.uniform(0, 0.35)
     blotches = 0.4 * smooth_noise(rng, size, 4) + rng.uniform(0, 0.3) * smooth_noise(
@@ -35,7 +36,7 @@ def tissue(rng: Generator, size: Size) -> Floats:
 def _blank(rng: Generator, size: Size) -> Floats:
     x, y = pixel_centres(size)
     screen = rng.choice([0, 1, rng.random()]) + rng.integers(2) * (rng.normal(0, 0.4) * x + rng.normal(0, 0.4) * y)
-    return np.abs(screen - rng.integers(2) * printing(rng, size))
+    return np.abs(screen - rng.integers(2) * text_overlay(rng, size))
 
 
 def _noise(rng: Generator, size: Size) -> Floats:
@@ -55,7 +56,7 @@ def _pattern(rng: Generator, size: Size) -> Floats:
 
 
 def _shapes(rng: Generator, size: Size) -> Floats:
-    """Overlapping shapes of every size have much the same statistics as photographs and drawings."""
+    """Draws overlapping shapes of every size, which have much the same statistics as photographs and drawings."""
     canvas = np.full(size[::-1], rng.choice([0, 255, int(rng.integers(256))]), np.uint8)
     for rank in range(int(np.exp(rng.uniform(0, 5)))):
         centre = rng.normal(0.5, 0.08 if rank == 0 else 0.3, 2) * size
@@ -73,7 +74,7 @@ def _shapes(rng: Generator, size: Size) -> Floats:
 
 
 def _wires(rng: Generator, size: Size) -> Floats:
-    """A calibration phantom: bright dots and a tank's floor in dark water."""
+    """Draws a calibration phantom: bright dots and a tank's floor in dark water."""
     canvas = np.zeros(size[::-1], np.uint8)
     for _ in range(rng.integers(2, 14)):
         start = rng.uniform(0.1, 0.9, 2) * size

@@ -1,7 +1,7 @@
-"""Makes a real head look as it would above the plane, where only the midline and lines beside it remain.
+"""Erases a real head's landmarks, so that it looks like a cut above the standard plane.
 
-Every real still is of a standard plane. Left at that, the encoder learns that whatever looks real is on the plane, and
-says "hold" anywhere above it.
+Every real still shows a standard plane. Without this, the encoder would learn that any real image is on the plane, and
+would say "hold" above it.
 """
 
 import cv2
@@ -14,8 +14,11 @@ from sonoguide.imaging.frames import Size
 from sonoguide_trainer.augment.painting import blurred, smooth_noise
 
 
-def erased(image: Floats, head: Floats, csp: Floats, where: Floats, rng: Generator) -> Floats:
-    """Smears the `head` along the midline through the `csp`, and gives it fresh speckle so that blur is no sign."""
+def erase_head_landmarks(image: Floats, head: Floats, csp: Floats, where: Floats, rng: Generator) -> Floats:
+    """Smears the inside of the `head` along its midline, which runs through the `csp`.
+
+    Only the pixels in `where` change. They get new speckle, so that blur does not give the change away.
+    """
     centre, front = (np.array(center_of_mass(mask + 1e-9))[::-1] for mask in (head, csp))
     angle = np.arctan2(*(front - centre)[::-1])
     radius = np.sqrt(head.sum() / np.pi)

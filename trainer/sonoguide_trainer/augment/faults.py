@@ -1,4 +1,4 @@
-"""What goes wrong in an acquisition: shadow or lost contact, blur and bad gain."""
+"""Adds an acquisition fault to an image: a shadow, lost contact, blur or wrong gain."""
 
 import numpy as np
 from numpy.random import Generator
@@ -6,11 +6,11 @@ from numpy.random import Generator
 from sonoguide.imaging.grid import pixel_centres
 from sonoguide_trainer.augment.painting import Image, blurred, shadow, size_of
 
-SPOILERS = ("shadow", "blur", "too_bright", "too_dark")
+ADDED_FAULTS = ("shadow", "blur", "too_bright", "too_dark")
 
 
-def spoil(image: Image, fault: str, severity: float, rng: Generator) -> Image:
-    """`severity` runs from 0, no change, to 1, hardly usable."""
+def add_fault(image: Image, fault: str, severity: float, rng: Generator) -> Image:
+    """Returns the image with one of ADDED_FAULTS. `severity` runs from 0 (no change) to 1 (hardly usable)."""
     size = size_of(image)
     if fault == "blur":
         sigma = 0.01 + severity**1.5 * size.width / 40

@@ -1,4 +1,7 @@
-"""Real echoes that make up no plane, though they resemble one. Few real images of other fetal views are public."""
+"""Builds images from real echoes that resemble a plane but are none.
+
+They stand in for other fetal views, of which few real images are public.
+"""
 
 from collections.abc import Callable
 
@@ -17,14 +20,14 @@ from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 
-_MAX_OF_THE_ANATOMY = 0.3
-_DARKEST = 0.07
+_MAX_ANATOMY_SHARE = 0.3
+_MIN_BRIGHTNESS = 0.07
 
 
 def collage(cache: StillCache, rng: Generator) -> Image:
-    """Off-centre pieces of real stills, run together. Their middles give way, since a plane is there."""
+    """Blends off-centre pieces of several stills. It avoids their middles, where the planes are."""
     pieces: list[Image] = []
-    claims = []
+    weights = []
     for _ in range(rng.integers(2, 5)):
         heading = rng.uniform(0, 2 * np.pi)
         warp = Warp.draw(rng, cache.size, strength=2)
@@ -33,12 +36,12 @@ def collage(cache: StillCache, rng: Generator) -> Image:
         )
         pieces.append(warp.apply(cache.pixels[_any(cache.stills, rng)], cv2.BORDER_REFLECT))
         middle = np.clip(1.6 - np.hypot(warp.x, warp.y) / 0.16, 0, 1)
-        claims.append(np.exp(5 * smooth_noise(rng, cache.size, 3) - 25 * middle))
-    return np.average(pieces, axis=0, weights=claims).astype(np.float32)
+        weights.append(np.exp(5 * smooth_noise(rng, cache.size, 3) - 25 * middle))
+    return np.average(pieces, axis=0, weights=weights).astype(np.float32)
 
 
 def amid_tissue(cache: StillCache, image: Image, layers: Layers, warp: Warp, rng: Generator) -> Image:
-    """Keeps the middle of a shrunken still, and its anatomy, and fills the rest of the frame with other echoes."""
+    """Keeps the middle and the anatomy of a shrunken still, and fills the rest of the frame with other echoes."""
     reach = np.hypot(warp.x / rng.uniform(0.3, 0.42), warp.y / rng.uniform(0.38, 0.5))
     kept = np.clip((1 - reach + 0.08 * smooth_noise(rng, cache.size, 5)) * 5 + 0.5, 0, 1)
     kept = np.maximum(kept, np.clip(4 * blurred(np.nan_to_num(layers).max(axis=0), 3), 0, 1))
@@ -48,22 +51,22 @@ def amid_tissue(cache: StillCache, image: Image, layers: Layers, warp: Warp, rng
 
 
 def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:
-    """A sharp close-up of a skull's edge, a rib, a limb or the placenta."""
+    """Returns a sharp close-up that misses a still's anatomy, such as a skull's edge, a limb or the placenta."""
     still = _any(cache.outlined, rng)
     for _ in range(8):
         span = rng.uniform(0.35, 0.65)
         warp = Warp.draw(rng, cache.size, strength=0.8).moved(rng.uniform(-1, 1, 2) * (0.56 - span / 2), span)
         shown = np.nanmax(cache.warped(still, warp)[1].mean(axis=(1, 2))) / warp.magnification
-        if shown < _MAX_OF_THE_ANATOMY * cache.outline_share(still):
+        if shown < _MAX_ANATOMY_SHARE * cache.outline_share(still):
             detailed = Size(*(round(length / span) for length in cache.size))
             image = warp.apply(_padded(still, detailed), cv2.BORDER_REFLECT)
-            if image.mean() > _DARKEST:
+            if image.mean() > _MIN_BRIGHTNESS:
                 return image
     return collage(cache, rng)
 
 
 def swapped_inside(cache: StillCache, rng: Generator) -> Image:
-    """A real outline around another image's inside, as in a neighbouring view."""
+    """Keeps a real outline and replaces what is inside it, as in a neighbouring view."""
     image, layers = cache.warped(_any(cache.backgrounds or cache.stills, rng), Warp.draw(rng, cache.size, strength=0.7))
     body = _union(layers, "ellipse")
     if body.any():
@@ -74,13 +77,13 @@ def swapped_inside(cache: StillCache, rng: Generator) -> Image:
             rng, cache.size, 4
         )
         inside = np.clip((1 - reach) * 4 + 0.5, 0, 1)
-    graft = collage(cache, rng)
-    gain = np.clip((image * inside).sum() / ((graft * inside).sum() + 1) * rng.uniform(0.7, 1.3), 0.4, 2.5)
-    return (image + inside * (gain * graft - image)).astype(np.float32)
+    filling = collage(cache, rng)
+    gain = np.clip((image * inside).sum() / ((filling * inside).sum() + 1) * rng.uniform(0.7, 1.3), 0.4, 2.5)
+    return (image + inside * (gain * filling - image)).astype(np.float32)
 
 
 def tissue_in_fluid(cache: StillCache, rng: Generator) -> Image:
-    """Soft tissue with dark fluid around it and a bright skin, as lips, a nose, a profile or the cord have."""
+    """Returns soft tissue with a bright skin in dark fluid, like lips, a nose, a profile or the cord."""
     image = collage(cache, rng) if rng.random() < 0.6 else beside_the_anatomy(cache, rng)
     height = smooth_noise(rng, cache.size, int(rng.integers(2, 6))) + 0.35 * smooth_noise(rng, cache.size, 9)
     solid = np.clip((height + rng.uniform(0, 0.9)) * rng.uniform(3, 10), 0, 1)
@@ -91,7 +94,7 @@ def tissue_in_fluid(cache: StillCache, rng: Generator) -> Image:
 
 
 def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
-    """A spine, ribs or fingers: bright echoes in a row, each with its shadow, where a femur would be one bone."""
+    """Draws rows of bright echoes with shadows, like a spine, ribs or fingers. A femur would be one bone."""
     image = thigh_without_bone(cache, rng) if rng.random() < 0.45 else collage(cache, rng) * rng.uniform(0.5, 1.1)
     width, height = size = cache.size
     pitch = width * np.exp(rng.uniform(np.log(0.03), np.log(0.1)))
@@ -120,16 +123,16 @@ def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
 
 
 def thigh_without_bone(cache: StillCache, rng: Generator) -> Image:
-    """A thigh whose femur is gone, or is broken into beads."""
-    hosts = [s for s in cache.outlined if s.outlines and SHAPES[s.outlines[0].landmark] == "shaft"]
-    if not hosts:
+    """Returns a real thigh whose femur is erased, or broken into beads."""
+    thighs = [s for s in cache.outlined if s.outlines and SHAPES[s.outlines[0].landmark] == "shaft"]
+    if not thighs:
         return collage(cache, rng)
-    image, layers = cache.warped(_any(hosts, rng), Warp.draw(rng, cache.size, strength=0.8))
-    return erased(image, _union(layers, "shaft"), rng, beads=rng.random() < 0.35)
+    image, layers = cache.warped(_any(thighs, rng), Warp.draw(rng, cache.size, strength=0.8))
+    return erase(image, _union(layers, "shaft"), rng, beads=rng.random() < 0.35)
 
 
-def erased(image: Image, mask: Image, rng: Generator, *, beads: bool = False) -> Image:
-    """Covers what is under `mask` with speckle as bright as what is around it."""
+def erase(image: Image, mask: Image, rng: Generator, *, beads: bool = False) -> Image:
+    """Covers the pixels under `mask` with speckle as bright as their surroundings."""
     size = size_of(image)
     reach = max(size.width // 18, 3)
     cover = np.clip(blurred(np.asarray(cv2.dilate(mask, np.ones((reach, reach)))), 1.5) * 1.3, 0, 1)

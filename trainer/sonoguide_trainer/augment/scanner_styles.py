@@ -1,4 +1,4 @@
-"""How scanners differ: resolution, filters, dynamic range, compression, the sector's outline and what is printed."""
+"""Imitates different scanners: their resolution, filters, contrast, compression, sector and on-screen text."""
 
 from dataclasses import dataclass
 
@@ -23,7 +23,7 @@ from sonoguide_trainer.augment.painting import (
 
 @dataclass(frozen=True)
 class ScannerStyle:
-    """One scanner's settings, which last for a whole scan. A zero switches that part off."""
+    """One scanner's settings, which last for a whole scan. A zero turns that effect off."""
 
     gain: Image
     gamma: float
@@ -36,11 +36,13 @@ class ScannerStyle:
     floor: float
     sector: Image | None
     overlay: Image | None
-    resolution: float  # as a share of the model's
+    resolution: float  # the share of the model's resolution that is kept
     jpeg_quality: int
 
     @classmethod
     def draw(cls, rng: Generator, size: Size, *, sector_chance: float, max_speckle: float) -> "ScannerStyle":
+        """Returns a random style for frames of `size`."""
+
         def sometimes(chance: float, low: float, high: float) -> float:
             return rng.uniform(low, high) if rng.random() < chance else 0.0
 
@@ -62,17 +64,18 @@ class ScannerStyle:
             grain=(rng.uniform(0.4, 2.2), rng.uniform(0.3, 0.8)),
             floor=rng.uniform(-0.08, 0.07),
             sector=_sector(rng, size) if rng.random() < sector_chance else None,
-            overlay=printing(rng, size) if rng.random() < 0.45 else None,
+            overlay=text_overlay(rng, size) if rng.random() < 0.45 else None,
             resolution=sometimes(0.12, 0.6, 0.95),
             jpeg_quality=round(sometimes(0.12, 35, 85)),
         )
 
     @classmethod
-    def of_real_image(cls, rng: Generator, size: Size) -> "ScannerStyle":
-        """It has a sector and speckle of its own already."""
+    def for_real_image(cls, rng: Generator, size: Size) -> "ScannerStyle":
+        """Returns a random style for a real image, which already has a sector and speckle."""
         return cls.draw(rng, size, sector_chance=0.25, max_speckle=0.22)
 
     def apply(self, image: Image, rng: Generator) -> Pixels:
+        """Returns the image as this scanner would show it, with new speckle."""
         size = size_of(image)
         grains = blurred(rng.standard_normal(image.shape, dtype=np.float32), *self.grain)
         if self.despeckle:
@@ -99,8 +102,8 @@ class ScannerStyle:
         return pixels
 
 
-def printing(rng: Generator, size: Size) -> Image:
-    """Text, a grey scale and calipers. They are put anywhere, so that they say nothing of the anatomy."""
+def text_overlay(rng: Generator, size: Size) -> Image:
+    """Draws text, a grey scale and calipers at random places, so that they say nothing about the anatomy."""
     canvas = np.zeros((size.height * 2, size.width * 2), np.uint8)
     extent = np.array(size_of(canvas))
     for _ in range(rng.integers(1, 7)):
@@ -123,7 +126,7 @@ def printing(rng: Generator, size: Size) -> Image:
 
 
 def _sector(rng: Generator, size: Size) -> Image:
-    """Mostly a convex probe's, and sometimes a linear one's or a zoomed box."""
+    """Returns the mask of a random sector: usually a convex probe's, and sometimes a box."""
     x, y = pixel_centres(size)
     if rng.random() < 0.15:
         inside = (np.abs(x - rng.normal(0, 0.02)) < rng.uniform(0.33, 0.5)) & (y > rng.uniform(-0.55, -0.42))

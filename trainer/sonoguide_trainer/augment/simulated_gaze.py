@@ -1,4 +1,4 @@
-"""Simulated gaze on a still."""
+"""Simulates where a sonographer looks on a still."""
 
 import numpy as np
 from numpy.random import Generator
@@ -13,7 +13,7 @@ _SAMPLES = 5
 
 
 def simulated_gaze_map(frame: Pixels, size: Size, rng: Generator) -> Floats:
-    """The eye rests on bright places near the middle. It knows no label, so it cannot leak one."""
+    """Returns a gaze map that rests on bright places near the middle. It uses no label, so it cannot leak one."""
     x, y = np.broadcast_arrays(*pixel_centres(Size(*frame.shape[::-1])))
     pull = ((frame + 1.0) ** 2 * np.exp(-(x**2 + y**2) / (2 * 0.17**2))).ravel()
     rests = rng.choice(len(pull), _FIXATIONS, p=pull / pull.sum()).repeat(_SAMPLES)

@@ -1,4 +1,4 @@
-"""Real stills held in memory, and varied copies of them."""
+"""Holds real stills and their masks in memory, for augmentation."""
 
 from collections.abc import Sequence
 
@@ -22,13 +22,16 @@ Layers = Float[np.ndarray, "landmarks rows columns"]  # from 0 to 1, and NaN for
 _OVERSAMPLING = 1.3  # keeps detail for copies that zoom in, without aliasing those that zoom out
 
 
-def kept_size(size: Size) -> Size:
-    """At which to keep an image that is to be varied for a model of `size`."""
+def cached_size(size: Size) -> Size:
+    """Returns the size at which to keep an image that will be augmented for a model of `size`."""
     return Size(round(size.width * _OVERSAMPLING), round(size.height * _OVERSAMPLING))
 
 
 class StillCache:
-    """Decodes each still once, a little larger than the model's input. A `close_up` is the service's second look."""
+    """Decodes each still once, a little larger than the model's input.
+
+    With `close_up`, each is cropped to its anatomy, as in the service's second look.
+    """
 
     def __init__(self, stills: Sequence[Still], size: Size, *, close_up: bool = False) -> None:
         self.stills = list(stills)
@@ -42,24 +45,27 @@ class StillCache:
             masks = still.masks(size_of(pixels))
             if close_up and still.anatomy and (outline := ANATOMIES[still.anatomy].outline.name) in masks.layers:
                 crop = crop.close_up(np.argwhere(masks.layers[outline])[:, ::-1])
-            self.pixels[still] = crop.prepare(pixels, kept_size(size))
-            layers = {name: crop.prepare(layer, kept_size(size)) for name, layer in masks.layers.items()}
+            self.pixels[still] = crop.prepare(pixels, cached_size(size))
+            layers = {name: crop.prepare(layer, cached_size(size)) for name, layer in masks.layers.items()}
             self._masks[still] = Masks(layers, masks.labelled)
         self.outlined = [still for still in stills if self.outline_share(still) > 0]
         self.backgrounds = [still for still in stills if not still.is_unknown and not self._has_a_skull(still)]
 
     def is_fully_labelled(self, still: Still) -> bool:
+        """Returns whether each landmark is known to be either present or absent."""
         return len(self._masks[still].labelled) == len(LANDMARKS)
 
     def shows_every_landmark(self, still: Still) -> bool:
+        """Returns whether each landmark of the still's anatomy has a mask."""
         return still.anatomy is not None and len(self._masks[still].layers) == len(layers_of(still.anatomy))
 
     def outline_share(self, still: Still) -> float:
-        """How much of the image its anatomy covers; 0 if it has no outline."""
+        """Returns the share of the image that the anatomy covers, or 0 if it has no outline."""
         layer = self._masks[still].layers.get(ANATOMIES[still.anatomy].outline.name) if still.anatomy else None
         return 0.0 if layer is None else float(layer.mean()) / 255
 
     def warped(self, still: Still, warp: Warp) -> tuple[Image, Layers]:
+        """Returns the still's image and masks under `warp`."""
         masks = self._masks[still]
         layers = np.zeros((len(LANDMARKS), *warp.x.shape), np.float32)
         for layer, name in zip(layers, LANDMARKS, strict=True):
@@ -68,7 +74,7 @@ class StillCache:
         return warp.apply(self.pixels[still]), layers
 
     def surroundings(self, rng: Generator) -> Image:
-        """Something other than a volume's own surroundings to show around its anatomy."""
+        """Returns other tissue to show around a volume's anatomy, in place of the volume's own."""
         if not self.backgrounds or rng.random() < 0.4:
             return tissue(rng, self.size)
         pixels = self.pixels[self.backgrounds[rng.integers(len(self.backgrounds))]]

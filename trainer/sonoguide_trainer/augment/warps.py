@@ -1,4 +1,4 @@
-"""Random turns, zooms and gentle bends of an image."""
+"""Random geometric changes to an image: turns, zooms, flips and gentle bends."""
 
 from dataclasses import dataclass, replace
 
@@ -15,16 +15,16 @@ from sonoguide_trainer.augment.painting import Image, smooth_noise, to_floats
 
 @dataclass(frozen=True)
 class Warp:
-    """A turn, zoom, stretch, flip and gentle bend, as the source position of every pixel."""
+    """A geometric change, stored as the position in the source of every output pixel."""
 
     x: Image
     y: Image
     turn_deg: float
-    magnification: float  # of areas
+    magnification: float  # the factor by which areas grow
 
     @classmethod
     def draw(cls, rng: Generator, size: Size, strength: float = 1, *, turn_deg: float = 0) -> "Warp":
-        """`turn_deg` is added to the random turn."""
+        """Returns a random warp. `strength` scales every change, and `turn_deg` is added to the random turn."""
         turn_deg += rng.normal(0, 12) * strength
         angle = np.radians(turn_deg)
         zoom = np.exp(rng.uniform(-0.3, 0.2) * strength + rng.normal(0, 0.1, 2) * strength)
@@ -38,8 +38,8 @@ class Warp:
         return cls(source_x.astype(np.float32), source_y.astype(np.float32), turn_deg, float(zoom.prod()))
 
     @classmethod
-    def of_any_skill(cls, rng: Generator, size: Size) -> "Warp":
-        """Experts centre the anatomy, level it and fill the image with it. One in six of these does not."""
+    def with_any_framing(cls, rng: Generator, size: Size) -> "Warp":
+        """Returns a random warp. One in six leaves the anatomy small, off-centre or steep, as a novice might."""
         if rng.random() > 1 / 6:
             return cls.draw(rng, size, strength=rng.uniform(0.3, 1.2))
         small, aside, steep = rng.random(3) < (0.4, 0.6, 0.35)
@@ -49,14 +49,14 @@ class Warp:
 
     @classmethod
     def unzoomed(cls, rng: Generator, size: Size) -> "Warp":
-        """Small and anywhere, as on a scanner whose depth is never set."""
+        """Returns a warp that makes the anatomy small and puts it anywhere, as when the depth is never set."""
         span = np.exp(rng.uniform(0.1, 0.85))
         heading = rng.uniform(0, 2 * np.pi)
         place = 0.3 * rng.random() ** 0.5 * np.array([np.cos(heading), np.sin(heading)])
         return cls.draw(rng, size, strength=0.7).moved(span * place, span)
 
     def moved(self, shift: ArrayLike, span: float = 1) -> "Warp":
-        """Looks at `span` times as much of the source, around `shift`."""
+        """Returns this warp, changed to show `span` times as much of the source, around `shift`."""
         across, down = np.asarray(shift, dtype=np.float32)
         scale = np.float32(span)
         return replace(
@@ -64,8 +64,9 @@ class Warp:
         )
 
     def apply(self, pixels: Pixels, border: int = cv2.BORDER_CONSTANT) -> Image:
+        """Returns the warped image. `border` says how OpenCV fills what lies outside the source."""
         height, width = pixels.shape
-        if self.magnification < 0.5:  # or speckle would alias
+        if self.magnification < 0.5:  # without a blur, shrunken speckle would alias
             pixels = np.asarray(cv2.GaussianBlur(pixels, (0, 0), 0.45 / self.magnification**0.5))
         columns = (self.x + 0.5) * width - 0.5
         rows = (self.y + 0.5) * height - 0.5

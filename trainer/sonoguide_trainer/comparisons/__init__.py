@@ -1,1 +1,1 @@
-"""The papers' own networks and variants, trained only to be measured beside a release."""
+"""Trains the three papers' own networks and variants, only to compare them with a release."""

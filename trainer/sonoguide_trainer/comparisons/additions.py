@@ -1,4 +1,4 @@
-"""Both methods of `add-planes`, on a release that has never seen the thorax."""
+"""Compares the two methods of `add-planes`, by adding the thorax to a release that has never seen one."""
 
 import time
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ _CLASSES = (*TARGETS, ADDED, UNKNOWN)
 def compare_additions(
     runner: Runner, release: Release, training: list[Still], tests: list[Still]
 ) -> Iterator[tuple[str, dict[str, float]]]:
-    """The brain's planes count as one, and `unknown` competes too."""
+    """Yields each method with its measures. The brain's planes count as one class, and `unknown` competes too."""
     features = torch.from_numpy(np.stack([release.encode(still.pixels()) for still in tests]))
     truth = torch.tensor([_CLASSES.index(str(main_plane(still.plane))) for still in tests])
 

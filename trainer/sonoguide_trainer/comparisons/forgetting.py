@@ -1,4 +1,4 @@
-"""The continual-learning paper's measures, from the answers before and after a second stage."""
+"""The continual-learning paper's measures of how much a classifier forgets when it learns new classes."""
 
 import torch
 from jaxtyping import Float, Int
@@ -11,7 +11,10 @@ Truth = Int[Tensor, " images"]
 
 
 def forgetting(before: Answers, after: Answers, truth: Truth, old: int) -> dict[str, float]:
-    """Each stage's classes among themselves, as with a task id, and then with all competing, as in the service."""
+    """Compares the answers before and after the second stage. The first `old` classes are the first stage's.
+
+    "Own task" scores each stage's classes among themselves. "All competing" scores them together, as the service must.
+    """
     is_old = truth < old
     classes = int(truth.max()) + 1
     was = _accuracy(before[is_old], truth[is_old])
@@ -29,6 +32,6 @@ def forgetting(before: Answers, after: Answers, truth: Truth, old: int) -> dict[
 
 
 def _accuracy(answers: Answers, truth: Truth) -> float:
-    """The mean over the classes."""
+    """Returns the mean of the classes' accuracies."""
     right = (answers.argmax(1) == truth).float()
     return torch.stack([right[truth == each].mean() for each in truth.unique()]).mean().item()

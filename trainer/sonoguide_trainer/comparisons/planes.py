@@ -1,4 +1,7 @@
-"""The continual-learning paper's two stages: abdomen, femur and thorax, and then the brain's three planes at once."""
+"""Repeats the continual-learning paper's experiment.
+
+A network learns the abdomen, femur and thorax, and then the brain's three planes with no old image.
+"""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +19,7 @@ from sonoguide.imaging import frames
 from sonoguide_trainer.augment.painting import to_pixels
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.simulated_gaze import simulated_gaze_map
-from sonoguide_trainer.augment.still_cache import kept_size
+from sonoguide_trainer.augment.still_cache import cached_size
 from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.batches import Columns, Row
 from sonoguide_trainer.comparisons.additions import ADDED, compare_additions
@@ -36,52 +39,55 @@ from sonoguide_trainer.sampling.corpus import Corpus
 _FIRST = ("abdomen", "femur", "thorax")
 _CLASSES = (*_FIRST, *(plane.label for plane in HEAD.planes))
 _OLD = len(_FIRST)
-_FACTORS = 32  # of an old class's Gaussian
+_FACTORS = 32  # the main directions that an old class's Gaussian keeps
 _CHUNK = 64
 
 
 class Variant(NamedTuple):
-    """How the second stage learns. The last three are ours."""
+    """How the second stage learns. The last three options are ours, and not the paper's."""
 
     distillation: Literal["weighted", "unweighted"] | None
-    fixed_statistics: bool = False  # batches of brains alone would move BatchNorm's, which no loss can hold
-    warm_head: bool = False  # a random head's first gradients are large, and say nothing
+    fixed_statistics: bool = False  # batches of only brains would change BatchNorm's statistics
+    warm_head: bool = False  # a new head's first gradients are large and random, so it trains alone first
     stand_ins: bool = False
 
 
 class Gaussian(NamedTuple):
-    """Over the stem's maps of one class. The stem never changes, so it stays true while the strands learn."""
+    """A Gaussian over one class's stem maps. The stem is frozen, so this stays valid while the strands learn."""
 
     mean: Tensor
     factors: Tensor  # its main directions
-    rest: Tensor  # the spread that those leave
+    rest: Tensor  # the spread that those directions do not explain
 
     @classmethod
-    def of(cls, maps: Tensor) -> "Gaussian":
+    def fit(cls, maps: Tensor) -> "Gaussian":
+        """Fits a Gaussian with a few main directions to the maps."""
         rows = (maps - maps.mean(0)).flatten(1) / len(maps) ** 0.5
         factors = torch.linalg.eigh(rows @ rows.T).eigenvectors.T[-min(_FACTORS, -(-len(maps) // 4)) :] @ rows
         return cls(maps.mean(0), factors, (rows.square().sum(0) - factors.square().sum(0)).relu().sqrt())
 
     def draw(self, rng: Generator, count: int) -> Tensor:
+        """Returns `count` random maps."""
         along, besides = (
             torch.from_numpy(rng.standard_normal((count, width), np.float32)) for width in self.factors.shape
         )
         return (self.mean + (along @ self.factors + besides * self.rest).view(count, *self.mean.shape)).half()
 
 
-_MENDED = Variant("weighted", fixed_statistics=True, warm_head=True, stand_ins=True)
+_ALL_FIXES = Variant("weighted", fixed_statistics=True, warm_head=True, stand_ins=True)
 _PAPERS = {"fine-tuning": Variant(None), "weighted distillation": Variant("weighted")}
 _WITH_GAZE = _PAPERS | {
     "+ BatchNorm fixed": Variant("weighted", fixed_statistics=True),
-    "+ head warmed up": _MENDED._replace(stand_ins=False),
-    "+ stand-ins": _MENDED,
-    "all three, unweighted": _MENDED._replace(distillation="unweighted"),
-    "all three, no distillation": _MENDED._replace(distillation=None),
+    "+ head warmed up": _ALL_FIXES._replace(stand_ins=False),
+    "+ stand-ins": _ALL_FIXES,
+    "all three, unweighted": _ALL_FIXES._replace(distillation="unweighted"),
+    "all three, no distillation": _ALL_FIXES._replace(distillation=None),
 }
-_NO_GAZE = _PAPERS | {"all three": _MENDED}
+_NO_GAZE = _PAPERS | {"all three": _ALL_FIXES}
 
 
 def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str, Comparison]:
+    """Trains every variant with and without gaze, and returns a table of measures for each."""
     stills = [still for still in read_stills(corpus.data) if still.source == FETAL_PLANES and still.plane in _CLASSES]
     by_split: dict[Split, list[Still]] = {split: [s for s in stills if s.split == split] for split in get_args(Split)}
     recipe = corpus.recipe.comparisons.twin
@@ -98,7 +104,10 @@ def compare_planes(runner: Runner, corpus: Corpus, release: Release) -> dict[str
 
 
 class Views:
-    """The stem's maps of each still and of its gaze: images × views × 2 × …. Only training images are varied."""
+    """The cached stem maps of each still and its gaze, as images × views × 2 × ….
+
+    Only training images are augmented.
+    """
 
     def __init__(self, runner: Runner, recipe: TwinRecipe, stills: dict[Split, list[Still]], data_key: str) -> None:
         torch.manual_seed(runner.seed)
@@ -109,13 +118,13 @@ class Views:
         self.key = Key("twin features", data_key, {"twin": used})
         self.truth = {split: torch.tensor([_CLASSES.index(str(s.plane)) for s in x]) for split, x in stills.items()}
         self.maps = {
-            split: runner.collect_each(f"twin-{split}", self.key, each, self._of)["maps"]
+            split: runner.collect_each(f"twin-{split}", self.key, each, self._stem_maps)["maps"]
             for split, each in stills.items()
         }
 
-    def _of(self, still: Still, rng: Generator) -> Row:
+    def _stem_maps(self, still: Still, rng: Generator) -> Row:
         size = self.recipe.size
-        pixels = frames.prepare(still.pixels(), kept_size(size))
+        pixels = frames.prepare(still.pixels(), cached_size(size))
         pictures = [frames.prepare(pixels, size)]
         for _ in range(1, self.recipe.views if still.split == "train" else 1):
             view = Warp.draw(rng, size, strength=0.6).apply(pixels)
@@ -126,10 +135,13 @@ class Views:
 
 @dataclass
 class Stages:
+    """Trains the first stage once, and each variant's second stage from it."""
+
     views: Views
     gaze: bool  # without it, the second strand reads the image too
 
     def measured(self, variants: dict[str, Variant]) -> Iterator[tuple[str, dict[str, float]]]:
+        """Yields each variant's name and its measures on the test images."""
         before = self._answers(self.first, "test")
         for name, variant in variants.items():
             after = self._answers(self.second(variant), "test")
@@ -137,12 +149,14 @@ class Stages:
 
     @cached_property
     def first(self) -> Twin:
+        """Returns the network after the first stage."""
         torch.manual_seed(self.views.runner.seed)
         twin = Twin(self.views.stem, _OLD)
         self._fit("twin", twin, self.views.recipe, partial(self._draw, range(_OLD)), _first_losses)
         return twin
 
     def second(self, variant: Variant) -> Twin:
+        """Returns a copy of the first stage's network, trained on the new classes."""
         recipe = self.views.recipe
         torch.manual_seed(self.views.runner.seed)
         twin = copy.deepcopy(self.first)
@@ -177,7 +191,7 @@ class Stages:
         return maps if self.gaze else maps[:, [0, 0]]
 
     def _draw(self, classes: Sequence[int], rng: Generator, count: int) -> Columns:
-        """Each class comes up equally often."""
+        """Draws a batch in which each class is equally likely."""
         truth = self.views.truth["train"]
         maps = self.views.maps["train"]
         present = [each for each in classes if each in truth]
@@ -186,7 +200,7 @@ class Stages:
         return {"maps": self._inputs(maps[images, views]), "class": truth[images]}
 
     def _draw_new(self, variant: Variant, rng: Generator, count: int) -> Columns:
-        """The stand-ins come last, and have no class."""
+        """Draws a batch of the new classes. Any stand-ins for old images come last, and have no class."""
         batch = self._draw(range(_OLD, len(_CLASSES)), rng, count)
         if not variant.stand_ins:
             return batch
@@ -209,9 +223,9 @@ class Stages:
 
     @cached_property
     def _gaussians(self) -> list[Gaussian]:
-        """All that the second stage keeps of the old images."""
+        """Returns a Gaussian for each old class. The second stage keeps nothing else of the old images."""
         maps = self.views.maps["train"]
-        return [Gaussian.of(maps[self.views.truth["train"] == each, 0].float()) for each in range(_OLD)]
+        return [Gaussian.fit(maps[self.views.truth["train"] == each, 0].float()) for each in range(_OLD)]
 
     @cached_property
     def _pr_aucs(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""The skill paper's experiments on its own networks: weightings, definitions, minibatches and a new site."""
+"""Repeats the skill paper's experiments on its own networks: weightings, definitions, batch sizes and a new site."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +15,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.batches import Columns, Row, random_rows, stacked
 from sonoguide_trainer.comparisons.skill_networks import PaperPair, UNet
-from sonoguide_trainer.datasets.splits import lot_of
+from sonoguide_trainer.datasets.splits import hash_fraction
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
@@ -28,7 +28,7 @@ from sonoguide_trainer.recipe import Bilevel, PaperSkill, Weighting
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.sampling import sequences
 from sonoguide_trainer.sampling.corpus import Corpus
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 from sonoguide_trainer.sampling.sequences import FrameSequence, SequenceSampler
 
 _LANDMARKS = HEAD.standard_plane.landmarks  # the paper studies no other plane
@@ -37,13 +37,14 @@ _DEFINITIONS = ("min", "average", "top")
 
 
 def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str, Comparison]:
+    """Trains every variant, and returns tables of their measures and the release's."""
     study = Study.without_site(runner, corpus)
     recipe = study.recipe
     tests = study.corpus.stills("test")
     subjects = {
         "sequences simulated from real test stills": study.sequences(tests),
         "real test clips": [
-            sequences.of_clip(clip)
+            sequences.from_clip(clip)
             for clip in corpus.clips("test", recipe.size)
             if all(clip.labelled) and clip.anatomy == HEAD.name
         ],
@@ -51,10 +52,10 @@ def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str,
     tables: dict[str, Comparison] = {}
     for name, pair in study.variants():
         for title, scans in subjects.items():
-            if judged := skill.judge(skill.as_trained(pair, None), scans, pair.definition):
+            if results := skill.run_sequences(skill.as_trained(pair, None), scans, pair.definition):
                 rows = tables.setdefault(f"U-Net and ResNet-18; {title}", {})
-                rows.setdefault(skill.SHARPNESS, skill.skill_measures(judged, pair.definition, skill.SHARPNESS))
-                rows[name] = skill.task_measures(judged) | skill.skill_measures(judged, pair.definition)
+                rows.setdefault(skill.SHARPNESS, skill.skill_measures(results, pair.definition, skill.SHARPNESS))
+                rows[name] = skill.task_measures(results) | skill.skill_measures(results, pair.definition)
     scans = study.sequences([still for still in study.site if still.split == "test"])
     tables[f"Meta evaluation on {recipe.site}; sequences simulated from its real test stills"] = {
         name: skill.measures(pair, None, scans) for name, pair in study.adaptations() if scans
@@ -70,12 +71,15 @@ def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str,
 
 @dataclass
 class Study:
+    """The data and the trained networks that the experiments share."""
+
     runner: Runner
     corpus: Corpus
     site: list[Still]  # the heads that the corpus leaves out
 
     @classmethod
     def without_site(cls, runner: Runner, corpus: Corpus) -> "Study":
+        """Returns a study that holds out one scanner, which stands for a new site."""
         name = corpus.recipe.comparisons.skill.site
         rest = Corpus(corpus.data, corpus.recipe.model_copy(update={"hold_out": (*corpus.recipe.hold_out, name)}))
         site = [s for s in rest.held_out_stills() if name in s.kinds and s.anatomy == HEAD.name and s.has_masks]
@@ -85,16 +89,17 @@ class Study:
 
     @property
     def recipe(self) -> PaperSkill:
+        """Returns the study's part of the recipe."""
         return self.corpus.recipe.comparisons.skill
 
     def sequences(self, stills: Sequence[Still]) -> list[FrameSequence]:
-        """Rendered once, since every variant is scored on them."""
+        """Returns a sequence for each head. Its frames are rendered once, since every variant is scored on them."""
         heads = StillCache([still for still in stills if still.anatomy == HEAD.name], self.recipe.size)
         scans = skill.sequences_of(HEAD.name, heads, self.corpus.recipe.evaluation.sequences)
         return [replace(scan, at=cache(scan.at)) for scan in scans]
 
     def variants(self) -> Iterator[tuple[str, PaperPair]]:
-        """The seeds show how large a difference is only noise."""
+        """Yields each trained variant with its name. The extra seeds show how much of a difference is only noise."""
         recipe = self.recipe
         for weighting, definition in product(_WEIGHTINGS, _DEFINITIONS):
             yield f"{weighting}, {definition}", self.trained(weighting, definition)[0]
@@ -115,23 +120,29 @@ class Study:
             yield "supervised by the label", baseline
 
     def adaptations(self) -> Iterator[tuple[str, PaperPair]]:
-        """The site's test patients count in its size, but are never trained on."""
+        """Yields the networks before and after adapting to shares of the site.
+
+        Its test patients are never trained on.
+        """
         recipe = self.recipe
         start, start_key = self.trained("rank", "average")
         yield "not adapted", start
-        patients = sorted({still.patient for still in self.site if still.split != "test"}, key=lot_of)
+        patients = sorted({still.patient for still in self.site if still.split != "test"}, key=hash_fraction)
         schedule = recipe.model_copy(update={"steps": recipe.site_steps, "learning_rate": recipe.learning_rate / 2})
         for share in recipe.site_shares:
-            taught = patients[: max(round(share * len({still.patient for still in self.site})), 2)]
+            training_patients = patients[: max(round(share * len({still.patient for still in self.site})), 2)]
             pair = copy.deepcopy(start)
-            task, judging = (self._site_windows(group, pair) for group in (taught[::2], taught[1::2]))
-            key = Key("unet site windows", taught, {"study": Part(schedule, only={"site"})}, after=start_key)
-            train_pair(self.runner, key, pair, schedule, task, judging, task)
-            yield f"on {share:.0%} of its patients ({len(taught)})", pair
+            task, for_skill = (
+                self._site_windows(group, pair) for group in (training_patients[::2], training_patients[1::2])
+            )
+            key = Key("unet site windows", training_patients, {"study": Part(schedule, only={"site"})}, after=start_key)
+            train_pair(self.runner, key, pair, schedule, task, for_skill, task)
+            yield f"on {share:.0%} of its patients ({len(training_patients)})", pair
 
     def trained(
         self, weighting: Weighting, definition: str, *, seed: int = 0, batch_size: int = 0
     ) -> tuple[PaperPair, Key]:
+        """Trains one variant, and returns it with its key."""
         runner = self.runner.with_seed(self.runner.seed + seed)
         recipe = self.recipe
         batch_size = batch_size or recipe.batch_size
@@ -147,16 +158,19 @@ class Study:
 
     @cached_property
     def start(self) -> UNet:
-        """Single frames are six times as varied as windows, for the same cost."""
-        examples = cache(partial(self.corpus.examples_of, "task", self.recipe.size))
+        """Returns the U-Net that every variant starts from.
+
+        It learns on single frames, which are cheaper than windows.
+        """
+        examples = cache(partial(self.corpus.examples_for, "task", self.recipe.size))
         heads = cache(partial(_heads, examples))
         layers = [LANDMARKS.index(name) for name in _LANDMARKS]
 
         def make(rng: Generator) -> Row:
             pool = heads(fully_labelled=rng.random() < self.recipe.start_sampling.fully_labelled)
-            example = examples().of_still(pool[rng.integers(len(pool))], rng)
+            example = examples().from_still(pool[rng.integers(len(pool))], rng)
             while rng.random() < self.recipe.start_sampling.another_fault:
-                example.spoil(self.corpus.recipe.sampling, rng)
+                example.add_fault(self.corpus.recipe.sampling, rng)
             return {"frame": example.frame, "masks": example.masks[layers]}
 
         def draw(rng: Generator, count: int) -> Columns:
@@ -181,31 +195,31 @@ class Study:
 
     @cached_property
     def _windows(self) -> list[Draw]:
-        """For the task predictor, for the skill predictor, and to select between rounds."""
+        """Returns the samplers for the task predictor, for the skill predictor, and for choosing a round."""
         pair = self._untrained("average")
         scans = self.corpus.bilevel_scans(self.recipe.sampling, self.recipe.size, [HEAD.name])
         samplers = [WindowSampler(each, pair, None) for each in scans]
         # They stay in memory, since the work folder holds no images.
-        task, judging = (
+        task, for_skill = (
             stacked([_packed(sampler, self.runner.rng(name, number)) for number in range(self.recipe.windows)])
             for name, sampler in (("task-windows", samplers[2]), ("skill-windows", samplers[1]))
         )
-        return [partial(_unpacked, task), partial(_unpacked, judging), samplers[2]]
+        return [partial(_unpacked, task), partial(_unpacked, for_skill), samplers[2]]
 
     def _site_windows(self, patients: Sequence[str], pair: PaperPair) -> WindowSampler:
         stills = StillCache([still for still in self.site if still.patient in patients], self.recipe.size)
-        examples = Examples(stills, [], [], self.corpus.recipe.encoder.phases[-1].mix, self.corpus.recipe.sampling)
+        examples = FrameSampler(stills, [], [], self.corpus.recipe.encoder.phases[-1].mix, self.corpus.recipe.sampling)
         return WindowSampler(
             SequenceSampler(examples, [], self.recipe.sampling, [HEAD.name], fully_labelled=True), pair, None
         )
 
 
-def _heads(examples: Callable[[], Examples], *, fully_labelled: bool) -> list[Still]:
+def _heads(examples: Callable[[], FrameSampler], *, fully_labelled: bool) -> list[Still]:
     return [still for still in examples().masked_stills(fully_labelled=fully_labelled) if still.anatomy == HEAD.name]
 
 
 def _packed(sampler: WindowSampler, rng: Generator) -> Row:
-    """A fully labelled window, with its masks in a quarter of the memory."""
+    """Draws a fully labelled window, and stores its masks in 8 bits to save memory."""
     row = {name: column[0] for name, column in sampler(rng, 1).items()}
     return row | {"masks": (255 * row["masks"]).round().byte()}
 

@@ -19,7 +19,7 @@ _LEVELS = 4
 
 
 class UNet(nn.Module):
-    """It works at half of its input's size, which costs a quarter as much."""
+    """A U-Net that works at half of its input's size, which costs a quarter as much."""
 
     def __init__(self, landmarks: Sequence[str], width: int) -> None:
         super().__init__()
@@ -33,6 +33,7 @@ class UNet(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, frames: Frames | Windows) -> Float[Tensor, "batch outputs rows columns"]:
+        """Returns the masks' logits, at the input's size."""
         skipped: list[FeatureMaps] = []
         with half_precision():
             maps = self.stem(standardised(frames.view(len(frames), -1, *frames.shape[-2:])))
@@ -45,7 +46,7 @@ class UNet(nn.Module):
         return upsampled(self.output(maps.float()), frames.shape[-2:]).contiguous()
 
     def over_windows(self, steps: int) -> Self:
-        """A copy for a window, which starts by giving every frame the masks of their mean."""
+        """Returns a copy that takes `steps` frames. At first it gives each of them the masks of their mean."""
         wide = copy.deepcopy(self)
         wide.stem.weight = nn.Parameter(self.stem.weight.repeat(1, steps, 1, 1) / steps)
         wide.output.weight = nn.Parameter(self.output.weight.repeat(steps, 1, 1, 1))
@@ -54,6 +55,8 @@ class UNet(nn.Module):
 
 
 class PaperPair(SkillPair):
+    """The paper's task predictor and skill predictor."""
+
     def __init__(self, definition: SkillDefinition, start: UNet, *, pretrained: bool) -> None:
         super().__init__(definition, start.landmarks)
         self.task = start.over_windows(definition.window_steps)
@@ -63,9 +66,11 @@ class PaperPair(SkillPair):
         self.to(memory_format=torch.channels_last)
 
     def segment(self, windows: Windows) -> Logits:
+        """Returns the U-Net's logits for each frame of each window."""
         return self.task(windows).unflatten(1, (-1, len(self.landmarks)))
 
     def score(self, windows: Windows, features: WindowFeatures, weights: Weights) -> tuple[Scores, Overlaps | None]:
+        """Returns the ResNet's score for each window. It has none for single frames."""
         with half_precision():
             logits = self.skill(standardised(windows))
         return logits[:, 0].float().sigmoid(), None

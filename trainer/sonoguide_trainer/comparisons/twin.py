@@ -1,4 +1,4 @@
-"""The continual-learning paper's network: one strand for the image and one for the gaze map."""
+"""The continual-learning paper's twin network: one strand reads the image, and one the gaze map."""
 
 import copy
 
@@ -14,7 +14,7 @@ _FUSED_WIDTH = 512
 
 
 class Stem(nn.Module):
-    """The backbone's first blocks. They stay as ImageNet left them, so both strands share them."""
+    """The backbone's first blocks. They keep their ImageNet weights, so both strands share them."""
 
     def __init__(self, recipe: TwinRecipe) -> None:
         super().__init__()
@@ -27,12 +27,13 @@ class Stem(nn.Module):
 
     @torch.no_grad()
     def forward(self, frames: Frames) -> FeatureMaps:
+        """Returns the frozen blocks' feature maps."""
         with half_precision():
             return self.frozen(standardised(frames[:, None])).float()
 
 
 class Twin(nn.Module):
-    """From the stem's maps of an image, and of its gaze or of the image again."""
+    """The trained part. It reads the stem's maps of an image, and those of its gaze or of the image again."""
 
     def __init__(self, stem: Stem, classes: int) -> None:
         super().__init__()
@@ -41,9 +42,11 @@ class Twin(nn.Module):
         self.heads = nn.ModuleList([nn.Linear(_FUSED_WIDTH, classes)])
 
     def add_classes(self, classes: int) -> None:
+        """Adds a head for `classes` more classes."""
         self.heads.append(nn.Linear(_FUSED_WIDTH, classes))
 
     def forward(self, maps: Float[Tensor, "batch 2 channels rows columns"]) -> Float[Tensor, "batch classes"]:
+        """Returns the logits of all classes, the oldest first."""
         with half_precision():
             inputs = (each.float().contiguous(memory_format=torch.channels_last) for each in maps.unbind(1))
             outputs = [strand(each) for strand, each in zip(self.strands, inputs, strict=True)]

@@ -1,4 +1,4 @@
-"""Real annotated clips: a `clips.csv` beside CVAT's exports, each a folder or a zip."""
+"""Reads a site's annotated clips: a `clips.csv` beside CVAT's exports, each of which is a folder or a zip."""
 
 import hashlib
 import io
@@ -36,7 +36,7 @@ _NumberedFrame = tuple[int, float, Callable[[], Pixels]]
 
 @dataclass(frozen=True, eq=False)
 class AnnotatedClip:
-    """At 6 Hz, as the models see it."""
+    """A clip's frames and masks, at 6 Hz and at the model's size."""
 
     patient: str
     split: Split
@@ -46,14 +46,16 @@ class AnnotatedClip:
     labelled: tuple[bool, ...]  # a landmark that the CVAT task has no label for is unknown, not absent
     chosen: int  # the step that the sonographer kept
     label: float  # for the supervised baseline; NaN if there is none
-    originals: tuple[tuple[Pixels, Pixels], ...]  # a frame a second at its own size, with its outline's mask
+    originals: tuple[tuple[Pixels, Pixels], ...]  # one frame a second at full size, with its outline's mask
 
     @property
     def digest(self) -> str:
+        """Returns a digest of the patient, the frames and the masks."""
         return hashlib.sha256(self.patient.encode() + self.frames.tobytes() + self.masks.tobytes()).hexdigest()
 
 
 def read_annotated_clips(folder: Path, size: frames.Size) -> list[AnnotatedClip]:
+    """Reads each clip that the folder's `clips.csv` lists."""
     if not (folder / "clips.csv").is_file():
         raise InvalidInput("missing_data", "The folder of annotated clips has no clips.csv.")
     clips = []
@@ -121,7 +123,7 @@ def _read(path: Path, row: Row, size: frames.Size) -> AnnotatedClip:
 
 
 def _layers(shapes: list[tuple[int, Element]], displayed: frames.Size, geometry: Geometry) -> list[Pixels]:
-    """A mask for each landmark. CVAT shows a video's pixels as square, so its shapes are stretched as the frame was."""
+    """Returns a mask for each landmark. CVAT shows a video's pixels as square, so its shapes are stretched to fit."""
     stretch = (geometry.aspect, 1) if geometry.orientation.transposed else (1, geometry.aspect)
     layers = np.zeros((len(LANDMARKS), *np.divide(displayed[::-1], stretch).round().astype(int)), np.uint8)
     for landmark, shape in shapes:

@@ -1,4 +1,4 @@
-"""The landmarks in CVAT's annotations.xml, and their masks."""
+"""Reads the landmarks' shapes from CVAT's annotations.xml, and draws them as masks."""
 
 import re
 from collections import defaultdict
@@ -16,6 +16,7 @@ _SHAPES = ("box", "polygon", "polyline", "ellipse", "mask")
 
 
 def annotated_frames(root: Element) -> range | set[int]:
+    """Returns the numbers of the frames that the CVAT task covers."""
     if images := root.findall("image"):
         return {int(image.attrib["id"]) for image in images}
     step = re.search(r"step=(\d+)", root.findtext("meta//frame_filter") or "")
@@ -25,7 +26,7 @@ def annotated_frames(root: Element) -> range | set[int]:
 
 
 def shapes_by_frame(root: Element) -> dict[int, list[tuple[int, Element]]]:
-    """By frame. CVAT writes a track's shape for every frame, the interpolated ones too."""
+    """Returns each frame's landmarks and their shapes. CVAT writes a track's interpolated shapes out too."""
     found = defaultdict(list)
     for parent in (*root.iterfind("image"), *root.iterfind("track")):
         for shape in parent:
@@ -36,6 +37,7 @@ def shapes_by_frame(root: Element) -> dict[int, list[tuple[int, Element]]]:
 
 
 def landmark_of(label: str | None) -> int | None:
+    """Returns the index in LANDMARKS of the landmark that a CVAT label names, or None."""
     name = " ".join((label or "").lower().replace("_", " ").split())
     return next((index for index, names in enumerate(_NAMES) if re.fullmatch(names, name)), None)
 

@@ -1,4 +1,4 @@
-"""A hospital's own planes: a folder for each, of stills and clips, with optional gaze."""
+"""Reads the images for `add-planes`: a folder for each new plane, with stills, clips and optional gaze."""
 
 import re
 from collections.abc import Iterator
@@ -21,18 +21,20 @@ from sonoguide.stores.files import named, opened
 from sonoguide.timing import STEP_US
 
 MIN_IMAGES = 10  # fewer give a poor plane, and a mean that is close to one patient's features
-_MAX_OF_A_CLIP = 12
+_MAX_IMAGES_PER_CLIP = 12
 
 
 @dataclass(frozen=True)
 class Image:
+    """One image of a new plane."""
+
     patient: str
     pixels: Pixels
     gaze_map: Floats  # at the same size; zeros with no gaze
 
 
 def read_new_planes(folder: Path, size: Size) -> dict[str, list[Image]]:
-    """A subfolder of a plane's folder is one patient. A file outside any counts as a patient of its own."""
+    """Returns each plane's images. A subfolder is one patient, and a file outside any counts as its own patient."""
     planes: dict[str, list[Image]] = {}
     for plane in (path for path in sorted(folder.glob("[!.]*")) if path.is_dir()):
         label = "_".join(re.findall(r"[^\W_]+", plane.name.lower()))
@@ -56,8 +58,8 @@ def _images(path: Path, patient: str, size: Size) -> list[Image]:
     images = []
     with _reading(path) as file:
         footage = read_clip(file)
-        stride = -(-(footage.length or 1) // _MAX_OF_A_CLIP)
-        for time_us, decode in islice(footage.frames, 0, stride * _MAX_OF_A_CLIP, stride):
+        stride = -(-(footage.length or 1) // _MAX_IMAGES_PER_CLIP)
+        for time_us, decode in islice(footage.frames, 0, stride * _MAX_IMAGES_PER_CLIP, stride):
             pixels = decode()
             crop, _ = crop_of(pixels, footage.setup)
             seen = gaze if time_us is None else gaze[np.abs(gaze[:, 0] - time_us + STEP_US / 2) <= STEP_US / 2]

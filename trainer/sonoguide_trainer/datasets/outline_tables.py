@@ -1,4 +1,4 @@
-"""Tables of outlines or calipers: a row of `image,landmark,shape,points` for each landmark of each image."""
+"""Reads and writes tables of outlines, which have a row for each landmark of each image."""
 
 import csv
 from collections.abc import Iterable, Iterator
@@ -19,12 +19,16 @@ HEADER = ("image", "landmark", "shape", "points")
 SHIPPED = Path(__file__).with_name("outlines")  # model-labelled, for the public training images
 
 _POINTS = {"ellipse": range(4, 5), "line": range(2, 1000), "polygon": range(3, 10_000), "none": range(1)}
-_SHAFT_WIDTH = 0.09  # of its length
-_FINE = 4  # masks are drawn this much larger, since filling includes the pixels under the outline
+_SHAFT_WIDTH = 0.09  # a bone's width as a share of its length
+_SUPERSAMPLING = 4  # masks are drawn this much larger, since filling includes the pixels under the outline
 
 
 class Outline(NamedTuple):
-    """An `ellipse` by both ends of each axis, a `line` along a shaft, a `polygon`, or `none` for an absent landmark."""
+    """One landmark's shape on one image.
+
+    An `ellipse` is given by both ends of each axis, and a `line` runs along a bone. The other shapes are `polygon`, and
+    `none` for a landmark that does not show.
+    """
 
     image: str
     landmark: str
@@ -32,8 +36,9 @@ class Outline(NamedTuple):
     points: Points  # in fractions of the image, from its top left
 
     def mask(self, size: Size) -> Pixels:
-        canvas = np.zeros((size.height * _FINE, size.width * _FINE), np.uint8)
-        points = self.points * size * _FINE
+        """Returns the filled shape as an 8-bit mask of `size`."""
+        canvas = np.zeros((size.height * _SUPERSAMPLING, size.width * _SUPERSAMPLING), np.uint8)
+        points = self.points * size * _SUPERSAMPLING
         if self.shape == "line":
             draw_shaft(canvas, points)
         elif self.shape != "none":
@@ -43,7 +48,7 @@ class Outline(NamedTuple):
 
 
 def draw_shaft(canvas: Pixels, line: Points) -> None:
-    """A bar with round tips that end exactly where the line does."""
+    """Draws a bone as a bar with round tips, which end exactly where the line does."""
     radius = _SHAFT_WIDTH * float(np.linalg.norm(line[-1] - line[0])) / 2
     line = line.copy()
     for end, inner in ((0, 1), (-1, -2)):
@@ -52,6 +57,7 @@ def draw_shaft(canvas: Pixels, line: Points) -> None:
 
 
 def read_outlines(path: Path) -> Iterator[Outline]:
+    """Yields a table's outlines. A bad row raises an error that names its line."""
     if not path.is_file():
         raise InvalidInput("missing_data", f"There is no table of outlines named {path.name}.")
     with path.open("rb") as file:
@@ -69,6 +75,7 @@ def read_outlines(path: Path) -> Iterator[Outline]:
 
 
 def write_outlines(path: Path, outlines: Iterable[Outline]) -> None:
+    """Writes a table that `read_outlines` reads."""
     with path.open("w", encoding="utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         table.writerow(HEADER)

@@ -1,4 +1,7 @@
-"""Real recordings: a folder each, with `recording.toml`, `video.mp4`, `imu.csv` and optionally `gaze.csv`."""
+"""Reads real recordings of an approach to a plane.
+
+Each is a folder with `recording.toml`, `video.mp4`, `imu.csv` and, optionally, `gaze.csv`.
+"""
 
 import hashlib
 import tomllib
@@ -43,6 +46,7 @@ class _Description(Section):
     region: Region | None = None
 
     def clip_options(self) -> ClipOptions:
+        """Returns the settings as the options of a clip."""
         mounting = self.mounting and dict(zip("wxyz", self.mounting, strict=True))
         return ClipOptions.model_validate(
             self.model_dump(include=set(ClipOptions.model_fields)) | {"mounting": mounting}
@@ -51,7 +55,7 @@ class _Description(Section):
 
 @dataclass(frozen=True)
 class Recording:
-    """The steps up to the standard plane, which is the last."""
+    """The steps of one approach. The last step is on the standard plane."""
 
     target: Target
     patient: str
@@ -62,14 +66,17 @@ class Recording:
 
     @cached_property
     def to_target(self) -> Floats:
+        """Returns the turn from each step to the plane, as a quaternion."""
         return quaternions.turn_between(self.orientations, self.orientations[-1])
 
     @cached_property
     def distances_deg(self) -> Floats:
+        """Returns each step's angle from the plane. A rock stays in the plane, so it does not count."""
         return np.linalg.norm(quaternions.to_degrees(self.to_target)[:, [0, 2]], axis=1)
 
     @cached_property
     def digest(self) -> str:
+        """Returns a digest of everything in the recording that training sees."""
         parts = (
             f"{self.target} {self.split}".encode(),
             *(a.tobytes() for a in (self.frames, self.orientations, self.gaze)),
@@ -78,6 +85,7 @@ class Recording:
 
 
 def read_recordings(folder: Path, size: frames.Size) -> list[Recording]:
+    """Reads each recording in a folder, with its frames at `size`."""
     paths = sorted(folder.glob("*/recording.toml"))
     if not paths:
         raise InvalidInput("missing_data", "The recordings folder has no subfolder with a recording.toml.")
@@ -114,7 +122,7 @@ def _read(path: Path, size: frames.Size) -> Recording:
 
 
 def _steps_until(playback: Playback, end_us: float, size: frames.Size) -> list[tuple[Pixels, Floats, Floats]]:
-    """The unbroken run of frames, orientations and gaze that reaches `end_us`."""
+    """Returns the frames, orientations and gaze of the unbroken run of steps that ends at `end_us`."""
     steps: deque[tuple[Pixels, Floats, Floats]] = deque(maxlen=SCAN_STEPS)
     last_us = -np.inf
     for step in prepared_steps(playback, playback.setup, size):

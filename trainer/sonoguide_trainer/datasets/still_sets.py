@@ -1,4 +1,4 @@
-"""Reads the sets of stills in a data folder. Splits never share a patient."""
+"""Reads the sets of stills in a data folder. No patient is in two splits."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -36,11 +36,14 @@ _LABELS = {label: (label,) for label in PLANES} | {"brain": HEAD.measured_planes
 
 
 def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Path] = ()) -> list[Still]:
-    """FETAL_PLANES_DB and HC18 must be there. `folders` and `outlines` are a user's own, in `data`."""
+    """Returns every still, with its outlines. FETAL_PLANES_DB and HC18 must be in `data`.
+
+    `folders` and `outlines` name a user's own images and tables there.
+    """
     stills = [*_fetal_planes(data / FETAL_PLANES, data / "head-landmarks"), *_hc18(data / HC18)]
     for folder in (*[Path(AFRICAN_PLANES)] * (data / AFRICAN_PLANES).is_dir(), *folders):
         stills += _labelled(data / folder)
-    for path in sorted(_images(data / NOT_FETAL).values()):  # with no patient ids, it can only train
+    for path in sorted(_images(data / NOT_FETAL).values()):  # these have no patient ids, so they are only for training
         stills.append(Still(NOT_FETAL, path, f"{NOT_FETAL}-{path.stem}", "train", (UNKNOWN,), group=NOT_FETAL))
 
     drawn: dict[str, dict[str, Outline]] = defaultdict(dict)
@@ -102,7 +105,7 @@ def _hc18(folder: Path) -> Iterator[Still]:
 
 
 def _labelled(folder: Path) -> Iterator[Still]:
-    """Images beside a `labels.csv`. With no `split` column none is for testing: hold a country out for that."""
+    """Yields the images that a `labels.csv` lists. If it has no `split` column, none of them is for testing."""
     images = _images(folder)
     for row in _rows(folder / "labels.csv", ("image", "plane", "patient")):
         name = _stem(row.cells["image"])

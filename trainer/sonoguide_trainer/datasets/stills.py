@@ -1,4 +1,4 @@
-"""A real still image, and all that is known of it."""
+"""One real still image, with its labels and masks."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,20 +21,25 @@ _RED_GREEN_BLUE = 3
 
 @dataclass(frozen=True)
 class Masks:
-    """A landmark that is not `labelled` is unknown. One that is, and has no layer, is absent."""
+    """A still's masks.
+
+    A landmark that is not `labelled` is unknown. One that is labelled and has no layer is absent.
+    """
 
     layers: Mapping[str, Pixels]
     labelled: frozenset[str]
 
     def stacked(self, size: Size) -> Pixels:
-        """A layer for each of LANDMARKS."""
+        """Returns one layer of `size` for each of LANDMARKS."""
         empty = np.zeros(size[::-1], np.uint8)
         return np.stack([frames.prepare(self.layers[n], size) if n in self.layers else empty for n in LANDMARKS])
 
 
 @dataclass(frozen=True)
 class Still:
-    source: str  # its folder
+    """A labelled image file. Its pixels are read only on request."""
+
+    source: str  # the name of its folder
     path: Path
     patient: str
     split: Split
@@ -45,31 +50,35 @@ class Still:
     mask_path: Path | None = None  # the anatomy's landmarks in red, green and blue, or its outline alone in white
     outlines: tuple[Outline, ...] = field(default=(), compare=False)
     pixel_size_mm: float | None = None
-    perimeter_mm: float | None = None  # as its sonographer measured it
+    perimeter_mm: float | None = None  # the circumference that its sonographer measured
 
     @property
     def plane(self) -> str | None:
+        """Returns its plane, or None if its data set allows several."""
         return self.planes[0] if len(self.planes) == 1 else None
 
     @property
     def kinds(self) -> set[str]:
-        """The names by which it can be held out."""
+        """Returns the names by which it can be held out."""
         return {name for name in (self.plane, self.group, self.machine) if name}
 
     @property
     def is_unknown(self) -> bool:
+        """Returns whether it shows none of the known planes."""
         return self.plane == UNKNOWN
 
     @property
     def has_masks(self) -> bool:
+        """Returns whether any of its landmarks is marked."""
         return self.mask_path is not None or bool(self.outlines)
 
     def pixels(self) -> Pixels:
+        """Reads and decodes the image."""
         with self.path.open("rb") as file:
             return frames.decode(file)
 
     def masks(self, size: Size) -> Masks:
-        """At `size`, stretched over the whole image."""
+        """Returns its masks, stretched over the whole image at `size`."""
         own = [LANDMARKS[index] for index in layers_of(self.anatomy)] if self.anatomy else []
         layers = self._painted(own, size) if self.mask_path else {}
         layers |= {outline.landmark: outline.mask(size) for outline in self.outlines}

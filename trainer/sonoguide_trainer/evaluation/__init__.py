@@ -1,1 +1,1 @@
-"""Measures a release through its exported models."""
+"""Scores a release, by running its exported models as the service does."""

@@ -1,4 +1,7 @@
-"""Lengths against experts' calipers. Their licence would bind the weights, so nothing is ever fitted to them."""
+"""Scores the measured lengths against experts' calipers.
+
+Nothing is ever fitted to the calipers, because their licence would then bind the weights.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,7 +16,7 @@ from sonoguide.messages import Include, Measurement
 from sonoguide.readers.tables import read_table
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
 
 _TABLE = "calipers/calipers.csv"
@@ -26,7 +29,7 @@ class _Marked(NamedTuple):
 
 
 def score_biometry(served: ServedRelease, data: Path, stills: Sequence[Still]) -> Iterator[Score]:
-    """One still at a time. The baseline is the median of these very lengths, which favours it."""
+    """Yields the scores of each length, on single stills. It yields none if `data` has no table of calipers."""
     marked = _read(data / _TABLE) if (data / _TABLE).is_file() else {}
     cases: dict[str, list[tuple[float, Measurement | None]]] = defaultdict(list)
     for still in (still for still in stills if still.anatomy and still.path.stem.lower() in marked):
@@ -43,19 +46,19 @@ def score_biometry(served: ServedRelease, data: Path, stills: Sequence[Still]) -
 
 
 def _scores(title: str, cases: Sequence[tuple[float, Measurement | None]]) -> Iterator[Score]:
-    yield from scored(f"{title} measured", "real", (found is not None for _, found in cases), "measure all", [1])
+    yield from make_score(f"{title} measured", "real", (found is not None for _, found in cases), "measure all", [1])
     if not (taken := [(truth, found) for truth, found in cases if found]):
         return
     truths = np.array([truth for truth, _ in taken])
     errors = 100 * np.abs([found.mm for _, found in taken] / truths - 1)
     guesses = 100 * np.abs(np.median(truths) / truths - 1)
-    yield from scored(f"{title}, median error in %", "real", errors, "median length", guesses, median=True)
+    yield from make_score(f"{title}, median error in %", "real", errors, "median length", guesses, median=True)
     tail, guessed_tail = np.quantile([errors, guesses], 0.95, axis=1)
-    yield from scored(
+    yield from make_score(
         f"{title}, 95% of errors within, in %", "real", [tail] * len(taken), "median length", [guessed_tail]
     )
     held = (found.low_mm <= truth <= found.high_mm for truth, found in taken)
-    yield from scored(f"{title} inside its 90% interval", "real", held, "nominal", [0.9])
+    yield from make_score(f"{title} inside its 90% interval", "real", held, "nominal", [0.9])
 
 
 def _read(path: Path) -> dict[str, _Marked]:

@@ -1,4 +1,7 @@
-"""Does following the advice reach the plane? Runs on plain slices, with none of the variation used in training."""
+"""Scores guidance in a closed loop: does a simulated hand that follows the advice reach the plane?
+
+It runs on plain slices, with none of the augmentation that training uses.
+"""
 
 import asyncio
 import math
@@ -22,7 +25,7 @@ from sonoguide.simulation.hands import CueFollower, Follower, Seeker, follow_to_
 from sonoguide.stores.memory import MemoryStore
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.painting import to_pixels
-from sonoguide_trainer.evaluation.scores import calibration_error, scored
+from sonoguide_trainer.evaluation.scores import calibration_error, make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.simulator.placement import off_plane
 from sonoguide_trainer.simulator.volumes import Volume
@@ -34,11 +37,11 @@ _FALSE_HOLD_DEG = 10
 
 class _Protocol(NamedTuple):
     name: str
-    seconds: int  # of following, after two in which the advice warms up
+    seconds: int  # how long the hand follows, after two seconds of warm-up
     follows_cue: bool = True
     has_imu: bool = True
     has_pose: bool = True
-    on_phantom: bool = False  # as well as on real volumes
+    on_phantom: bool = False  # whether it also runs on the phantom
 
 
 _PROTOCOLS = (
@@ -50,7 +53,10 @@ _PROTOCOLS = (
 
 
 def score_closed_loop(served: ServedRelease, volume: Volume, title: str, runs: int) -> Iterator[Score]:
-    """With the pose withheld, all imagery counts as unfamiliar, as a real abdomen or femur does."""
+    """Yields the scores of `runs` scans of a volume, for each way of following the advice.
+
+    When the pose is withheld, all imagery counts as unfamiliar, as a real abdomen or femur does.
+    """
     render: Renderer = partial(_plain_slice, volume) if volume.real else partial(phantom.render, volume.target)
     for protocol in (each for each in _PROTOCOLS if volume.real or each.on_phantom):
         scans = [asyncio.run(_run(served, volume.target, render, protocol, seed)) for seed in range(runs)]
@@ -65,28 +71,30 @@ def score_closed_loop(served: ServedRelease, volume: Volume, title: str, runs: i
         90 if not p or p.distance_deg is None else abs(p.distance_deg - t) for p, t in zip(probes, truths, strict=True)
     ]
     name = f"{title}: median distance error from 5° to 25° off"
-    yield from scored(name, "simulated", errors, "constant 15°", np.abs(truths - 15), median=True)
+    yield from make_score(name, "simulated", errors, "constant 15°", np.abs(truths - 15), median=True)
 
 
 def _outcomes(scans: list[list[DemoStep]], title: str, protocol: _Protocol) -> Iterator[Score]:
-    """A run ends where it was over its last second."""
+    """Yields the scores of some scans. A scan's end is its mean distance over its last second."""
     distances = np.array([[each.true_distance_deg for each in scan] for scan in scans])
     start = distances[:, 0]
     end = distances[:, -STEPS_PER_SECOND:].mean(1)
     for bound in (10, 5):
-        yield from scored(f"{title}: end within {bound}°", "simulated", end <= bound, "no motion", start <= bound)
-    yield from scored(f"{title}: end worse", "simulated", end > start, "no motion", [0])
+        yield from make_score(f"{title}: end within {bound}°", "simulated", end <= bound, "no motion", start <= bound)
+    yield from make_score(f"{title}: end worse", "simulated", end > start, "no motion", [0])
     if protocol.follows_cue:
         holds = np.array([[_is_hold(each.step) for each in scan] for scan in scans])
-        yield from scored(f"{title}: reach hold", "simulated", holds.sum(1) > 0, "never hold", [0])
+        yield from make_score(f"{title}: reach hold", "simulated", holds.sum(1) > 0, "never hold", [0])
         is_off = distances > _FALSE_HOLD_DEG
-        yield from scored(f"{title}: holds over 10° off", "simulated", is_off[holds], "hold at once", is_off[:, 0])
-        claims = np.array([claim for scan in scans for each in scan if (claim := _claim(each))]).reshape(-1, 2)
+        yield from make_score(f"{title}: holds over 10° off", "simulated", is_off[holds], "hold at once", is_off[:, 0])
+        claims = np.array(
+            [claim for scan in scans for each in scan if (claim := _confidence_and_outcome(each))]
+        ).reshape(-1, 2)
         yield from calibration_error(f"{title}: calibration error", "simulated", *claims.T)
 
 
-def _claim(each: DemoStep) -> tuple[float, bool] | None:
-    """The confidence of a tilt, a twist or a hold, and whether it was right."""
+def _confidence_and_outcome(each: DemoStep) -> tuple[float, bool] | None:
+    """Returns the confidence of a tilt, a twist or a hold, and whether that cue was right."""
     cue = each.step.probe and each.step.probe.cue
     if not cue or cue.confidence is None or cue.manoeuvre == "rock":
         return None
@@ -100,7 +108,7 @@ def _is_hold(step: Step) -> bool:
 
 
 def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps: int) -> list[Score]:
-    """Each sweep crosses the plane somewhere, at 2° a step."""
+    """Scores how often a sweep's best frame is near the plane. Each sweep crosses the plane at 2° a step."""
     found = []
     middle = []
     for rng in map(np.random.default_rng, range(sweeps)):
@@ -111,7 +119,7 @@ def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps:
         )
         found.append(best is not None and abs(degrees[best]) <= 10)
         middle.append(abs(degrees[_SWEEP_STEPS // 2]) <= 10)
-    return scored(f"{title}: a sweep's best frame is within 10°", "simulated", found, "its middle frame", middle)
+    return make_score(f"{title}: a sweep's best frame is within 10°", "simulated", found, "its middle frame", middle)
 
 
 async def _run(

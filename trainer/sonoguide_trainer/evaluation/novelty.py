@@ -1,11 +1,11 @@
-"""Is a fetal view that the classifier never saw called unknown?"""
+"""Scores how often a fetal view that the classifier never saw is called `unknown`."""
 
 import numpy as np
 import torch
 
 from sonoguide.anatomy import UNKNOWN, anatomy_of
 from sonoguide.releases.manifest import Score
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.network import ServedClassifier
@@ -13,7 +13,10 @@ from sonoguide_trainer.models.planes.training import train_classifier
 
 
 def score_novelty(features: Features) -> list[Score]:
-    """Each plane that is no target's is left out of a classifier in turn. The encoder has seen it."""
+    """Trains a classifier without each plane that has no anatomy, and scores it on that plane.
+
+    The encoder has seen it.
+    """
     scores = []
     if features.corpus.recipe.classifier.gaze_strand:
         return []
@@ -24,5 +27,5 @@ def score_novelty(features: Features) -> list[Score]:
         rows = torch.from_numpy(np.stack([features.encode(still.pixels()) for still in stills]))
         refused = ServedClassifier(statistics, features.layout)(rows).argmax(1) == statistics.labels.index(UNKNOWN)
         title = f"Left out of the classifier but not of the encoder, {label}: called unknown"
-        scores += scored(title, "real", refused.tolist(), "never abstain", [0])
+        scores += make_score(title, "real", refused.tolist(), "never abstain", [0])
     return scores

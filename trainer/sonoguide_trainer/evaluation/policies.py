@@ -1,4 +1,7 @@
-"""The paper's measures of the four policies, by stage, beside its baselines and ablations."""
+"""Scores GuideNet's four outputs as its paper does, beside the paper's baselines and ablations.
+
+The paper calls them policies: SP is the turn to the plane, OP the next turn, OG the next gaze and MG the gaze centres.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -15,8 +18,14 @@ from sonoguide.sensors import quaternions, rotations
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
-from sonoguide_trainer.evaluation.scores import Comparison, over_seeds, scored
-from sonoguide_trainer.models.guidance.calibration import REGION, run_scans, scored_steps, truth_distances, truth_of
+from sonoguide_trainer.evaluation.scores import Comparison, make_score, over_seeds
+from sonoguide_trainer.models.guidance.calibration import (
+    REGION_PROBABILITY,
+    run_scans,
+    scored_steps,
+    truth_distances,
+    truth_of,
+)
 from sonoguide_trainer.models.guidance.guide import CALIBRATED, Guide
 from sonoguide_trainer.models.guidance.loss import future_gaze
 from sonoguide_trainer.models.guidance.network import STATE_SIZE, single_frame_turn
@@ -28,7 +37,7 @@ _MAX_MAPS = 500
 
 
 def compare(seeded: Mapping[str, Sequence[Guide]], scans: Columns, layout: Layout) -> dict[str, Comparison]:
-    """One comparison for each policy and stage. A variant with several seeds has their mean and spread."""
+    """Returns a table for each policy, far from the plane and near it. Several seeds give a mean and a spread."""
     by_seed = [
         _compare({name: guides[seed] for name, guides in seeded.items() if seed < len(guides)}, scans, layout)
         for seed in range(max(map(len, seeded.values())))
@@ -59,14 +68,19 @@ def _compare(guides: Mapping[str, Guide], scans: Columns, layout: Layout) -> dic
 
 
 def score_distributions(guide: Guide, scans: Columns, title: str) -> Iterator[Score]:
-    """Each baseline Gaussian is fitted to these very scans, which favours it."""
+    """Yields each Gaussian's calibration and likelihood.
+
+    The baselines are fitted to these scans, which favours them.
+    """
     found = run_scans(guide, scans)
     for policy in CALIBRATED:
         name = f"{title}: {POLICY_NAMES[policy]}"
         steps = scored_steps(scans, policy)
         distances, freedom = truth_distances(found, scans, policy)
-        inside = (distances <= chi2.ppf(REGION, freedom)).tolist()
-        yield from scored(f"{name} truth inside the 90% region", "simulated", inside, "nominal", [REGION])
+        inside = (distances <= chi2.ppf(REGION_PROBABILITY, freedom)).tolist()
+        yield from make_score(
+            f"{name} truth inside the 90% region", "simulated", inside, "nominal", [REGION_PROBABILITY]
+        )
         if steps.sum() < 10:
             continue
         free = slice(-freedom, None)
@@ -74,20 +88,20 @@ def score_distributions(guide: Guide, scans: Columns, title: str) -> Iterator[Sc
         mean = found[f"{policy}_mean"][steps][:, free]
         covariance = found[f"{policy}_covariance"][steps][:, free, free]
         likelihood = torch.distributions.MultivariateNormal(mean.double(), covariance.double()).log_prob(truth).tolist()
-        still, repeated = (_unlearned(scans, policy, repeat=repeat)[steps][:, free] for repeat in (False, True))
+        still, repeated = (_baseline(scans, policy, repeat=repeat)[steps][:, free] for repeat in (False, True))
         baselines = {"constant Gaussian": truth - still - (truth - still).mean(0)}
         if policy != "to_target":
             baselines["Gaussian on the last motion"] = truth - repeated
         for baseline, errors in baselines.items():
             fitted = torch.distributions.MultivariateNormal(0 * errors[0], errors.T @ errors / len(errors))
-            yield from scored(
+            yield from make_score(
                 f"{name} log-likelihood", "simulated", likelihood, baseline, fitted.log_prob(errors).tolist()
             )
 
 
 @torch.no_grad()
-def score_endurance(guide: Guide, scans: Columns, title: str, minutes: float = 30) -> list[Score]:
-    """Plays each scan forwards and backwards without a break, and compares the last forward pass with the first."""
+def score_long_scans(guide: Guide, scans: Columns, title: str, minutes: float = 30) -> list[Score]:
+    """Scores drift, by playing each scan forwards and backwards for `minutes` and comparing two passes."""
     forwards = {name: scans[name] for name in ("features", "turn", "gaze")}
     forwards["turn"] = torch.cat(
         [torch.tensor([1.0, 0, 0, 0, 1]).expand_as(scans["turn"][:, :1]), scans["turn"][:, 1:]], 1
@@ -104,13 +118,15 @@ def score_endurance(guide: Guide, scans: Columns, title: str, minutes: float = 3
     steps = scored_steps(scans, "to_target")
     steps[:, : -3 * STEPS_PER_SECOND] = False
     late, early = (
-        _apart_deg(x["to_target_mean"][steps].numpy(), scans["to_target"][steps].numpy()) for x in (last, first)
+        _angle_between_deg(x["to_target_mean"][steps].numpy(), scans["to_target"][steps].numpy()) for x in (last, first)
     )
-    return scored(f"{title}: SP error in degrees after {minutes:.0f} minutes", "simulated", late, "after 10 s", early)
+    return make_score(
+        f"{title}: SP error in degrees after {minutes:.0f} minutes", "simulated", late, "after 10 s", early
+    )
 
 
-def _unlearned(scans: Columns, policy: str, *, repeat: bool) -> Tensor:
-    """What follows from no motion, or from the last motion again."""
+def _baseline(scans: Columns, policy: str, *, repeat: bool) -> Tensor:
+    """Returns the prediction that nothing moves or, with `repeat`, that the last motion happens again."""
     if policy != "gaze":
         turn = scans["turn"][..., :4]
         return turn if repeat else torch.tensor(quaternions.NO_TURN).float().expand_as(turn)
@@ -126,16 +142,16 @@ def _rotations(
     features = scans["features"][steps]
     image_only = single_frame_turn(features, features[:, layout["facing"].start], layout).numpy() * POSE_UNIT_DEG
     if policy == "next_step":  # a pose gives a direction, which is taken at the usual pace
-        pace = np.median(_apart_deg(quaternions.NO_TURN, truth))
+        pace = np.median(_angle_between_deg(quaternions.NO_TURN, truth))
         image_only *= pace / (np.linalg.norm(image_only, axis=1, keepdims=True) + 1e-9)
     turns = {
-        "no motion": _unlearned(scans, policy, repeat=False)[steps].numpy(),
-        "repeat the last motion": _unlearned(scans, policy, repeat=True)[steps].numpy(),
+        "no motion": _baseline(scans, policy, repeat=False)[steps].numpy(),
+        "repeat the last motion": _baseline(scans, policy, repeat=True)[steps].numpy(),
         "image only (PoseReg)": rotations.to_quaternion(rotations.from_degrees(image_only)),
         **{name: found[f"{policy}_mean"][steps].numpy() for name, found in outputs.items()},
     }
-    errors = {name: _apart_deg(turn, truth) for name, turn in turns.items()}
-    # Strictly nearer, or else not moving would always be right.
+    errors = {name: _angle_between_deg(turn, truth) for name, turn in turns.items()}
+    # A turn must end strictly nearer than no motion does, or not moving would always count as right.
     return {
         name: {"direction accuracy": (error < errors["no motion"]).mean(), "angular error, degrees": error.mean()}
         for name, error in errors.items()
@@ -146,10 +162,10 @@ def _next_gaze(outputs: Mapping[str, Columns], scans: Columns, steps: Tensor) ->
     truth = truth_of(scans, "gaze")[steps].numpy()
     gaussians = {}
     for name, repeat in (("no motion", False), ("repeat the last motion", True)):
-        mean = _unlearned(scans, "gaze", repeat=repeat)[steps].numpy()
+        mean = _baseline(scans, "gaze", repeat=repeat)[steps].numpy()
         gaussians[name] = mean, np.broadcast_to(_spread(truth - mean), (len(mean), 2, 2))
     still = gaussians["no motion"][0]
-    variance = np.quantile(np.square(_pixels(truth - still)), REGION) / chi2.ppf(REGION, 2)
+    variance = np.quantile(np.square(_pixels(truth - still)), REGION_PROBABILITY) / chi2.ppf(REGION_PROBABILITY, 2)
     round_spread = np.broadcast_to(np.diag(variance / _PAPER_PIXELS**2 + 1e-9), (len(still), 2, 2))
     gaussians["no motion, in a circle that holds 90%"] = still, round_spread
     for name, found in outputs.items():
@@ -194,5 +210,5 @@ def _pixels(offsets: Floats) -> Floats:
     return np.linalg.norm(offsets * _PAPER_PIXELS, axis=-1)
 
 
-def _apart_deg(first: Floats, second: Floats) -> Floats:
+def _angle_between_deg(first: Floats, second: Floats) -> Floats:
     return np.linalg.norm(quaternions.to_degrees(quaternions.turn_between(first, second)), axis=-1)

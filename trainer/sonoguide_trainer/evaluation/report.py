@@ -1,4 +1,4 @@
-"""Which measures a release gets, and on what data."""
+"""Chooses the measures that a release gets, and the data for each."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -12,8 +12,8 @@ from sonoguide_trainer.evaluation.biometry import score_biometry
 from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
 from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
 from sonoguide_trainer.evaluation.real_stills import score_stills
-from sonoguide_trainer.evaluation.real_stills.planes import left_out
-from sonoguide_trainer.evaluation.scores import Report, resting_on
+from sonoguide_trainer.evaluation.real_stills.planes import score_held_out
+from sonoguide_trainer.evaluation.scores import Report, depending_on
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of
 from sonoguide_trainer.keys import Key
@@ -36,16 +36,16 @@ _ABLATIONS: dict[str, dict[str, float]] = {
 }
 
 
-def headline_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
-    """What a manifest records: the real test stills, and the closed loop on the phantom and on held-out volumes."""
+def manifest_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
+    """Returns the scores that a manifest records: on real test stills, simulated sequences and closed-loop scans."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
-    scores += resting_on(("classifier",), score_out_of_domain(served, corpus.data))
-    scores += resting_on(("classifier",), left_out(served, corpus.held_out_stills()))
-    scores += resting_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))
+    scores += depending_on(("classifier",), score_out_of_domain(served, corpus.data))
+    scores += depending_on(("classifier",), score_held_out(served, corpus.held_out_stills()))
+    scores += depending_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))
     test_stills = corpus.still_cache("test", corpus.recipe.landmarks.size)
     for name in (name for name, members in served.manifest.contract.anatomies.items() if members.landmarks):
         scans = sequences_of(name, test_stills, corpus.recipe.evaluation.sequences)
-        scores += resting_on(
+        scores += depending_on(
             ("landmarks", "skill"), score_sequences(served, scans, f"Skill on sequences of a real {name}")
         )
     subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
@@ -53,14 +53,17 @@ def headline_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
         runs = (not volume.real and corpus.recipe.evaluation.phantom_runs) or corpus.recipe.evaluation.runs
         scores += score_closed_loop(served, volume, title, runs)
         if volume.real:
-            scores += resting_on(
+            scores += depending_on(
                 ("classifier", "skill"), score_best_frames(served, volume, title, corpus.recipe.evaluation.runs)
             )
     return scores
 
 
 def guidance_report(features: Features, guide: Guide, *, ablations: bool) -> Report:
-    """On the held-out volumes or, with none, on new scans of the training volumes; and on the test recordings."""
+    """Scores GuideNet on the held-out volumes and the test recordings.
+
+    If no volume is held out, it uses new scans of the training volumes.
+    """
     corpus = features.corpus
     unseen = _unseen(corpus)
     volumes = unseen or [volume for volume in corpus.volumes if volume.real] or corpus.volumes
@@ -74,7 +77,7 @@ def guidance_report(features: Features, guide: Guide, *, ablations: bool) -> Rep
         guides[name] = [train_variant(features, variant, seed) for seed in range(recipe.evaluation.ablation_seeds)]
 
     any_hand, expert = (_test_scans(features, volumes, expert=expert) for expert in (False, True))
-    scores = [*policies.score_distributions(guide, any_hand, title), *policies.score_endurance(guide, expert, title)]
+    scores = [*policies.score_distributions(guide, any_hand, title), *policies.score_long_scans(guide, expert, title)]
     comparisons = {
         f"{name}; simulated, {title.lower()}": x
         for name, x in policies.compare(guides, expert, features.layout).items()

@@ -1,4 +1,4 @@
-"""The usual comparisons of a predicted saliency map with where the eye went (Bylinskii et al.)."""
+"""The usual measures of a predicted saliency map against real fixations (Bylinskii et al.)."""
 
 import numpy as np
 from scipy.ndimage import gaussian_filter
@@ -12,7 +12,7 @@ _TINY = 1e-12
 
 
 def saliency_metrics(density: Floats, fixations: Floats) -> dict[str, float]:
-    """`density` has MAP_SIZE, and `fixations` are positions from −0.5 to 0.5."""
+    """Returns SIM, CC, KLD, AUC-Judd and NSS. `density` has MAP_SIZE, and `fixations` run from −0.5 to 0.5."""
     columns, rows = np.clip(((fixations + 0.5) * MAP_SIZE).astype(int), 0, np.subtract(MAP_SIZE, 1)).T
     counts = np.zeros(density.shape)
     np.add.at(counts, (rows, columns), 1)
@@ -28,7 +28,7 @@ def saliency_metrics(density: Floats, fixations: Floats) -> dict[str, float]:
 
 
 def _auc_judd(at_fixations: Floats, elsewhere: Floats) -> float:
-    """The area under a curve whose thresholds are the map's values at the fixations."""
+    """Returns the area under the ROC curve whose thresholds are the map's values at the fixations."""
     thresholds = np.sort(at_fixations)[::-1, None]
     hits, false_alarms = ((values >= thresholds).mean(axis=1) for values in (at_fixations, elsewhere))
     return float(np.trapezoid([0, *hits, 1], [0, *false_alarms, 1]))

@@ -1,4 +1,4 @@
-"""Scores beside their baselines, and their tables."""
+"""Builds scores with their baselines, and prints them as tables."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -16,11 +16,12 @@ Comparison = dict[str, dict[str, float]]  # method, then measure
 _SPREAD = " ±"
 
 
-def resting_on(models: tuple[ModelName, ...], scores: Iterable[Score]) -> list[Score]:
+def depending_on(models: tuple[ModelName, ...], scores: Iterable[Score]) -> list[Score]:
+    """Returns the scores, marked as out of date once one of `models` changes."""
     return [score.model_copy(update={"depends_on": models}) for score in scores]
 
 
-def scored(
+def make_score(
     name: str,
     data: Data,
     values: Iterable[float],
@@ -29,7 +30,7 @@ def scored(
     *,
     median: bool = False,
 ) -> list[Score]:
-    """The mean or median over cases, or nothing if there is no case."""
+    """Returns a list of one score, the mean or median of `values`. The list is empty if there are no values."""
     cases = list(values)
     summary = np.median if median else np.mean
     if not cases:
@@ -41,26 +42,29 @@ def scored(
 
 
 def calibration_error(name: str, data: Data, confidences: ArrayLike, right: ArrayLike) -> list[Score]:
-    """How far the share that is right lies from the confidence, over 15 bins of it."""
+    """Scores the expected calibration error: the gap between confidence and accuracy, over 15 bins."""
     if not (cases := np.size(right)):
         return []
     bins = np.multiply(confidences, 15).astype(int).clip(max=14)
     error = np.abs(np.bincount(bins, np.subtract(confidences, right, dtype=float))).sum() / cases
-    return scored(name, data, [error] * cases, "always sure", [1 - np.asarray(right).mean()])
+    return make_score(name, data, [error] * cases, "always sure", [1 - np.asarray(right).mean()])
 
 
 def over_seeds(rows: Sequence[dict[str, float]]) -> dict[str, float]:
-    """Each measure's mean and, with several rows, its standard deviation."""
+    """Returns each measure's mean over the rows and, if there are several, its standard deviation."""
     values = {measure: [row[measure] for row in rows] for measure in rows[0]}
     spreads = {measure + _SPREAD: float(np.std(each, ddof=1)) for measure, each in values.items() if len(each) > 1}
     return {measure: float(np.mean(each)) for measure, each in values.items()} | spreads
 
 
 class Report(BaseModel):
+    """Scores, and tables that compare methods."""
+
     scores: list[Score] = []
     comparisons: dict[str, Comparison] = {}
 
     def markdown(self) -> str:
+        """Returns the report as Markdown tables."""
         rows = [(s.name, s.data, s.cases, s.value, s.baseline, s.baseline_value) for s in self.scores]
         tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
         for title, methods in self.comparisons.items():

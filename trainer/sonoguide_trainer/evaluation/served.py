@@ -1,4 +1,4 @@
-"""Asks a release as a client would, through the service's own step function."""
+"""Runs a release as a client would, through the service's own step function."""
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,21 +22,25 @@ from sonoguide.timing import STEP_US
 
 
 class ServedRelease:
+    """A release loaded into the service's pipeline."""
+
     def __init__(self, manifest: Manifest, graphs: Mapping[ModelName, bytes]) -> None:
         self.manifest = manifest
         self.graphs = graphs
         self.pipeline = Pipeline(manifest, OnnxEngine(graphs), Metrics())
 
     def with_scoring(self, scoring: Scoring) -> "ServedRelease":
+        """Returns the same models with other thresholds."""
         return ServedRelease(self.manifest.model_copy(update={"scoring": scoring}), self.graphs)
 
     def still(self, pixels: Pixels, target: Target = DEFAULT_TARGET, include: Include | None = None) -> Step:
+        """Returns the reply to one image."""
         return self.scan([pixels], target, include)[0]
 
     def scan(
         self, pictures: Iterable[Pixels], target: Target = DEFAULT_TARGET, include: Include | None = None
     ) -> list[Step]:
-        """At 6 Hz, with no sensors."""
+        """Returns the replies to frames at 6 Hz, with no sensors."""
         steps = []
         state = self.pipeline.new_scan(target, Setup())
         for index, pixels in enumerate(pictures):
@@ -46,14 +50,14 @@ class ServedRelease:
         return steps
 
     def assess(self, pixels: Pixels, crop: Crop | None = None) -> Assessment:
-        """With a `crop`, the service does not look for the image on the screen."""
+        """Returns the verdict on one image. With a `crop`, the service does not search the screen for the image."""
         state = self.pipeline.new_scan(DEFAULT_TARGET, Setup()).replace(crop=crop, steps_until_crop_check=1)
         assessment = self.pipeline.step(state, Observation(0, LazyFrame(0, pixels.view))).assessment
         assert assessment is not None
         return assessment
 
     def best_frame(self, pictures: Sequence[Pixels], target: Target) -> int | None:
-        """Of a clip at 6 Hz."""
+        """Returns the index of the best frame of a clip at 6 Hz, or None if it has none."""
         first, *rest = map(Image.fromarray, pictures)
         first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=rest)
         *_, last = analyze_clip(self.pipeline, ClipFiles(file), ClipOptions(target=target))

@@ -1,4 +1,4 @@
-"""The skill paper's measures, for any pair of predictors, over whole sequences."""
+"""Scores a task predictor and a skill predictor over whole sequences, as the skill paper does."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +17,7 @@ from sonoguide.releases.manifest import Score, SkillDefinition
 from sonoguide.step.skill import window_score
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.still_cache import StillCache
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import LANDMARKS, SCORED_PLANES
 from sonoguide_trainer.models.graphs import FrameModel
@@ -28,11 +28,11 @@ from sonoguide_trainer.sampling import sequences
 from sonoguide_trainer.sampling.sequences import FrameSequence
 
 SHARPNESS = "sharpness"
-CONSTANTS_ERROR = "MSE of a constant"
+CONSTANT_MSE = "MSE of a constant"
 
 
 class SequenceResult(NamedTuple):
-    """One sequence. A window is listed at the step that it ends with, from the first whole one on."""
+    """The results on one sequence. The windows are listed in order, from the first whole one."""
 
     overlaps: Floats  # steps × its plane's landmarks; 0 for an absent one
     present: np.ndarray
@@ -47,16 +47,16 @@ class SequenceResult(NamedTuple):
 Predictor = Callable[[Pixels, str], tuple[dict[str, Floats], Floats]]
 
 
-def sequences_of(anatomy: Target, still_cache: StillCache, most: int) -> list[FrameSequence]:
-    """One for each fully labelled still. Every frame shows the anatomy."""
+def sequences_of(anatomy: Target, still_cache: StillCache, max_count: int) -> list[FrameSequence]:
+    """Returns a sequence for each fully labelled still of the anatomy, up to `max_count`."""
     stills = [
         still for still in still_cache.outlined if still.anatomy == anatomy and still_cache.is_fully_labelled(still)
-    ][:most]
-    return [sequences.of_still(still_cache, still, np.random.default_rng(seed)) for seed, still in enumerate(stills)]
+    ][:max_count]
+    return [sequences.from_still(still_cache, still, np.random.default_rng(seed)) for seed, still in enumerate(stills)]
 
 
 def as_served(served: ServedRelease) -> Predictor:
-    """The masks and scores that the service would give."""
+    """Returns a predictor that gives the service's masks and scores."""
     segment = FrameModel(served.graphs["landmarks"])
     span = served.manifest.scoring.span_steps
 
@@ -70,7 +70,7 @@ def as_served(served: ServedRelease) -> Predictor:
 
 
 def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Predictor:
-    """The masks and scores of a pair that has not been exported."""
+    """Returns a predictor that runs a pair which has not been exported."""
 
     @torch.no_grad()
     def predict(pictures: Pixels, plane: str) -> tuple[dict[str, Floats], Floats]:
@@ -90,9 +90,11 @@ def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Pr
     return predict
 
 
-def judge(predict: Predictor, scans: Sequence[FrameSequence], definition: SkillDefinition) -> list[SequenceResult]:
-    """Each sequence's predicted skill, beside the overlaps that it should follow."""
-    judged = []
+def run_sequences(
+    predict: Predictor, scans: Sequence[FrameSequence], definition: SkillDefinition
+) -> list[SequenceResult]:
+    """Returns each sequence's predicted skill and true overlaps. A sequence no longer than a window is left out."""
+    results = []
     for scan in (scan for scan in scans if scan.length > definition.span_steps):
         pictures, masks = scan.stacked(range(scan.length))
         probabilities, scores = predict(pictures, scan.plane)
@@ -105,26 +107,26 @@ def judge(predict: Predictor, scans: Sequence[FrameSequence], definition: SkillD
             [list(map(surface_distance, *pair)) for pair in zip(found[sparse], truth[sparse], strict=True)]
         )
         sharpness = _windows(np.array([cv2.Laplacian(picture, cv2.CV_32F).var() for picture in pictures]), definition)
-        judged.append(
+        results.append(
             SequenceResult(overlaps, truth.sum((2, 3)) > 0, distances, scores, sharpness, scan.chosen, landmarks)
         )
-    return judged
+    return results
 
 
 def measures(
     pair: SkillPair, encode: Callable[[Pixels], Floats] | None, scans: Sequence[FrameSequence]
 ) -> dict[str, float]:
-    """Of both predictors."""
-    if not (judged := judge(as_trained(pair, encode), scans, pair.definition)):
+    """Returns the measures of both predictors."""
+    if not (results := run_sequences(as_trained(pair, encode), scans, pair.definition)):
         raise InvalidInput("missing_data", "No held-out clip is longer than the skill window.")
-    return task_measures(judged) | skill_measures(judged, pair.definition)
+    return task_measures(results) | skill_measures(results, pair.definition)
 
 
-def task_measures(judged: Sequence[SequenceResult]) -> dict[str, float]:
-    """Dice over the frames that show the landmark. ASSD is in pixels of 288 across."""
+def task_measures(results: Sequence[SequenceResult]) -> dict[str, float]:
+    """Returns each landmark's Dice and ASSD, over the frames that show it. ASSD is in pixels of an image 288 wide."""
     overlaps: dict[str, list[Floats]] = defaultdict(list)
     distances: dict[str, list[Floats]] = defaultdict(list)
-    for case in judged:
+    for case in results:
         for index, name in enumerate(case.landmarks):
             overlaps[f"Dice, {name}"].append(case.overlaps[case.present[:, index], index])
             distances[f"ASSD, {name}"].append(case.surface_distances[:, index])
@@ -132,14 +134,17 @@ def task_measures(judged: Sequence[SequenceResult]) -> dict[str, float]:
 
 
 def skill_measures(
-    judged: Sequence[SequenceResult], definition: SkillDefinition, by: str = "scores"
+    results: Sequence[SequenceResult], definition: SkillDefinition, by: str = "scores"
 ) -> dict[str, float]:
-    """A window improves Dice if its mean is above the sequence's. It agrees if it holds the chosen frame."""
+    """Returns the skill predictor's measures or, with `by`, a baseline's.
+
+    R_top1 and R_top5 say whether the best-scored windows have a higher Dice than the whole sequence.
+    """
     plain = definition.model_copy(update={"definition": "average"})
-    truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in judged])
-    scores = np.concatenate([getattr(case, by) for case in judged])
+    truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in results])
+    scores = np.concatenate([getattr(case, by) for case in results])
     outcomes = []
-    for case in judged:
+    for case in results:
         top = np.argsort(-getattr(case, by), kind="stable")[:5]
         gains = _windows(case.overlaps.mean(1), plain)[top] - case.overlaps.mean()
         apart = np.maximum(np.maximum(top - case.chosen, case.chosen - (top + definition.span_steps - 1)), 0)
@@ -147,26 +152,27 @@ def skill_measures(
     names = ("R_top1", "R_top5", "top 1 is chosen", "top 5 hold chosen", "seconds from chosen")
     return {
         "MSE": _mean((scores - truths) ** 2) if by == "scores" else np.nan,
-        CONSTANTS_ERROR: float(truths.var()),
+        CONSTANT_MSE: float(truths.var()),
         "Spearman": float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else 0.0,
         **dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True)),
     }
 
 
 def score_sequences(served: ServedRelease, scans: Sequence[FrameSequence], title: str) -> Iterator[Score]:
+    """Yields the service's skill measures on some sequences, each beside its baseline."""
     definition = served.manifest.scoring
-    if not (judged := judge(as_served(served), scans, definition)):
+    if not (results := run_sequences(as_served(served), scans, definition)):
         return
-    ours = skill_measures(judged, definition)
-    sharp = skill_measures(judged, definition, SHARPNESS)
-    constants_error = ours.pop(CONSTANTS_ERROR)
+    ours = skill_measures(results, definition)
+    sharp = skill_measures(results, definition, SHARPNESS)
+    constant_mse = ours.pop(CONSTANT_MSE)
     for name, value in ours.items():
-        baseline = ("constant score", [constants_error]) if name == "MSE" else (SHARPNESS, [sharp[name]])
-        yield from scored(f"{title}: {name}", "simulated", [value] * len(judged), *baseline)
+        baseline = ("constant score", [constant_mse]) if name == "MSE" else (SHARPNESS, [sharp[name]])
+        yield from make_score(f"{title}: {name}", "simulated", [value] * len(results), *baseline)
 
 
 def surface_distance(found: np.ndarray, truth: np.ndarray) -> float:
-    """The average symmetric one."""
+    """Returns the average symmetric surface distance (ASSD) of two masks, or NaN if one is empty."""
     if not (found.any() and truth.any()):
         return np.nan
     edges = [mask & ~ndimage.binary_erosion(mask) for mask in (found, truth)]

@@ -1,1 +1,1 @@
-"""A folder for each model of a release, with its network and its training."""
+"""The networks and their training. Each model of a release has a folder."""

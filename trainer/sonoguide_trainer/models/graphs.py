@@ -1,9 +1,10 @@
-"""Turns a network into an ONNX graph that takes any batch size, and runs such a graph."""
+"""Exports networks as ONNX graphs that take any batch size, combines such graphs, and runs them."""
 
 import logging
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import onnx
@@ -23,7 +24,7 @@ _EXAMPLE_BATCH = 3
 
 
 class FrameModel:
-    """An exported image model on single frames. Heads learn from the very features that they will be served."""
+    """Runs an exported image model on single frames, so that later stages learn from exactly what is served."""
 
     def __init__(self, graph: bytes) -> None:
         self._model = OnnxModel(graph, threads=torch.get_num_threads())
@@ -34,15 +35,24 @@ class FrameModel:
 
 
 def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]) -> bytes:
+    """Exports a module as a release's graph, which takes any batch size and has an echo."""
+    model = exported_model(module, inputs, outputs, {0: torch.export.Dim("batch")})
+    add_echo(model.graph)
+    return model.SerializeToString()
+
+
+def exported_model(
+    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], dynamic_axes: Mapping[int, Any]
+) -> onnx.ModelProto:
+    """Exports a module, given example `inputs`, the names of its `outputs`, and the input axes whose size may vary."""
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    batch = torch.export.Dim("batch")
     with warnings.catch_warnings(action="ignore"):
         program = torch.onnx.export(
             module.eval(),
             tuple(inputs.values()),
             input_names=list(inputs),
             output_names=list(outputs),
-            dynamic_shapes=[{0: batch}] * len(inputs),
+            dynamic_shapes=[dynamic_axes] * len(inputs),
             opset_version=_OPSET,
             dynamo=True,
             verbose=False,
@@ -54,35 +64,34 @@ def to_onnx(module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str]
     graph = model.graph
     for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         part.ClearField("metadata_props")
-    add_echo(graph)
-    return model.SerializeToString()
+    return model
 
 
 def combined(graphs: Sequence[bytes]) -> bytes:
-    """One graph that runs them all. An input takes an earlier graph's output of the same name, if there is one."""
+    """Returns one graph that runs them all. An input takes an earlier graph's output of the same name, if any."""
     models = [onnx.load_from_string(graph) for graph in graphs]
-    whole = onnx.GraphProto(name="combined")
+    merged = onnx.GraphProto(name="combined")
     for number, graph in enumerate(model.graph for model in models):
-        known = {each.name for each in (*whole.input, *whole.output)}
-        whole.input.extend(each for each in graph.input if each.name not in known)
-        whole.output.extend(each for each in graph.output if each.name != ECHO)
+        known = {each.name for each in (*merged.input, *merged.output)}
+        merged.input.extend(each for each in graph.input if each.name not in known)
+        merged.output.extend(each for each in graph.output if each.name != ECHO)
         shared = {"", *(each.name for each in (*graph.input, *graph.output))}
         for tensor in (tensor for tensor in graph.initializer if not tensor.name.startswith(ECHO)):
             tensor.name = tensor.name if tensor.name in shared else f"{number}/{tensor.name}"
-            whole.initializer.append(tensor)
+            merged.initializer.append(tensor)
         for node in (node for node in graph.node if not node.output[0].startswith(ECHO)):
             node.name = f"{number}/{node.name}"
             for names in (node.input, node.output):
                 names[:] = [name if name in shared else f"{number}/{name}" for name in names]
-            whole.node.append(node)
-    add_echo(whole)
+            merged.node.append(node)
+    add_echo(merged)
     return onnx.helper.make_model(
-        whole, opset_imports=models[0].opset_import, ir_version=_IR_VERSION
+        merged, opset_imports=models[0].opset_import, ir_version=_IR_VERSION
     ).SerializeToString()
 
 
 def add_echo(graph: onnx.GraphProto) -> None:
-    """Gives the graph the output that `sonoguide.engines.echo` checks."""
+    """Adds the output that `sonoguide.engines.echo` checks: a sample of the graph's inputs and outputs."""
     parts = []
     width = 0
     for source in sorted([*graph.input, *graph.output], key=lambda each: each.name):
@@ -100,8 +109,10 @@ def add_echo(graph: onnx.GraphProto) -> None:
 
 
 def blank_frames(size: Size) -> Tensor:
+    """Returns a batch of black frames, as an example input for exporting."""
     return torch.zeros(_EXAMPLE_BATCH, size.height, size.width, dtype=torch.uint8)
 
 
 def zeros(*shape: int) -> Tensor:
+    """Returns a batch of zeros, as an example input for exporting."""
     return torch.zeros(_EXAMPLE_BATCH, *shape)

@@ -16,7 +16,7 @@ FeatureMaps = Float[Tensor, "batch channels cell_rows cell_columns"]
 
 
 class Backbone(nn.Module):
-    """A timm network over standardised grey frames, giving a feature map for each stride from 2 to 32."""
+    """A timm network for grey frames."""
 
     def __init__(self, name: str, *, pretrained: bool, frozen_stages: int) -> None:
         super().__init__()
@@ -29,18 +29,21 @@ class Backbone(nn.Module):
                 layer.__class__ = _FullPrecisionConv
 
     def freeze(self, stages: int) -> None:
+        """Stops the first `stages` stages from learning, and lets the others learn."""
         self.requires_grad_(True)
         self._frozen = self._layers_up_to(stages)
         for layer in self._frozen:
             layer.requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
+        """Sets the training mode, but keeps the frozen layers' batch statistics fixed."""
         super().train(mode)
         for layer in self._frozen:
             layer.eval()
         return self
 
     def forward(self, frames: Frames) -> list[FeatureMaps]:
+        """Returns a feature map for each stride from 2 to 32."""
         image = standardised(frames[:, None])
         if not self.training:
             return self.net(image)
@@ -57,7 +60,7 @@ class Backbone(nn.Module):
 
 
 class _FullPrecisionConv(nn.Conv2d):
-    """The gradient of a wide or strided depthwise convolution is three to ten times as slow in bfloat16."""
+    """A convolution that trains in 32 bits. A wide or strided depthwise one is 3 to 10 times as slow in bfloat16."""
 
     def forward(self, input: Tensor) -> Tensor:  # noqa: A002
         if not self.training:
@@ -67,7 +70,7 @@ class _FullPrecisionConv(nn.Conv2d):
 
 
 def half_precision() -> torch.autocast:
-    """For training, on a processor that has bfloat16 instructions."""
+    """Returns a context that computes in bfloat16, if the processor has instructions for that."""
     return torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported())
 
 
@@ -75,7 +78,7 @@ class Decoder(nn.Module):
     """Merges feature maps from the coarsest to the finest."""
 
     def __init__(self, channels: Sequence[int], widths: Sequence[int], outputs: int) -> None:
-        """`channels` and `widths` run from fine to coarse."""
+        """Builds the layers. `channels` and `widths` run from fine to coarse."""
         super().__init__()
         self.laterals = nn.ModuleList(pointwise(*pair) for pair in zip(channels, widths, strict=True))
         self.mixers = nn.ModuleList(
@@ -85,6 +88,7 @@ class Decoder(nn.Module):
         self.output = nn.Conv2d(widths[0], outputs, 1)
 
     def forward(self, maps: Sequence[FeatureMaps]) -> FeatureMaps:
+        """Returns the outputs at the size of the finest map."""
         merged = self.mixers[-1](self.laterals[-1](maps[-1]))
         for level in reversed(range(len(maps) - 1)):
             finer = self.laterals[level](maps[level])
@@ -93,7 +97,7 @@ class Decoder(nn.Module):
 
 
 def standardised(frames: Shaped[Tensor, "batch channels rows columns"]) -> FeatureMaps:
-    """To zero mean and about unit variance, each channel by itself."""
+    """Scales each channel of each frame to zero mean and about unit variance."""
     image = frames.float() / 255
     image = image - image.mean((2, 3), keepdim=True)
     # The floor keeps the noise of a blank screen from being blown up into structure.
@@ -101,13 +105,15 @@ def standardised(frames: Shaped[Tensor, "batch channels rows columns"]) -> Featu
 
 
 def pointwise(inputs: int, outputs: int) -> nn.Sequential:
+    """Returns a 1 × 1 convolution with BatchNorm and ReLU."""
     return nn.Sequential(nn.Conv2d(inputs, outputs, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU())
 
 
 def upsampled(maps: FeatureMaps, shape: Sequence[int]) -> FeatureMaps:
+    """Returns the maps resized bilinearly to `shape`."""
     return nn.functional.interpolate(maps, size=tuple(shape), mode="bilinear", align_corners=False)
 
 
 def cell_centres(maps: FeatureMaps) -> Float[Tensor, "cells 2"]:
-    """x and y of each cell of a flattened map, from −0.5 to 0.5."""
+    """Returns the x and y of each cell of a flattened map, from −0.5 to 0.5."""
     return maps.new_tensor(pixel_positions(Size(maps.shape[-1], maps.shape[-2])).tolist())

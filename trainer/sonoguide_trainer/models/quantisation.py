@@ -1,4 +1,4 @@
-"""Turns a graph's convolutions to 8 bits, which a CPU runs in about half the time."""
+"""Converts a graph's convolutions to 8 bits, which a CPU runs in about half the time."""
 
 import logging
 import tempfile
@@ -16,7 +16,7 @@ from sonoguide.engines import Tensors
 
 CALIBRATION_FRAMES = 300
 
-_WEIGHT_LEVELS = 64  # each side of zero, with `reduce_range`
+_WEIGHT_LEVELS = 64  # the levels on each side of zero, with `reduce_range`
 
 
 class _Frames(CalibrationDataReader):  # type: ignore[misc]
@@ -28,7 +28,10 @@ class _Frames(CalibrationDataReader):  # type: ignore[misc]
 
 
 class _Rounding(nn.Module):
-    """Each output channel has its own scale, so the rounding still holds once BatchNorm is folded in."""
+    """Rounds a weight.
+
+    Each output channel has its own scale, so the rounding still holds once BatchNorm is folded in.
+    """
 
     def forward(self, weight: Tensor) -> Tensor:
         exact = weight.detach()
@@ -38,7 +41,7 @@ class _Rounding(nn.Module):
 
 @contextmanager
 def rounded_weights(network: nn.Module) -> Iterator[None]:
-    """Within it, the network trains with its convolutions' weights as they will be served. It then keeps those."""
+    """Rounds the convolutions' weights as they will be served, while the network trains. It keeps the rounded ones."""
     layers = [layer for layer in network.modules() if isinstance(layer, nn.Conv2d)]
     for layer in layers:
         parametrize.register_parametrization(layer, "weight", _Rounding())
@@ -48,7 +51,7 @@ def rounded_weights(network: nn.Module) -> Iterator[None]:
 
 
 def quantised(graph: bytes, frames: Iterable[Pixels]) -> bytes:
-    """Each activation's range is set on the `frames`."""
+    """Returns the graph in 8 bits. The range of each activation is measured on `frames`."""
     model = onnx.load_from_string(graph)
     with tempfile.TemporaryDirectory() as folder:
         logging.disable(logging.WARNING)  # its advice is for graphs that the exporter has not simplified
@@ -70,9 +73,10 @@ def quantised(graph: bytes, frames: Iterable[Pixels]) -> bytes:
 
 
 def _convolutional(graph: onnx.GraphProto) -> Iterator[str]:
-    """The convolutions, their activations and their residual sums.
+    """Yields the names of the nodes to quantise: the convolutions, their activations and their residual sums.
 
-    The first one reads a single channel, which is slower in 8 bits. The last one's channels have unlike ranges.
+    The first convolution is left out, because it reads one channel and is slower in 8 bits. The last is left out,
+    because its channels have very different ranges.
     """
     _, *convolutions, _ = (node.name for node in graph.node if node.op_type == "Conv")
     made: set[str] = set()

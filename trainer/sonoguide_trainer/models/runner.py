@@ -1,4 +1,4 @@
-"""The one training loop: any device or number of machines through Accelerate, with progress and resumption."""
+"""The training loop that every stage uses, with checkpoints and progress, on any device or number of machines."""
 
 import copy
 import math
@@ -30,7 +30,7 @@ from sonoguide_trainer.recipe import Schedule
 
 CHECKPOINT_FORMAT = 1
 _CHECKPOINT_SECONDS = 60
-_REPORTS = 20
+_PROGRESS_LINES = 20
 _CHUNKS = 4
 
 Batch = TypeVar("Batch")
@@ -39,7 +39,7 @@ Losses = Mapping[str, Tensor]
 
 
 class Runner:
-    """Where and how a run works. Nothing here changes what it makes, but for the seed."""
+    """Trains models and fills caches in a work folder. Of its settings, only the seed changes the results."""
 
     def __init__(self, folder: Path, seed: int, accelerator: Accelerator, console: Console, workers: int = 0) -> None:
         self.folder = folder
@@ -56,15 +56,20 @@ class Runner:
         return other
 
     def rng(self, purpose: str, *counters: int) -> Generator:
+        """Returns a random generator that depends only on the seed, the `purpose` and the `counters`."""
         return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), *counters])
 
     def collect(self, name: str, key: Key, count: int, make: Callable[[Generator], Row]) -> Columns:
+        """Returns a cached table of `count` random rows, as `collect_each` does."""
         return self.collect_each(name, key, range(count), lambda _, rng: make(rng))
 
     def collect_each(
         self, name: str, key: Key, items: Sequence[Item], make: Callable[[Item, Generator], Row]
     ) -> Columns:
-        """Makes a row of each, shared among the processes and cached in chunks, so that a resumed run keeps them."""
+        """Returns a table with a row for each item.
+
+        The processes share the work. The table is cached in chunks, so a resumed run keeps the finished ones.
+        """
         accelerator = self.accelerator
         count = len(items)
         folders = self._work.paths(name, key, f"-{count}")
@@ -120,7 +125,7 @@ class Runner:
         prepared.train()
         batches = _Batches(self, name, draw, -(-schedule.batch_size // self.accelerator.num_processes))
         steps = range(done, schedule.steps)
-        loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=self.workers, collate_fn=_as_it_is)
+        loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=self.workers, collate_fn=_identity)
         progress = _Progress(self.console, name, steps)
         saved_at = time.monotonic()
         for step, batch in zip(steps, loader, strict=True):
@@ -137,7 +142,7 @@ class Runner:
                 if self.accelerator.is_local_main_process:
                     _save(paths[0], model, optimizer, step + 1)
                 saved_at = time.monotonic()
-        broadcast(list(model.buffers()))  # each process ends with its own batch statistics
+        broadcast(list(model.buffers()))  # otherwise each process would keep its own batch statistics
         self.accelerator.free_memory()
         model.cpu().eval()
 
@@ -154,7 +159,7 @@ class _Batches(Dataset[Batch], Generic[Batch]):
 
 
 class _Progress:
-    """Plain lines, which read as well in a cluster's log as in a terminal."""
+    """Prints progress as plain lines, which read as well in a cluster's log as in a terminal."""
 
     def __init__(self, console: Console, name: str, steps: range) -> None:
         self._console = console
@@ -167,14 +172,14 @@ class _Progress:
         self._recent.append({name: term.item() for name, term in terms.items()})
         done = step + 1
         total = self._steps.stop
-        if done == total or done % max(total // _REPORTS, 10) == 0:
+        if done == total or done % max(total // _PROGRESS_LINES, 10) == 0:
             minutes_left = (time.monotonic() - self._started) / (done - self._steps.start) * (total - done) / 60
             means = "  ".join(f"{name} {np.mean([past[name] for past in self._recent]):.3f}" for name in terms)
             self._console.print(f"{self._name} {done}/{total}, {minutes_left:.0f} min left:  {means}", soft_wrap=True)
             self._recent.clear()
 
 
-def _as_it_is(batch: Batch) -> Batch:
+def _identity(batch: Batch) -> Batch:
     return batch
 
 

@@ -22,7 +22,7 @@ class WorkFolder:
     def __init__(self, folder: Path, console: Console) -> None:
         self._folder = folder
         self._console = console
-        self._in_use: set[Path] = set()
+        self._folder_in_use: set[Path] = set()
 
     def paths(self, name: str, key: Key, ending: str) -> list[Path]:
         """Returns the path to write a stage's result to, followed by those at which an earlier release wrote it.
@@ -32,12 +32,12 @@ class WorkFolder:
         paths = [self._folder / f"{name}-{each}{ending}" for each in ("-".join(key.digests), *keys_in_0_4_0(key))]
         if not any(path.exists() for path in paths):
             self._explain_restart(name, key)
-        self._in_use.update(paths)
+        self._folder_in_use.update(paths)
         return paths
 
     def _explain_restart(self, name: str, key: Key) -> None:
         pattern = re.compile(rf"{re.escape(name)}-([0-9a-f]{{12}}|[0-9a-f]{{8}}(?:-[0-9a-f]{{8}}){{3}})(?:\.pt|-\d+)")
-        matches = {path: pattern.fullmatch(path.name) for path in set(self._folder.glob("*")) - self._in_use}
+        matches = {path: pattern.fullmatch(path.name) for path in set(self._folder.glob("*")) - self._folder_in_use}
         if others := {path: match[1] for path, match in matches.items() if match}:
             latest = max(others, key=lambda path: path.stat().st_mtime)
             self._console.print(

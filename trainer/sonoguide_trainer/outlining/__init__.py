@@ -1,1 +1,1 @@
-"""Tools that make the model-labelled outlines, and the contact sheets on which those are checked."""
+"""Tools that make the model-labelled outlines, and contact sheets on which to check them."""

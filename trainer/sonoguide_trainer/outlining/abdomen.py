@@ -41,7 +41,7 @@ def _sam() -> tuple[Any, Any]:
 
 @torch.inference_mode()
 def segment(image: Image.Image, box: NDArray[np.float64], embedding: Path) -> NDArray[np.float64]:
-    """Give the edge of what SAM 2 finds in a box, in pixels. The image's embedding is slow, so a file keeps it."""
+    """Returns the edge of what SAM 2 finds in a box, in pixels. The image's embedding is slow, so a file caches it."""
     model, processor = _sam()
     inputs = processor(images=image, input_boxes=[[box.ravel().tolist()]], return_tensors="pt")
     if not embedding.exists():
@@ -61,7 +61,7 @@ def segment(image: Image.Image, box: NDArray[np.float64], embedding: Path) -> ND
 
 
 def fit_ellipse(edge: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Give both ends of each axis of the ellipse that best fits some points."""
+    """Returns both ends of each axis of the ellipse that best fits some points."""
     centre, diameters, degrees = cv2.fitEllipseDirect(edge.astype(np.float32))
     angle = np.radians(degrees)
     first = np.array([np.cos(angle), np.sin(angle)]) * diameters[0] / 2
@@ -70,7 +70,7 @@ def fit_ellipse(edge: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def outline(prompt: dict[str, str], path: Path, embeddings: Path) -> Outline:
-    """Turn one row of the prompts into an outline."""
+    """Turns one row of the prompts into an outline."""
     image = Image.open(path).convert("RGB")
     points = np.array(prompt["points"].split(), dtype=float).reshape(-1, 2) / 100 * image.size
     match prompt["kind"]:

@@ -1,4 +1,4 @@
-"""Model-labelled lines along the femur's ossified shaft, from two prompted ends for each bone.
+"""Marks the femur's ossified shaft with a model-labelled line, from two prompted ends.
 
 A prompt gives the left end and then the right, in pixels of the image shrunk to at most `WIDTH`. An end marked exact
 was corrected on review and stays as given. Images without a prompt show no femur with two clear ends.
@@ -27,7 +27,7 @@ REACH = 5.0  # pixels that a rough end may move along the bone
 
 
 def trace(image: Array, ends: Array, exact: tuple[bool, bool]) -> Array:
-    """Return points along the shaft, in pixels; an end that is not exact moves to where the bone fades."""
+    """Returns points along the shaft, in pixels. An end that is not exact moves to where the bone fades."""
     smooth = gaussian_filter(image, 1.5)
     chord = ends[1] - ends[0]
     length = float(np.linalg.norm(chord))
@@ -64,7 +64,7 @@ def trace(image: Array, ends: Array, exact: tuple[bool, bool]) -> Array:
 
 
 def outline(path: Path, prompt: dict[str, str]) -> Outline:
-    """Mark the femur in one image, from its row of the prompts."""
+    """Marks the femur in one image, from its row of the prompts."""
     image = Image.open(path).convert("L")
     image.thumbnail((WIDTH, image.height))
     ends = np.array([[prompt["x0"], prompt["y0"]], [prompt["x1"], prompt["y1"]]], dtype=np.float64)

@@ -1,4 +1,4 @@
-"""Contact sheets: images under a coordinate grid to read prompts from, and with outlines drawn on to check them."""
+"""Draws contact sheets: images under a grid from which to read prompts, with their outlines to check."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -17,13 +17,13 @@ COLOURS = ("lime", "magenta", "cyan", "orange")
 
 
 def find_images(data: Path) -> dict[str, Path]:
-    """Map the stem of each image in the two sets of planes to its file, without opening any."""
+    """Returns the path of each image in the two sets of planes, by its stem."""
     paths = [path for folder in ("fetal-planes", "african-planes") for path in (data / folder).rglob("*")]
     return {path.stem: path for path in paths if path.suffix in (".jpg", ".png")}
 
 
 def trace(outline: Outline) -> NDArray[np.float64]:
-    """Give the points along an outline, in its own units."""
+    """Returns the points along an outline, in its own units."""
     if outline.shape != "ellipse":
         return outline.points
     centre = outline.points.mean(axis=0)
@@ -33,7 +33,7 @@ def trace(outline: Outline) -> NDArray[np.float64]:
 
 
 def tile(path: Path, caption: str, outlines: Sequence[Outline] = ()) -> Image.Image:
-    """Draw an image with its outlines, under a grid numbered in percent of its width and height."""
+    """Draws an image with its outlines, under a grid numbered in percent of its width and height."""
     image = Image.open(path).convert("RGB").point(lambda level: round(255 * (level / 255) ** GAMMA))
     image = image.resize((TILE_WIDTH, round(TILE_WIDTH * image.height / image.width)), Image.Resampling.BICUBIC)
     draw = ImageDraw.Draw(image)
@@ -54,7 +54,7 @@ def tile(path: Path, caption: str, outlines: Sequence[Outline] = ()) -> Image.Im
 
 
 def save(tiles: Sequence[Image.Image], folder: Path, columns: int = 3, rows: int = 3) -> None:
-    """Lay tiles out on as many numbered sheets as they need."""
+    """Lays tiles out on as many numbered sheets as they need."""
     folder.mkdir(parents=True, exist_ok=True)
     for number, start in enumerate(range(0, len(tiles), columns * rows)):
         page = tiles[start : start + columns * rows]

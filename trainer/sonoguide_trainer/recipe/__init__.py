@@ -1,4 +1,7 @@
-"""Everything that decides what a training run makes. A config file overrides any part of `default_recipe.toml`."""
+"""The recipe: every setting that decides what a training run makes.
+
+`default_recipe.toml` holds the shipped release's, and a user's config file overrides any part of it.
+"""
 
 import tomllib
 from pathlib import Path
@@ -39,12 +42,14 @@ Weighting = Literal["rank", "minmax", "none"]
 
 
 class MarkedLandmark(Section):
+    """A landmark's position in a volume. A `paired` one has a twin across the midline."""
+
     at: Vector
     paired: bool = False
 
 
 class MarkedVolume(Section):
-    """A volume and its standard plane. Points are in the file's LPS millimetres."""
+    """A 3D volume and its standard plane. Points are in the file's LPS millimetres."""
 
     name: str
     path: Path
@@ -64,6 +69,8 @@ class MarkedVolume(Section):
 
 
 class Schedule(Section):
+    """How long and how fast one model trains."""
+
     steps: PositiveInt
     batch_size: PositiveInt
     learning_rate: PositiveFloat
@@ -71,7 +78,7 @@ class Schedule(Section):
 
 
 class Mix(Section):
-    """Shares of a batch. The rest are slices of the phantom."""
+    """The shares of a batch that come from each source. The rest are slices of the phantom."""
 
     distractors: float = 0.05
     stills: float = 0.41
@@ -79,56 +86,64 @@ class Mix(Section):
 
 
 class EncoderPhase(Schedule):
+    """One phase of the encoder's training. Each goes on from the one before."""
+
     without: tuple[str, ...] = ()  # volumes and groups of stills that this phase leaves out
     despeckled: bool = True  # also show each volume as a scanner with speckle reduction would
     mix: Mix = Mix()
-    frozen_stages: NonNegativeInt | None = None  # more than the encoder's own, to make a long phase cheaper
+    frozen_stages: NonNegativeInt | None = None  # freezing more stages makes a long phase cheaper
 
 
 class EncoderRecipe(Section):
+    """The encoder's network and training."""
+
     backbone: str
     pretrained: bool
     size: Size
     frozen_stages: NonNegativeInt
     phases: tuple[EncoderPhase, ...]
-    eight_bit: bool = False  # the served convolutions, and the segmenter's
+    eight_bit: bool = False  # whether the encoder and the segmenter are served in 8 bits
     losses: EncoderLosses = EncoderLosses()
 
 
 class HeadRecipe(Schedule):
-    examples: PositiveInt  # frames whose features are cached
+    """The training of a small model on cached features."""
+
+    examples: PositiveInt  # how many frames' features are cached
 
 
 class ClassifierRecipe(HeadRecipe):
-    """The head has a closed form. The schedule is the gaze strand's."""
+    """The classifier's training. It has a closed form, so the schedule is only for the gaze strand."""
 
     gaze_strand: bool = False
-    refused_share: float = Field(default=0.08, ge=0, lt=1)  # of varied validation planes, for being remote
-    doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and for being more like what is unknown
+    refused_share: float = Field(default=0.08, ge=0, lt=1)  # the share of validation planes refused as too far off
+    doubted_share: float = Field(default=0.02, ge=0, lt=1)  # and the share that the logistic head calls unknown
     logistic_decay: PositiveFloat = 3e-3
     sampling: ClassifierSampling = ClassifierSampling()
 
 
 class SkillWindow(Section, SkillDefinition):
+    """How a window's skill follows from its frames."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class Bilevel(Schedule):
-    """A round is `steps` steps of `batch_size` windows for each predictor."""
+    """Bi-level training. A round is `steps` steps, with `batch_size` windows for each predictor."""
 
     rounds: PositiveInt = 1
-    burn_in_rounds: NonNegativeInt = 0  # are never selected
+    burn_in_rounds: NonNegativeInt = 0  # the first rounds, which are never chosen
     selection_batches: PositiveInt = 6
     weighting: Weighting = "rank"
-    skill_rate_ratio: PositiveFloat = 1  # of the skill predictor's learning rate to the task predictor's
+    skill_rate_ratio: PositiveFloat = 1  # the skill predictor's learning rate over the task predictor's
     losses: BilevelLosses = BilevelLosses()
     sampling: SequenceSampling = SequenceSampling()
 
 
 class SkillRecipe(HeadRecipe):
-    """The schedule is the skill head's start, on cached frames."""
+    """The skill score's training. The schedule is for the head's first stage, on cached frames."""
 
-    patient_share: float = Field(default=0.35, gt=0, lt=1)  # of the training patients; the rest teach the segmenter
+    patient_share: float = Field(default=0.35, gt=0, lt=1)  # the share of training patients that teach skill
     fault_penalty: float = 0.0
     window: SkillWindow = SkillWindow()
     bilevel: Bilevel = Bilevel(steps=30, batch_size=4, learning_rate=5e-5)
@@ -137,81 +152,91 @@ class SkillRecipe(HeadRecipe):
 
 
 class LandmarksRecipe(Schedule):
+    """The segmenter's input size and its training on single frames."""
+
     size: Size
     losses: LandmarksLosses = LandmarksLosses()
     sampling: LandmarksSampling = LandmarksSampling()
 
 
 class GuideNetShape(Section):
-    """The switches exist for ablations."""
+    """GuideNet's structure. The switches are for ablations."""
 
-    centres: PositiveInt  # L, the components of the gaze mixture
+    centres: PositiveInt  # the number of gaze centres, the paper's L
     gaze: bool = True
     probe: bool = True
     pathway: bool = True
     variance: bool = True
-    quaternion_prior: NonNegativeFloat = 50  # η
+    quaternion_prior: NonNegativeFloat = 50  # the weight of the unit-length term, the paper's η
 
 
 class GuideNetRecipe(Schedule):
+    """GuideNet's simulated scans and its training. The schedule is for the first stage."""
+
     shape: GuideNetShape
-    scans: PositiveInt  # simulated with a scripted hand
+    scans: PositiveInt  # how many scans have a scripted hand
     validation_scans: PositiveInt
-    follower_scans: PositiveInt  # simulated with a hand that follows the half-trained network
+    follower_scans: PositiveInt  # how many have a hand that follows the half-trained network
     follower_steps: PositiveInt
     losses: GuideNetLosses = GuideNetLosses()
     sampling: GuideNetSampling = GuideNetSampling()
 
 
 class EvaluationRecipe(Section):
+    """How many simulated cases a release is scored on."""
+
     runs: PositiveInt  # closed-loop scans for each volume
-    phantom_runs: PositiveInt | None = None  # for each of the phantom's, if not as many
+    phantom_runs: PositiveInt | None = None  # the same for each phantom; by default, `runs`
     scans: PositiveInt  # scripted scans for each volume
-    ablation_steps: PositiveInt | None = None  # if not as many as GuideNet's own first stage
+    ablation_steps: PositiveInt | None = None  # by default, the steps of GuideNet's first stage
     ablation_seeds: PositiveInt = 3
-    sequences: PositiveInt = 200  # at most, for skill
+    sequences: PositiveInt = 200  # the most sequences on which skill is scored
 
 
 class PaperSkill(Bilevel):
-    """The schedule is each variant's. All go on from one U-Net, which `start` trains on single frames."""
+    """The skill paper's experiments. `start` trains one U-Net, and the schedule trains each variant on from it."""
 
     size: Size = Size(128, 96)
     unet_width: PositiveInt = 24
-    pretrained: bool = True  # the ResNet-18
+    pretrained: bool = True  # whether the ResNet-18 starts from ImageNet
     start: Schedule = Schedule(steps=5000, batch_size=16, learning_rate=3e-3, weight_decay=0.05)
     start_losses: LandmarksLosses = LandmarksLosses()
     start_sampling: UNetSampling = UNetSampling()
     windows: PositiveInt = 2400  # cached for each predictor, so that every variant learns from the same ones
     batch_sizes: tuple[PositiveInt, ...] = (16, 32, 64)  # each sees as many windows as `batch_size` does
-    seeds: PositiveInt = 3  # of one variant, to show the noise
+    seeds: PositiveInt = 3  # how often one variant is repeated, to show the noise
     site: str = "Aloka"  # the scanner or group of stills that only the meta evaluation sees
     site_shares: tuple[PositiveFloat, ...] = (0.2, 0.4, 0.6)
     site_steps: PositiveInt = 80
 
 
 class TwinRecipe(Schedule):
+    """The continual-learning paper's experiments. The schedule is for the first stage."""
+
     backbone: str = "resnet50.a1_in1k"
     pretrained: bool = True
     size: Size = Size(160, 128)
-    trained_blocks: PositiveInt = 3  # the last ones; what the others make of each view is cached
-    views: PositiveInt = 5  # of each training image
-    new_steps: PositiveInt = 150  # in the second stage
+    trained_blocks: PositiveInt = 3  # the last blocks learn, and the output of the others is cached
+    views: PositiveInt = 5  # the copies of each training image
+    new_steps: PositiveInt = 150  # the steps of the second stage
     new_learning_rate: PositiveFloat = 1e-3
 
 
 class Comparisons(Section):
-    """The papers' own networks and variants, which are trained only to be compared. A release keeps none of this."""
+    """The settings of `train compare`. A release does not record them."""
 
     skill: PaperSkill = PaperSkill(steps=360, batch_size=8, learning_rate=5e-4, selection_batches=2)
     twin: TwinRecipe = TwinRecipe(steps=60, batch_size=24, learning_rate=1e-3)
 
 
 class Recipe(Section):
+    """A whole recipe. A release's manifest records the one that made it."""
+
     seed: NonNegativeInt
     hold_out: tuple[str, ...]  # volumes, planes, scanners and groups of stills that no stage may see
     volumes: tuple[MarkedVolume, ...]
     recordings: Path | None = None  # a folder of real recordings, in the data folder
-    clips: Path | None = None  # and one of annotated clips
+    clips: Path | None = None  # a folder of annotated clips, in the data folder
     stills: tuple[Path, ...] = ()  # more folders of images, each with a labels.csv
     outlines: tuple[Path, ...] = ()  # tables of outlines or calipers, for any of the stills
     sampling: FrameSampling = FrameSampling()
@@ -225,6 +250,7 @@ class Recipe(Section):
 
 
 def load_recipe(config: Path | None = None, base: Recipe | None = None, **overrides: Any) -> Recipe:
+    """Returns `base`, or the default recipe, changed first by the `config` file and then by `overrides`."""
     settings = (base or Recipe.model_validate(tomllib.loads(DEFAULT_RECIPE.read_text("utf-8")))).model_dump()
     try:
         if config is not None:

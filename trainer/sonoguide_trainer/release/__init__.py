@@ -1,1 +1,1 @@
-"""From trained networks to a model repository, and back."""
+"""Writes trained networks into a model repository, and reads them back."""

@@ -1,4 +1,4 @@
-"""The thresholds and corrections of a manifest, set on patients that no network learnt from."""
+"""Sets a manifest's thresholds and corrections, on patients that the networks did not learn from."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -22,15 +22,15 @@ from sonoguide_trainer.augment.painting import size_of, to_floats
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.served import ServedRelease
 
-_FALSE_ALARMS = 0.025  # of each fault, on the stills that clinicians kept
+_FALSE_ALARM_SHARE = 0.025  # the share of clinicians' stills on which each fault may be named
 _MIN_FAULT = 0.04
 _MIN_CUT_OFF = 0.2  # a whole anatomy near a sector's edge reads a little cut off
-_POOR_SHARE = 0.03  # of those stills, for their score alone
+_POOR_SHARE = 0.03  # the share of faultless stills that may be poor for their score alone
 _MIN_CASES = 3
-_USUAL_ERROR = 0.03
+_DEFAULT_ERROR = 0.03
 
 
-class Marked(NamedTuple):
+class MarkedImage(NamedTuple):
     """An image with the true mask of its anatomy."""
 
     anatomy: Anatomy
@@ -40,7 +40,7 @@ class Marked(NamedTuple):
 
 
 def uncalibrated(layout: Layout, window: SkillDefinition) -> Scoring:
-    """What the calibration starts from."""
+    """Returns the scoring that calibration starts from."""
     return Scoring(
         **window.model_dump(),
         min_visibility=dict.fromkeys(layout.landmarks, 0.5),  # the encoder is trained to make it a probability
@@ -51,7 +51,7 @@ def uncalibrated(layout: Layout, window: SkillDefinition) -> Scoring:
 
 
 def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
-    """`served` must be uncalibrated, so that a severity is the encoder's own output."""
+    """Returns the scoring with a limit for each fault. `served` must be uncalibrated, to give raw severities."""
     levels = defaultdict(list)
     for still in (still for still in stills if not still.is_unknown):
         for name, level in served.assess(still.pixels()).severities.items():
@@ -59,38 +59,42 @@ def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring
     scoring = served.manifest.scoring
     floors = dict.fromkeys(scoring.fault_limits, _MIN_FAULT) | {"cut_off": _MIN_CUT_OFF}
     limits = {
-        name: round(max(float(np.quantile(levels[name] or [0], 1 - _FALSE_ALARMS)), floors[name]), 4)
+        name: round(max(float(np.quantile(levels[name] or [0], 1 - _FALSE_ALARM_SHARE)), floors[name]), 4)
         for name in scoring.fault_limits
     }
     return scoring.model_copy(update={"fault_limits": limits})
 
 
 def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
-    """A frame with no fault and all its landmarks is good unless nearly all such stills of clinicians' score more."""
+    """Returns the scoring with each plane's minimum score for a good frame, which nearly all good stills reach."""
     scores = defaultdict(list)
     for still in (still for still in stills if still.plane in served.manifest.contract.scored_planes):
         kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0), served.manifest, chosen=True)
         if kept and kept.is_good and kept.label == still.plane:
             scores[kept.label].append(kept.score)
-    least = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
-    return served.manifest.scoring.model_copy(update={"min_for_good": least})
+    min_scores = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
+    return served.manifest.scoring.model_copy(update={"min_for_good": min_scores})
 
 
-def marked(stills: Iterable[Still]) -> list[Marked]:
-    """Of an anatomy that has sonographers' own measurements, only those stills count: other masks are rougher."""
+def marked_images(stills: Iterable[Still]) -> list[MarkedImage]:
+    """Returns the stills to calibrate lengths on.
+
+    If some stills of an anatomy have a sonographer's own measurement, only those are used, since other masks are
+    rougher.
+    """
     cases = []
     for still in (still for still in stills if still.anatomy and still.has_masks):
         anatomy = ANATOMIES[str(still.anatomy)]
         pixels = still.pixels()
         mask = still.masks(size_of(pixels)).layers.get(anatomy.outline.name)
         perimeter = still.perimeter_mm / still.pixel_size_mm if still.perimeter_mm and still.pixel_size_mm else None
-        cases += [] if mask is None else [Marked(anatomy, pixels, mask, perimeter)]
+        cases += [] if mask is None else [MarkedImage(anatomy, pixels, mask, perimeter)]
     measured = {case.anatomy.name for case in cases if case.perimeter}
     return [case for case in cases if case.perimeter or case.anatomy.name not in measured]
 
 
-def calibrations(pipeline: Pipeline, cases: Iterable[Marked]) -> dict[str, Calibration]:
-    """How the lengths read off the segmenter's masks compare with those read off the true ones."""
+def calibrations(pipeline: Pipeline, cases: Iterable[MarkedImage]) -> dict[str, Calibration]:
+    """Returns each length's bias and error, by comparing the segmenter's masks with the true ones."""
     ratios = defaultdict(list)
     for anatomy, pixels, mask, perimeter in cases:
         crop = Crop.whole(pixels)
@@ -107,9 +111,9 @@ def calibrations(pipeline: Pipeline, cases: Iterable[Marked]) -> dict[str, Calib
 
 
 def _calibration(ratios: list[float]) -> Calibration:
-    """The error is that of the normal distribution with the same 90% interval, which one wild case cannot swing."""
+    """Estimates the error from the 90% interval, which one outlier cannot change much."""
     scale = float(np.median(ratios))
     error = (
-        np.quantile(np.abs(np.divide(ratios, scale) - 1), 0.9) / 1.645 if len(ratios) >= _MIN_CASES else _USUAL_ERROR
+        np.quantile(np.abs(np.divide(ratios, scale) - 1), 0.9) / 1.645 if len(ratios) >= _MIN_CASES else _DEFAULT_ERROR
     )
     return Calibration(scale=round(scale, 5), error=round(float(error), 5))

@@ -1,4 +1,4 @@
-"""Writes a release's contract from its graphs."""
+"""Builds a release's contract, the description of its tensors, from its graphs."""
 
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -9,12 +9,13 @@ from sonoguide.releases.contract import Contract, Layout, Members, ModelName, Si
 
 
 def signature_of(graph: bytes) -> Signature:
+    """Returns the shapes and types of a graph's inputs and outputs."""
     ends = onnx.load_from_string(graph).graph
     return Signature(inputs=_specs(ends.input), outputs=_specs(ends.output))
 
 
 def contract_of(layout: Layout, labels: Sequence[str], graphs: Mapping[ModelName, bytes]) -> Contract:
-    """Every shape is stated, also those that an earlier format left open."""
+    """Returns a contract that states every shape, including those that an earlier format left open."""
     tensors = {name: signature_of(graph) for name, graph in graphs.items()}
     (width,) = tensors["encoder"].outputs["features"].shape
     features = {name: (start, width if end is None else end) for name, (start, end) in layout.features.items()}

@@ -1,4 +1,4 @@
-"""A release's files: from trained networks, and back to what later training and evaluation need."""
+"""Converts trained networks to a release's files, and loads them again for further training or evaluation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import STEP_MODELS, Layout, ModelName
 from sonoguide.releases.manifest import DataSource, Manifest, Score
 from sonoguide.releases.repository import MANIFEST, read_graphs, read_release
-from sonoguide_trainer.augment.still_cache import kept_size
+from sonoguide_trainer.augment.still_cache import cached_size
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.models.graphs import FrameModel, combined
 from sonoguide_trainer.models.guidance.guide import Guide
@@ -36,13 +36,15 @@ Models = dict[ModelName, ModelFiles]
 
 @dataclass(frozen=True)
 class Release:
+    """A published release, with its files in memory."""
+
     manifest: Manifest
     models: Models
     recipe: Recipe
 
     @classmethod
     def read(cls, repository: Path, release: str | None = None) -> "Release":
-        """The current release of a repository, unless another is named."""
+        """Reads the named release of a repository, or its current one."""
         manifest = read_release(repository, release)
         models = Models()
         for name, graph in read_graphs(repository, manifest).items():
@@ -54,29 +56,35 @@ class Release:
 
     @property
     def layout(self) -> Layout:
+        """Returns the layout of the encoder's features."""
         return self.manifest.contract
 
     @property
     def graphs(self) -> dict[ModelName, bytes]:
+        """Returns each model's ONNX graph."""
         return graphs_of(self.models)
 
     @property
     def image_size(self) -> Size:
-        """At which to keep an image that is to be varied."""
-        return kept_size(self.manifest.preparation.encoder_size)
+        """Returns the size at which to keep an image that will be augmented for the encoder."""
+        return cached_size(self.manifest.preparation.encoder_size)
 
     def encode(self, pixels: Pixels) -> Floats:
+        """Returns the encoder's features of one image."""
         return self._encoder(frames.prepare(pixels, self.manifest.preparation.encoder_size))
 
     def guide(self) -> Guide:
+        """Loads GuideNet from its stored weights."""
         guide = Guide(self.recipe.guidenet.shape, self.layout)
         guide.load_state_dict(self._weights("guidenet"))
         return guide.eval()
 
     def statistics(self) -> PlaneStatistics:
+        """Loads the classifier's statistics."""
         return PlaneStatistics.from_tensors(self.manifest.labels, self._weights("classifier"))
 
     def skill_pair(self) -> SharedPair:
+        """Loads the segmenter and the skill head from their stored weights."""
         encoder = self.recipe.encoder
         frozen_stages = encoder.phases[-1].frozen_stages or encoder.frozen_stages
         segmenter = Segmenter(
@@ -97,7 +105,10 @@ class Release:
         promote: bool = True,
         **fields: Any,
     ) -> Manifest:
-        """A new repository gets this release too, to roll back to. Scores of the changed models are left out."""
+        """Publishes a copy of this release with some models changed, and drops the scores that depended on those.
+
+        A new repository gets this release too, so that it can be rolled back to.
+        """
         if not (output / MANIFEST).exists():
             publishing.publish(self.manifest, self.models, output)
         models = self.models | changed
@@ -126,6 +137,7 @@ class Release:
 
 
 def classifier_files(statistics: PlaneStatistics, layout: Layout, size: Size) -> ModelFiles:
+    """Returns the classifier's graph and weights."""
     return {
         GRAPH: export.export_classifier(statistics, layout, size),
         WEIGHTS: save(statistics.tensors()),
@@ -133,22 +145,27 @@ def classifier_files(statistics: PlaneStatistics, layout: Layout, size: Size) ->
 
 
 def skill_files(pair: SharedPair, layout: Layout, size: Size, calibration: Sequence[Pixels] = ()) -> Models:
-    """With `calibration` frames, the segmenter is served in 8 bits."""
+    """Returns the files of the segmenter and the skill head. With `calibration` frames, the segmenter is in 8 bits."""
     graph = export_segmenter(pair.task, size)
     return {
-        "landmarks": {GRAPH: quantised(graph, calibration) if calibration else graph, WEIGHTS: _halved(pair.task)},
+        "landmarks": {
+            GRAPH: quantised(graph, calibration) if calibration else graph,
+            WEIGHTS: _half_precision_weights(pair.task),
+        },
         "skill": {GRAPH: export.export_skill(pair.skill, layout), WEIGHTS: save(pair.skill.state_dict())},
     }
 
 
-def _halved(module: nn.Module) -> bytes:
-    """A start for adaptation needs no more than 16 bits."""
+def _half_precision_weights(module: nn.Module) -> bytes:
+    """Stores the weights in 16 bits, which is enough to start an adaptation from."""
     return save({name: x.half().contiguous() if x.ndim > 1 else x for name, x in module.state_dict().items()})
 
 
 def with_combined(models: Models) -> Models:
+    """Adds the graph that runs all of a step's models in one call."""
     return models | {"combined": {GRAPH: combined([models[name][GRAPH] for name in STEP_MODELS])}}
 
 
 def graphs_of(models: Mapping[ModelName, ModelFiles]) -> dict[ModelName, bytes]:
+    """Returns only the ONNX graph of each model."""
     return {name: files[GRAPH] for name, files in models.items()}

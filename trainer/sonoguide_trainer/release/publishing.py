@@ -1,4 +1,4 @@
-"""Writes a release into a Triton model repository, so that readers see either the old one or all of the new."""
+"""Writes a release into a Triton model repository. A reader sees either the old release or all of the new one."""
 
 import hashlib
 import shutil
@@ -21,7 +21,7 @@ from sonoguide_trainer.keys import fingerprint
 from sonoguide_trainer.release.contracts import signature_of
 
 GRAPH = "model.onnx"
-WEIGHTS = "weights.safetensors"  # beside a graph, to train its model on from
+WEIGHTS = "weights.safetensors"  # stored beside a graph, so that its model can be trained further
 
 ModelFiles = Mapping[str, bytes]
 
@@ -30,13 +30,13 @@ _SETTINGS = 'backend: "onnxruntime"\nmax_batch_size: 32\ndynamic_batching {}\n'
 
 
 def pin(graph: bytes) -> PinnedModel:
-    """The version is taken from the content, so a Triton that has loaded another repository cannot pass for this."""
+    """Returns a graph's digest and version. The version comes from the digest, so other weights never share it."""
     digest = hashlib.sha256(graph).hexdigest()
     return PinnedModel(version=int(digest[:7], 16) + 1, sha256=digest)
 
 
 def named(manifest: Manifest) -> Manifest:
-    """Names a release after all that decides its answers."""
+    """Names a release by a digest of everything that decides its answers."""
     digests = {name: pinned.sha256 for name, pinned in manifest.models.items()}
     release = fingerprint(
         digests, manifest.labels, manifest.contract, manifest.preparation, manifest.guidance, manifest.scoring
@@ -48,10 +48,10 @@ def named(manifest: Manifest) -> Manifest:
 def publish(
     manifest: Manifest, models: Mapping[ModelName, ModelFiles], output: Path, *, promote: bool = True
 ) -> Manifest:
-    """Earlier releases stay. Returns the manifest as it was written."""
+    """Writes a release beside the earlier ones, and returns its manifest as written."""
     current = read_manifest(output) if (output / MANIFEST).exists() else None
     pins = {
-        name: _placed(name, pinned, models[name], output, _in_use(name, current))
+        name: _write_model(name, pinned, models[name], output, _folder_in_use(name, current))
         for name, pinned in manifest.models.items()
     }
     if current and current.release == manifest.release:
@@ -68,13 +68,13 @@ def publish(
     return repository.promote(output, manifest.release) if promote else manifest
 
 
-def _in_use(name: ModelName, current: Manifest | None) -> str:
-    """The folder whose tuning a model takes over. Most of a first combined graph's work was the encoder's."""
+def _folder_in_use(name: ModelName, current: Manifest | None) -> str:
+    """Returns the folder whose tuning a model inherits. A first combined graph inherits the encoder's."""
     return current.folder(name if name in current.models else "encoder") if current else name
 
 
-def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path, in_use: str) -> PinnedModel:
-    """A model with other tensors than its folder's gets a new one, tuned as the folder `in_use` is."""
+def _write_model(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Path, in_use: str) -> PinnedModel:
+    """Writes a model's files. If its tensors have changed, it gets a new folder with the tuning of `in_use`."""
     tensors = _tensors(files[GRAPH])
     config = output / name / CONFIG
     fits = not config.exists() or _shapes(config.read_text("utf-8")) == _shapes("\n".join(tensors))
@@ -94,7 +94,7 @@ def _placed(name: ModelName, pinned: PinnedModel, files: ModelFiles, output: Pat
 
 
 def triton_config(name: str, graph: bytes, settings: str = _SETTINGS) -> str:
-    """It loads this graph's version alone. Promoting a release changes that."""
+    """Returns a Triton config that loads only this graph's version. Promoting a release updates that."""
     config = "\n".join([f'name: "{name}"', *_tensors(graph), settings])
     return triton_configs.serving(config, [pin(graph).version])
 
@@ -114,7 +114,7 @@ def _shapes(config: str) -> list[dict[str, object]]:
 
 
 def _settings(config: str) -> str:
-    """All of a config that holds for any tensors."""
+    """Returns the parts of a config that do not depend on the model's tensors."""
     parsed = _parsed(config)
     for field in ("name", "input", "output", "model_warmup", "version_policy"):
         parsed.ClearField(field)

@@ -1,1 +1,1 @@
-"""Draws labelled frames and sequences from the data that a run may see."""
+"""Draws labelled frames and sequences from the training data."""

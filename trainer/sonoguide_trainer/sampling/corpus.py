@@ -1,4 +1,4 @@
-"""The data that one training run may see."""
+"""The data of one training run, without what its recipe holds out."""
 
 import hashlib
 from collections.abc import Collection
@@ -13,25 +13,25 @@ from sonoguide.imaging.frames import Size
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
 from sonoguide_trainer.datasets.recordings import Recording, read_recordings
-from sonoguide_trainer.datasets.splits import Split, lot_of
+from sonoguide_trainer.datasets.splits import Split, hash_fraction
 from sonoguide_trainer.datasets.still_sets import HC18, read_stills
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.keys import fingerprint
 from sonoguide_trainer.labels import PLANES, TARGETS
 from sonoguide_trainer.recipe import EncoderPhase, MarkedVolume, Recipe
 from sonoguide_trainer.recipe.sampling import SequenceSampling
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 from sonoguide_trainer.sampling.sequences import SequenceSampler
 from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volume, read_volume
 
 Role = Literal["task", "skill"]
 
-_SEEN: tuple[Split, ...] = ("train", "validation")
+_SEEN_SPLITS: tuple[Split, ...] = ("train", "validation")
 
 
 @dataclass
 class Corpus:
-    """Leaves out whatever the recipe holds out, and reads the rest when it is first needed."""
+    """A data folder as a recipe sees it. Each part is read when it is first needed."""
 
     data: Path
     recipe: Recipe
@@ -39,23 +39,27 @@ class Corpus:
     _clips: dict[Size, list[AnnotatedClip]] = field(default_factory=dict)
 
     def stills(self, split: Split, without: Collection[str] = ()) -> list[Still]:
+        """Returns a split's stills, except those that the recipe or `without` holds out."""
         left_out = {*self.recipe.hold_out, *without}
         return [still for still in self._stills if still.split == split and not still.kinds & left_out]
 
     def held_out_stills(self) -> list[Still]:
-        """Of every split, since no stage saw any of them."""
+        """Returns the held-out stills of every split, since no stage saw any of them."""
         return [still for still in self._stills if still.kinds & set(self.recipe.hold_out)]
 
     def recordings(self, split: Split) -> list[Recording]:
+        """Returns a split's real recordings."""
         return [recording for recording in self._recordings if recording.split == split]
 
     def still_cache(self, split: Split = "train", size: Size | None = None) -> StillCache:
+        """Returns a split's decoded stills, for the encoder's size unless another is given."""
         key = split, size or self.recipe.encoder.size
         if key not in self._caches:
             self._caches[key] = StillCache(self.stills(split), key[1])
         return self._caches[key]
 
-    def examples(self, split: Split = "train", phase: EncoderPhase | None = None) -> Examples:
+    def examples(self, split: Split = "train", phase: EncoderPhase | None = None) -> FrameSampler:
+        """Returns a sampler of a split's frames. With a `phase`, it follows that phase's mix and exclusions."""
         volumes = self.volumes if phase and not phase.despeckled else self.varied_volumes
         kept = [volume for volume in volumes if not (phase and volume.name in phase.without)]
         stills = (
@@ -64,22 +68,22 @@ class Corpus:
             else self.still_cache(split)
         )
         mix = (phase or self.recipe.encoder.phases[-1]).mix
-        return Examples(stills, kept, self.recordings(split), mix, self.recipe.sampling)
+        return FrameSampler(stills, kept, self.recordings(split), mix, self.recipe.sampling)
 
-    def stills_of(self, role: Role) -> list[Still]:
-        """The training patients of one predictor. HC18 lacks two landmarks, so it can teach only the task."""
+    def stills_for(self, role: Role) -> list[Still]:
+        """Returns the training stills of one predictor. HC18 lacks two landmarks, so it teaches only the task."""
         return [s for s in self.stills("train") if role == ("task" if s.source == HC18 else self._role(s.patient))]
 
-    def examples_of(self, role: Role, size: Size | None = None, *, close_up: bool = False) -> Examples:
-        """Of the patients and volumes that teach the task predictor, or of those that teach skill."""
-        stills = self.stills_of(role)
+    def examples_for(self, role: Role, size: Size | None = None, *, close_up: bool = False) -> FrameSampler:
+        """Returns a sampler of the patients and volumes that teach one predictor."""
+        stills = self.stills_for(role)
         if not any(still.has_masks for still in stills):
             raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")
         still_cache = StillCache(
             [s for s in stills if s.has_masks or not close_up], size or self.recipe.landmarks.size, close_up=close_up
         )
-        names = [marks.name for marks in self.marks()][("task", "skill").index(role) :: 2]
-        return Examples(
+        names = [marks.name for marks in self.marked_volumes()][("task", "skill").index(role) :: 2]
+        return FrameSampler(
             still_cache,
             [v for v in self.varied_volumes if v.name in names or not v.real],
             [],
@@ -90,9 +94,9 @@ class Corpus:
     def bilevel_scans(
         self, sampling: SequenceSampling, size: Size | None = None, anatomies: Collection[Target] = TARGETS
     ) -> tuple[SequenceSampler, SequenceSampler, SequenceSampler]:
-        """For the task predictor, for the skill predictor, and to select between rounds."""
-        task = self.examples_of("task", size)
-        skill = self.examples_of("skill", size)
+        """Returns the samplers for the task predictor, for the skill predictor, and for choosing a round."""
+        task = self.examples_for("task", size)
+        skill = self.examples_for("skill", size)
         clips = self.clips("train", size)
         for_task, for_skill = ([c for c in clips if self._role(c.patient) == role] for role in ("task", "skill"))
         return (
@@ -102,31 +106,38 @@ class Corpus:
         )
 
     def clips(self, split: Split, size: Size | None = None) -> list[AnnotatedClip]:
+        """Returns a split's annotated clips, at the segmenter's size unless another is given."""
         size = size or self.recipe.landmarks.size
         if self.recipe.clips is not None and size not in self._clips:
             self._clips[size] = read_annotated_clips(self.data / self.recipe.clips, size)
         return [clip for clip in self._clips.get(size, []) if clip.split == split]
 
     def clips_key(self) -> str:
+        """Returns a digest of the annotated training clips."""
         return fingerprint([clip.digest for clip in self.clips("train")])
 
     @cached_property
     def volumes(self) -> list[Volume]:
-        return [*(read_volume(self.data, marks) for marks in self.marks()), *map(phantom_volume, TARGETS)]
+        """Returns the real volumes and the phantom of each target."""
+        return [*(read_volume(self.data, marks) for marks in self.marked_volumes()), *map(phantom_volume, TARGETS)]
 
     @cached_property
     def varied_volumes(self) -> list[Volume]:
+        """Returns the volumes, and a copy of each real one with less speckle."""
         return [*self.volumes, *(despeckled(volume) for volume in self.volumes if volume.real)]
 
-    def marks(self, without: Collection[str] = ()) -> list[MarkedVolume]:
+    def marked_volumes(self, without: Collection[str] = ()) -> list[MarkedVolume]:
+        """Returns the recipe's entries for the volumes that neither it nor `without` holds out."""
         return [marks for marks in self.recipe.volumes if marks.name not in {*self.recipe.hold_out, *without}]
 
     def key(self, without: Collection[str] = ()) -> str:
-        """Changes with anything in the training and validation data."""
-        stills = [self._digests[still] for split in _SEEN for still in self.stills(split, without)]
-        if absent := [marks.name for marks in self.marks(without) if not (self.data / marks.path).exists()]:
+        """Returns a digest of the seed, and of all training and validation data but the annotated clips."""
+        stills = [self._digests[still] for split in _SEEN_SPLITS for still in self.stills(split, without)]
+        if absent := [marks.name for marks in self.marked_volumes(without) if not (self.data / marks.path).exists()]:
             raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
-        volumes = [(m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marks(without)]
+        volumes = [
+            (m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marked_volumes(without)
+        ]
         return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
 
     def test_key(self) -> str:
@@ -141,7 +152,7 @@ class Corpus:
         return {"sampling": self.recipe.sampling, "mix": self.recipe.encoder.phases[-1].mix}
 
     def _role(self, patient: str) -> Role:
-        return "skill" if lot_of(f"role of {patient}") < self.recipe.skill.patient_share else "task"
+        return "skill" if hash_fraction(f"role of {patient}") < self.recipe.skill.patient_share else "task"
 
     @cached_property
     def _stills(self) -> list[Still]:
@@ -151,13 +162,15 @@ class Corpus:
             *(kind for still in stills for kind in still.kinds),
             *(marks.name for marks in self.recipe.volumes),
         }
-        if strays := ", ".join(sorted(set(self.recipe.hold_out) - known)):
-            raise InvalidInput("bad_config", f"hold_out names no volume, plane, scanner or group of stills: {strays}.")
+        if unknown_names := ", ".join(sorted(set(self.recipe.hold_out) - known)):
+            raise InvalidInput(
+                "bad_config", f"hold_out names no volume, plane, scanner or group of stills: {unknown_names}."
+            )
         return stills
 
     @cached_property
     def _digests(self) -> dict[Still, str]:
-        """Of everything about a still that training can see."""
+        """Returns a digest of everything that training can see of each still."""
         return {
             still: fingerprint(
                 [_digest(path) for path in (still.path, still.mask_path) if path],
@@ -175,6 +188,6 @@ class Corpus:
 
 
 def _digest(path: Path) -> str:
-    """Of a file, or of a folder's files."""
+    """Returns a digest of a file, or of the files in a folder."""
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     return fingerprint([hashlib.sha256(file.read_bytes()).hexdigest() for file in files if file.is_file()])

@@ -1,4 +1,4 @@
-"""Sequences of frames with their masks, at 6 Hz: built from a real still or a volume, or read from a real clip."""
+"""Sequences of frames and masks at 6 Hz, simulated from a still or a volume, or read from a real clip."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.releases.manifest import SkillDefinition
 from sonoguide.timing import STEPS_PER_SECOND
-from sonoguide_trainer.augment.faults import SPOILERS, spoil
+from sonoguide_trainer.augment.faults import ADDED_FAULTS, add_fault
 from sonoguide_trainer.augment.painting import to_floats
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import StillCache
@@ -20,7 +20,7 @@ from sonoguide_trainer.datasets.cvat import AnnotatedClip
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import TARGETS
 from sonoguide_trainer.recipe.sampling import SequenceSampling
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 from sonoguide_trainer.sampling.slice_examples import masks_of_slice
 from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.scene import Scene
@@ -30,33 +30,38 @@ STEPS = 5 * STEPS_PER_SECOND
 
 @dataclass(frozen=True)
 class FrameSequence:
-    """`at` renders a step when it is asked for. Masks that are unlabelled are NaN."""
+    """A sequence whose steps `at` renders on request. The mask of an unlabelled landmark is NaN."""
 
     at: Callable[[int], tuple[Pixels, Floats]]
     length: int
     chosen: int  # the step that a sonographer kept, or would keep
-    plane: str  # the one that it is judged as
+    plane: str  # the plane that it is judged as
     label: float = np.nan
 
     def window(self, definition: SkillDefinition, rng: Generator) -> tuple[Pixels, Floats]:
+        """Returns the frames and masks of a random window."""
         start = rng.integers(max(self.length - definition.span_steps, 0) + 1)
         steps = np.minimum(start + definition.stride_steps * np.arange(definition.window_steps), self.length - 1)
         return self.stacked(steps.tolist())
 
     def stacked(self, steps: Sequence[int]) -> tuple[Pixels, Floats]:
+        """Returns the frames and masks of these steps."""
         pictures, masks = zip(*map(self.at, steps), strict=True)
         return np.stack(pictures), np.stack(masks)
 
 
-def of_still(still_cache: StillCache, still: Still, rng: Generator, other: Still | None = None) -> FrameSequence:
-    """The probe drifts over the still. Away from one good moment it has faults, and may stray to `other` anatomy."""
+def from_still(still_cache: StillCache, still: Still, rng: Generator, other: Still | None = None) -> FrameSequence:
+    """Simulates a probe that drifts over a still.
+
+    Away from one good moment the frames have faults, and may show the `other` still.
+    """
     size = still_cache.size
     chosen = int(rng.integers(STEPS))
     seed = int(rng.integers(2**62))
     steady = Warp.draw(rng, size, strength=0.4)
     drift = rng.normal(0, 0.06, 2)
     style = ScannerStyle.draw(rng, size, sector_chance=0, max_speckle=0.1)
-    faults_by_side = [rng.choice(SPOILERS, rng.integers(1, 3), replace=False).tolist() for _ in range(2)]
+    faults_by_side = [rng.choice(ADDED_FAULTS, rng.integers(1, 3), replace=False).tolist() for _ in range(2)]
     worst = rng.uniform(0.6, 1, 2)
     ramp = rng.uniform(6, 14)
 
@@ -67,14 +72,14 @@ def of_still(still_cache: StillCache, still: Still, rng: Generator, other: Still
         shown = other if other is not None and away == 1 else still
         image, layers = still_cache.warped(shown, steady.moved(shift))
         for fault in faults_by_side[side] if away else []:
-            image = spoil(image, fault, away * worst[side], np.random.default_rng([seed, side]))
+            image = add_fault(image, fault, away * worst[side], np.random.default_rng([seed, side]))
         return style.apply(image, np.random.default_rng([seed, 2, step])), layers
 
     return FrameSequence(at, STEPS, chosen, _standard_plane(still.anatomy))
 
 
-def of_volume(scene: Scene, rng: Generator) -> FrameSequence:
-    """A straight sweep through the plane."""
+def from_volume(scene: Scene, rng: Generator) -> FrameSequence:
+    """Simulates a straight sweep through a volume's plane."""
     on_plane = Placement.on_plane(rng, scene.depth)
     chosen = int(rng.integers(STEPS))
     seed = int(rng.integers(2**62))
@@ -88,7 +93,9 @@ def of_volume(scene: Scene, rng: Generator) -> FrameSequence:
     return FrameSequence(at, STEPS, chosen, _standard_plane(scene.volume.target))
 
 
-def of_clip(clip: AnnotatedClip) -> FrameSequence:
+def from_clip(clip: AnnotatedClip) -> FrameSequence:
+    """Returns an annotated clip as a sequence."""
+
     def at(step: int) -> tuple[Pixels, Floats]:
         masks = to_floats(clip.masks[step])
         masks[~np.array(clip.labelled)] = np.nan
@@ -98,11 +105,14 @@ def of_clip(clip: AnnotatedClip) -> FrameSequence:
 
 
 class SequenceSampler:
-    """One group of patients' sequences. Skill needs all of a plane's landmarks, so it takes `fully_labelled` ones."""
+    """Draws sequences from one group of patients.
+
+    Skill is judged on all of a plane's landmarks, so the skill predictor's sampler is `fully_labelled`.
+    """
 
     def __init__(
         self,
-        examples: Examples | None,
+        examples: FrameSampler | None,
         clips: Sequence[AnnotatedClip],
         sampling: SequenceSampling,
         anatomies: Collection[Target] = TARGETS,
@@ -120,16 +130,17 @@ class SequenceSampler:
         self._volumes = [volume for volume in (examples.volumes if examples else []) if volume.target in anatomies]
 
     def draw(self, rng: Generator) -> FrameSequence:
+        """Draws a sequence from a clip, a volume or a still."""
         examples = self._examples
         if examples is None or (self._clips and rng.random() < self._sampling.from_clip):
-            return of_clip(self._clips[rng.integers(len(self._clips))])
+            return from_clip(self._clips[rng.integers(len(self._clips))])
         if not self._stills or (self._volumes and rng.random() < self._sampling.from_volume):
             volume = self._volumes[rng.integers(len(self._volumes))]
-            return of_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
+            return from_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
         still = self._stills[rng.integers(len(self._stills))]
         others = [other for other in self._elsewhere if other.anatomy != still.anatomy]
         other = others[rng.integers(len(others))] if others and rng.random() < self._sampling.other_anatomy else None
-        return of_still(examples.still_cache, still, rng, other)
+        return from_still(examples.still_cache, still, rng, other)
 
 
 def _standard_plane(anatomy: Target | None) -> str:

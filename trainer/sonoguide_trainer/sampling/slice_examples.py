@@ -1,4 +1,4 @@
-"""Examples cut from volumes, whose pose is known."""
+"""Makes examples by slicing 3D volumes, so that their pose is known."""
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +12,7 @@ from sonoguide_trainer.labels import FAULTS, LANDMARKS, TARGETS, layers_of
 from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
 from sonoguide_trainer.simulator.placement import Placement, off_plane
-from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_reach
+from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_distance
 
 ON_PLANE_DEG = 4
 
@@ -23,7 +23,7 @@ _NEAR_ANOTHER_PLANE_DEG = 10
 
 
 def slice_example(scene: Scene, sampling: FrameSampling, rng: Generator) -> Example:
-    """Mostly within reach of the plane, and sometimes a sagittal, coronal or any other cut."""
+    """Returns a random slice. Most are near the plane, and some are sagittal, coronal or other cuts."""
     volume = scene.volume
     placement = Placement.on_plane(rng, scene.depth)
     if lost := rng.random() < sampling.slice_far_from_plane:
@@ -47,7 +47,7 @@ def slice_example(scene: Scene, sampling: FrameSampling, rng: Generator) -> Exam
     example.pose_deg[:] = placement.elevation_deg, placement.nod_deg
     example.facing[:] = placement.facing
     example.points[:] = scene.in_image(placement, np.vstack([np.zeros(3), scene.landmark_centres(placement)]))
-    inside = scene.reach(cut.points) < 1
+    inside = scene.from_centre(cut.points) < 1
     example.coordinates[:, inside] = cut.points[inside, :2].T
     example.masks = masks_of_slice(scene, placement, cut)
     # A real volume's shadows show which way its beam ran. The phantom has only the sector to show it.
@@ -57,14 +57,14 @@ def slice_example(scene: Scene, sampling: FrameSampling, rng: Generator) -> Exam
 
 
 def masks_of_slice(scene: Scene, placement: Placement, cut: Slice) -> Layers:
-    """Model-labelled: ellipsoids around the volume's marks."""
+    """Returns a slice's model-labelled masks, which are ellipsoids around the volume's marks."""
     volume = scene.volume
     masks = np.zeros((len(LANDMARKS), *cut.pixels.shape), np.float32)
-    masks[layers_of(volume.target)[0]] = ellipsoid_reach(cut.points, volume.outline_radii) < 1
+    masks[layers_of(volume.target)[0]] = ellipsoid_distance(cut.points, volume.outline_radii) < 1
     for centre, part in zip(scene.landmark_centres(placement), volume.landmarks, strict=True):
         if part.landmark:
             masks[LANDMARKS.index(part.landmark)] = (
-                ellipsoid_reach(cut.points - centre.astype(np.float32), part.radii) < 1
+                ellipsoid_distance(cut.points - centre.astype(np.float32), part.radii) < 1
             )
     return masks
 
@@ -79,7 +79,7 @@ def _lost(placement: Placement, rng: Generator) -> Placement:
 
 
 def _planes(anatomy: Anatomy, placement: Placement) -> list[str]:
-    """The labels that would not be wrong."""
+    """Returns the labels that would not be wrong for this placement."""
     if placement.distance_deg < ON_PLANE_DEG:
         return [anatomy.standard_plane.label]
     near = [

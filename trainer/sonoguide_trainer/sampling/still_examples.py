@@ -1,4 +1,4 @@
-"""Examples made from real stills."""
+"""Makes augmented examples from real stills."""
 
 from collections.abc import Callable, Collection
 
@@ -11,7 +11,7 @@ from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Points
 from sonoguide.imaging.grid import pixel_centres
 from sonoguide_trainer.augment import look_alikes
-from sonoguide_trainer.augment.erasing import erased
+from sonoguide_trainer.augment.erasing import erase_head_landmarks
 from sonoguide_trainer.augment.painting import Image, blurred, size_of
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import Layers, StillCache
@@ -23,23 +23,29 @@ from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, Origin, one_of
 
 # Elevation, nod and slack in degrees, when the front landmark, the back one or both are erased as a cut above would.
-_LIFTS = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
+_POSES_AFTER_ERASING = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
 _UPRIGHT_WITHIN_DEG = 35
-_CUT_OFF_SHARE = 0.25  # of the outline's area, at the fault's full severity
+_CUT_OFF_SHARE = 0.25  # the share of the outline that is lost at the fault's full severity
 
 
 class StillExamples:
+    """Augments stills, and works out their labels after the change."""
+
     def __init__(self, cache: StillCache, guided: Collection[Target], sampling: FrameSampling) -> None:
-        """Real stills count as familiar only to the `guided` targets: those with real scans to learn poses from."""
+        """Takes the `guided` targets, which have real scans to learn a pose from.
+
+        Only their stills count as familiar.
+        """
         self._cache = cache
         self._guided = guided
         self._sampling = sampling
 
-    def of(self, still: Still, rng: Generator, change: Callable[[Image, Layers], Image] | None = None) -> Example:
+    def make(self, still: Still, rng: Generator, change: Callable[[Image, Layers], Image] | None = None) -> Example:
+        """Returns an augmented example of a still. `change` edits the image after it is warped."""
         size = self._cache.size
         is_zoomed = still.source == FETAL_PLANES or still.is_unknown  # in other sets the anatomy may be anywhere
         is_unzoomed = is_zoomed and not (change or self._cache.close_up) and rng.random() < self._sampling.unzoomed
-        warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.of_any_skill(rng, size)
+        warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.with_any_framing(rng, size)
         image, layers = self._cache.warped(still, warp)
         image = change(image, layers) if change else image
         if is_unzoomed:
@@ -65,37 +71,42 @@ class StillExamples:
         # With no outline, only the middle of the original tells how far the anatomy has been moved.
         if lost > 0.35 or np.hypot(warp.x.mean(), warp.y.mean()) * warp.magnification**0.5 > 0.33:
             example.planes |= one_of(UNKNOWN)
-            example.forget_pose()
+            example.clear_pose()
         return example
 
     def without_landmarks(self, still: Still, rng: Generator) -> Example:
-        """Every real still is a standard plane. This one, which must show all its landmarks, loses some."""
+        """Returns an example with some landmarks erased, since no real still is off its plane.
+
+        The still must show all of its landmarks.
+        """
         assert still.anatomy is not None
         outline, *inner = layers_of(still.anatomy)
         if ANATOMIES[still.anatomy].has_midline:
-            return self._lifted(still, outline, inner, rng)
-        example = self.of(still, rng, lambda image, layers: look_alikes.erased(image, layers[inner].max(axis=0), rng))
+            return self._as_if_above_plane(still, outline, inner, rng)
+        example = self.make(still, rng, lambda image, layers: look_alikes.erase(image, layers[inner].max(axis=0), rng))
         example.masks[inner] = 0
         example.points[1:] = np.nan
         example.planes |= one_of(UNKNOWN)
-        example.forget_pose()
+        example.clear_pose()
         return example
 
-    def _lifted(self, still: Still, outline: int, inner: list[int], rng: Generator) -> Example:
-        """Some lose only what is no landmark, and stay on the plane, so that the erasing itself says nothing."""
+    def _as_if_above_plane(self, still: Still, outline: int, inner: list[int], rng: Generator) -> Example:
+        """Erases a head's landmarks. Some heads keep both and stay on the plane, so the erasing itself is no clue."""
         lost = ((True, True), (True, True), (True, False), (False, True), (False, False))[rng.integers(5)]
 
-        def lift(image: Image, layers: Layers) -> Image:
+        def erase_some(image: Image, layers: Layers) -> Image:
             kept = [cv2.dilate(layers[i], np.ones((13, 21))) for i, gone in zip(inner, lost, strict=True) if not gone]
             where = 1 - blurred(np.max([0 * image, *kept], axis=0), 3)
             return (
-                erased(image, layers[outline], layers[inner[0]], where, rng) if layers[outline].max() > 0.5 else image
+                erase_head_landmarks(image, layers[outline], layers[inner[0]], where, rng)
+                if layers[outline].max() > 0.5
+                else image
             )
 
-        example = self.of(still, rng, lift)
+        example = self.make(still, rng, erase_some)
         if any(lost):
             if example.target != UNLABELLED:
-                *example.pose_deg[:], example.pose_slack_deg = _LIFTS[lost]
+                *example.pose_deg[:], example.pose_slack_deg = _POSES_AFTER_ERASING[lost]
             example.planes = one_of(*(plane.label for plane in ANATOMIES[str(still.anatomy)].planes), UNKNOWN)
             example.masks[np.compress(lost, inner)] = 0
             example.points[[False, *lost]] = np.nan
@@ -103,7 +114,7 @@ class StillExamples:
         return example
 
     def _locate(self, example: Example, still: Still, anatomy: Anatomy) -> None:
-        """Gives it its points and, if its anatomy is guided, the pose of its plane."""
+        """Sets the example's points and, if its anatomy is guided, the pose of its plane."""
         outline = example.masks[LANDMARKS.index(anatomy.outline.name)]
         example.points[0] = _centre(outline)
         for index, part in enumerate(anatomy.phantom.gaze_points, start=1):
@@ -127,7 +138,7 @@ def _centre(layer: Image) -> Points:
 
 
 def _ends(shaft: Image) -> Points:
-    """Left, then right: an image does not say which is the hip."""
+    """Returns a bone's left end and then its right, since an image does not show which is the hip."""
     positions = (np.argwhere(shaft >= shaft.max() / 2)[:, ::-1] + 0.5) / size_of(shaft) - 0.5
     along = positions @ np.linalg.svd(positions - positions.mean(axis=0), full_matrices=False).Vh[0]
     return np.array(sorted(positions[[along.argmin(), along.argmax()]].tolist()))

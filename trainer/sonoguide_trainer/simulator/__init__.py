@@ -1,1 +1,1 @@
-"""Simulated scans: a virtual probe, hand and eye over a 3D volume."""
+"""Simulates scans, with a virtual probe, hand and eye over a 3D volume."""

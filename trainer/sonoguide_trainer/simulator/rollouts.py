@@ -1,4 +1,4 @@
-"""Ten-second scans, simulated or recorded, in the one form that GuideNet learns from."""
+"""Builds the ten-second scans that GuideNet learns from, by simulation or from recordings."""
 
 from collections.abc import Callable, Sequence
 from enum import IntEnum
@@ -19,10 +19,12 @@ from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.sonographer import Eye, EyeTracker, Hand, Imu
 
 Encode = Callable[[Pixels], Floats]
-Adviser = Callable[[Floats, SensorReadings], Floats | None]  # features and sensors to a rotation vector in degrees
+Adviser = Callable[[Floats, SensorReadings], Floats | None]  # maps features and sensors to a turn in degrees
 
 
 class Source(IntEnum):
+    """Where a scan's frames came from."""
+
     PHANTOM = 0
     VOLUME = 1
     RECORDING = 2
@@ -49,7 +51,7 @@ def simulate_scan(
     expert: bool = False,
     adviser: Adviser | None = None,
 ) -> Row:
-    """An `expert` heads for the plane with every sensor fitted. Anyone else may follow an `adviser`."""
+    """Simulates one scan. An `expert` heads for the plane with all sensors working; others may follow an `adviser`."""
     placement = Placement.on_plane(rng, scene.depth).slid(rng.normal(0, (0.05, 0.05, 0)))
     placement = placement.turned(off_plane(rng, rng.uniform(8 if expert else 0, 28)))
     hand = Hand(rng, expert=expert)
@@ -91,7 +93,7 @@ def simulate_scan(
 
 
 def recorded_scan(recording: Recording, encode: Encode, targets: Sequence[Target]) -> Row:
-    """Padded to the length of a simulated one."""
+    """Converts a recording to a scan, padded to the length of a simulated one."""
     turns = quaternions.turn_between(recording.orientations[:-1], recording.orientations[1:])
     unknown = np.full(4, np.nan)
     steps = [

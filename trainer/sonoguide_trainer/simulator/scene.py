@@ -1,7 +1,7 @@
-"""One virtual fetus on one virtual scanner.
+"""Renders one virtual fetus on one virtual scanner.
 
-A few volumes must stand for every fetus, so a scene blends, stretches and warps them, and replaces their
-surroundings and speckle. Left in, those would give the pose away.
+A few volumes must stand for every fetus, so a scene blends, stretches and warps them. It also replaces their
+surroundings and speckle, which would give the pose away.
 """
 
 from collections.abc import Sequence
@@ -31,11 +31,15 @@ _COARSE = 8  # pixels between the points at which the warp is computed
 
 @dataclass(frozen=True)
 class Slice:
+    """A rendered frame, and where each of its pixels lies in the anatomy."""
+
     pixels: Pixels
     points: Floats  # the anatomy-frame position of each pixel
 
 
 class Scene:
+    """A volume with random changes and a scanner's style, which stay the same for a whole scan."""
+
     def __init__(self, volume: Volume, peers: Sequence[Volume], still_cache: StillCache, rng: Generator) -> None:
         self.volume = volume
         self._size = still_cache.size
@@ -74,37 +78,41 @@ class Scene:
 
     @property
     def has_sector(self) -> bool:
-        """Whether its outline shows which way the beam runs."""
+        """Returns whether the sector's outline shows which way the beam runs."""
         sector = self._style.sector
         return sector is not None and bool(sector[len(sector) // 8].sum() < 0.85 * sector[-len(sector) // 3].sum())
 
     def render(self, placement: Placement, rng: Generator) -> Slice:
+        """Returns the frame that a probe sees from `placement`."""
         points = self._points(placement)
         image = self.volume.sample(points)
         if self._partner is not None:
             other = self._partner.sample(points)
             image = np.where(np.minimum(image, other) > 0, image + self._partner_share * (other - image), image)
-        reach = self.reach(points)
-        inner = np.clip((0.9 - reach) * 6, 0, 1)
+        from_centre = self.from_centre(points)
+        inner = np.clip((0.9 - from_centre) * 6, 0, 1)
         hazy = image + self._inner_haze * (blurred(image, 3) - image)
         if self._is_modern:  # the phantom's lines stand in for the anatomy that the volume blurs
             lines = blurred(phantom_volume(self.volume.target).sample(points), 0.6) / _PHANTOM_BRAIN
-            hazy *= np.where(reach < 0.85, lines, 1) ** self._crispness
+            hazy *= np.where(from_centre < 0.85, lines, 1) ** self._crispness
         image = np.where(image < 0, 0.25 * self._surroundings, image + inner * (hazy * self._inner_gain - image))
         # Measured in the image, so that the size of what is kept says little about the height of the cut.
-        outside = np.clip((reach - 0.5 * max(reach.min(), 0) ** 2 - self._margin) * 6 + 0.5, 0, 1)
+        outside = np.clip((from_centre - 0.5 * max(from_centre.min(), 0) ** 2 - self._margin) * 6 + 0.5, 0, 1)
         image += outside * (self._surroundings - image)
         if self._is_modern:
             image = (image / (np.quantile(image[::4, ::4], 0.995) + 1e-3)).clip(0, 1.2).astype(np.float32)
             image = 0.85 * cv2.bilateralFilter(image, 5, self._smoothing, 1.5) ** self._gamma
         return Slice(self._style.apply(image.astype(np.float32), rng), points)
 
-    def reach(self, points: Floats) -> Floats:
-        """Under 1 inside the anatomy."""
-        return ellipsoid_reach(points, self.volume.radii)
+    def from_centre(self, points: Floats) -> Floats:
+        """Returns each point's distance from the anatomy's centre, scaled to be 1 on its surface."""
+        return ellipsoid_distance(points, self.volume.radii)
 
     def landmark_centres(self, placement: Placement) -> Floats:
-        """In the anatomy frame. Of a pair, the deeper one shows: the skull's echoes hide the nearer."""
+        """Returns the landmarks in the anatomy's frame.
+
+        Of a pair it takes the deeper, as the skull hides the nearer.
+        """
         deeper = np.array([1, 1, np.sign(placement.axes[2, 2])])
         return np.array(
             [
@@ -114,7 +122,7 @@ class Scene:
         )
 
     def in_image(self, placement: Placement, points: Floats) -> Floats:
-        """Where anatomy-frame points project, from −0.5 to 0.5."""
+        """Projects points from the anatomy's frame into the image, from −0.5 to 0.5."""
         unwarped = (points - self._warp(points)) / self._stretch
         return (placement.seen_from_probe(unwarped)[..., [0, 2]] - self._middle) / self._field
 
@@ -134,11 +142,12 @@ class Scene:
         return np.sin(points @ self._waves + self._phases) @ self._amplitudes
 
 
-def ellipsoid_reach(offsets: Floats, radii: Vector) -> Floats:
+def ellipsoid_distance(offsets: Floats, radii: Vector) -> Floats:
+    """Returns each offset's length, scaled to be 1 on the ellipsoid with these radii."""
     return np.sqrt(np.square(offsets) @ np.array(radii, dtype=np.float32) ** -2)
 
 
 @cache
 def _pixel_grid(size: Size) -> Floats:
-    """x, y and 1 for each pixel."""
+    """Returns x, y and 1 for each pixel."""
     return np.pad(pixel_positions(size), ((0, 0), (0, 1)), constant_values=1)

@@ -1,4 +1,4 @@
-"""A virtual hand and eye, with the statistics of real ones at 6 Hz, and the sensors that watch them."""
+"""A virtual hand and eye that move like real ones at 6 Hz, and the sensors that track them."""
 
 from typing import Literal
 
@@ -16,13 +16,16 @@ _PAPER_PIXELS = np.array([288, 224])
 
 
 class Hand:
-    """A real hand turns 0.8° a step at the median and 2.7° at the 95th percentile, with a lag-1 correlation of 0.6."""
+    """A virtual hand.
+
+    A real one turns 0.8° a step at the median and 2.7° at the 95th percentile, and successive steps correlate by 0.6.
+    """
 
     def __init__(self, rng: Generator, *, expert: bool) -> None:
         self._rng = rng
         self._always_expert = expert
         self._gain = rng.uniform(0.04, 0.14)
-        self._fastest = rng.uniform(0.4, 1.4)
+        self._max_step_deg = rng.uniform(0.4, 1.4)
         self._tremor = np.exp(rng.normal(np.log(0.28), 0.5))
         self._intent: Intent = "expert"
         self._last: Floats = np.zeros(3)
@@ -30,17 +33,22 @@ class Hand:
             self._change_intent()
 
     def expert_move(self, to_target_deg: Floats) -> Floats:
-        """What an expert would do next, whatever this hand does."""
+        """Returns the turn that an expert would make next, whatever this hand does."""
         return self._moving(to_target_deg, self._tremor)
 
     def move(self, to_target_deg: Floats, expert_move: Floats, advice_deg: Floats | None) -> Floats:
-        """A novice heads the wrong way as often as the right one, so that motion alone tells nothing of the target."""
+        """Returns this hand's next turn.
+
+        A novice heads the wrong way as often as the right, so motion alone is no clue.
+        """
         if not self._always_expert and self._rng.random() < 0.05:
             self._change_intent()
         if np.linalg.norm(to_target_deg) > 32:
             self._intent = "expert"
         if advice_deg is not None:
-            self._last = quaternions.at_most(0.25 * advice_deg, 2 * self._fastest) + self._noise(1.2 * self._tremor)
+            self._last = quaternions.at_most(0.25 * advice_deg, 2 * self._max_step_deg) + self._noise(
+                1.2 * self._tremor
+            )
         elif self._intent == "expert":
             self._last = expert_move
         elif self._intent == "mistaken":
@@ -50,7 +58,11 @@ class Hand:
         return self._last
 
     def _moving(self, goal_deg: Floats, tremor: float) -> Floats:
-        return 0.5 * self._last + 0.5 * quaternions.at_most(self._gain * goal_deg, self._fastest) + self._noise(tremor)
+        return (
+            0.5 * self._last
+            + 0.5 * quaternions.at_most(self._gain * goal_deg, self._max_step_deg)
+            + self._noise(tremor)
+        )
 
     def _noise(self, size: float) -> Floats:
         return self._rng.normal(0, size, 3) * np.exp(self._rng.normal(0, 0.6))
@@ -61,7 +73,10 @@ class Hand:
 
 
 class Eye:
-    """Flits between the landmarks. Real gaze shifts 2, 4, 11 and 66 of 288 × 224 pixels at the quartiles and p95."""
+    """A virtual eye that jumps between the landmarks.
+
+    In an image of 288 × 224, real gaze shifts by 2, 4 and 11 pixels at the quartiles, and by 66 at the 95th percentile.
+    """
 
     def __init__(self, rng: Generator) -> None:
         self._rng = rng
@@ -69,7 +84,7 @@ class Eye:
         self._offset = rng.normal(0, 5, 2)
 
     def look(self, landmarks: Floats) -> Floats:
-        """Takes and gives positions from −0.5 to 0.5."""
+        """Returns the next gaze point. It and the `landmarks` run from −0.5 to 0.5."""
         chance = self._rng.random()
         if chance < 0.075:
             self._fixated = 1 - self._fixated
@@ -82,7 +97,7 @@ class Eye:
 
 
 class Imu:
-    """Noisy and drifting, in a world frame of its own. Some scans have none, and some lose it for a while."""
+    """A noisy, drifting orientation sensor. Some scans have none, and some lose it for a while."""
 
     def __init__(self, rng: Generator, *, reliable: bool) -> None:
         self._rng = rng
@@ -92,21 +107,23 @@ class Imu:
         self._dropouts = _Dropouts(rng, 0 if reliable else rng.choice([0, 0.1, 1], p=[0.85, 0.11, 0.04]), mean_steps=4)
 
     def turn(self, turn: Rotation) -> None:
+        """Follows one turn of the probe."""
         self._orientation = self._drift * self._orientation * turn
 
     def read(self) -> Floats | None:
+        """Returns the orientation as a quaternion, or None while the signal is lost."""
         noise = rotations.from_degrees(self._rng.normal(0, self._noise, 3))
         return None if self._dropouts.next() else rotations.to_quaternion(self._orientation * noise)
 
 
 class EyeTracker:
-    """Loses 1% to 19% of samples to blinks. Half of all scanners have none."""
+    """An eye tracker that loses 1% to 19% of its samples to blinks. Half of all scans have none."""
 
     def __init__(self, rng: Generator, *, reliable: bool) -> None:
         self._dropouts = _Dropouts(rng, rng.uniform(0.01, 0.19) if reliable or rng.random() < 0.5 else 1, 1.5)
 
     def read(self, gaze: Floats) -> Floats | None:
-        """As a fraction of the frame."""
+        """Returns the gaze as fractions of the frame, or None while it is lost."""
         return None if self._dropouts.next() else gaze + 0.5
 
 

@@ -1,4 +1,4 @@
-"""3D volumes, resampled into the anatomy frame that the phantom has."""
+"""Reads 3D volumes, and resamples them into the anatomy's frame, which the phantom also uses."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -16,7 +16,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide.simulation import phantom
 from sonoguide_trainer.recipe import MarkedVolume
 
-_REACH = np.array([1.7, 1.4, 1.4])  # of the grid from its middle, in half-lengths
+_GRID_EXTENT = np.array([1.7, 1.4, 1.4])  # how far the grid reaches from its middle, in the anatomy's half-lengths
 _VOXELS_PER_UNIT = 80
 _PHANTOM_VOXELS_PER_UNIT = 44
 _SHAFT_RADII = (1.0, 0.1, 0.09)
@@ -25,24 +25,27 @@ _LANDMARK_RADII = (0.12, 0.11, 0.07)
 
 @dataclass(frozen=True, eq=False)
 class Volume:
+    """A real volume or a phantom, in the anatomy's frame."""
+
     name: str
     target: Target
     real: bool
-    radii: Vector  # of the ellipsoid that holds the anatomy
-    outline_radii: Vector  # and of the one that is its outline
+    radii: Vector  # the radii of the ellipsoid that holds the anatomy
+    outline_radii: Vector  # the radii of the ellipsoid that is its outline
     landmarks: tuple[Part, Part]  # where an expert looks
     voxels: torch.Tensor  # z, y, x; brightness up to 1, and negative where nothing was scanned
 
     def sample(self, points: Floats) -> Floats:
-        """Brightness at `points`, which are rows × columns × 3."""
-        grid = torch.from_numpy(points.reshape(-1, 3) @ np.diag(1 / _REACH).astype(np.float32))[None, None, None]
+        """Returns the brightness at `points`, which are rows × columns × 3."""
+        grid = torch.from_numpy(points.reshape(-1, 3) @ np.diag(1 / _GRID_EXTENT).astype(np.float32))[None, None, None]
         sampled = torch.nn.functional.grid_sample(self.voxels[None, None], grid, "bilinear", "border", True)
         return sampled.numpy().reshape(points.shape[:2])
 
 
 @cache
 def phantom_volume(target: Target) -> Volume:
-    x, y, z = (np.linspace(-r, r, round(2 * r * _PHANTOM_VOXELS_PER_UNIT) + 1, dtype=np.float32) for r in _REACH)
+    """Returns a target's phantom as a volume."""
+    x, y, z = (np.linspace(-r, r, round(2 * r * _PHANTOM_VOXELS_PER_UNIT) + 1, dtype=np.float32) for r in _GRID_EXTENT)
     voxels = phantom.echo(target, x[None, None, :], y[None, :, None], z[:, None, None])
     anatomy = ANATOMIES[target]
     model = anatomy.phantom
@@ -65,8 +68,8 @@ def read_volume(data: Path, marks: MarkedVolume) -> Volume:
     axes = np.stack([backwards, down / half_height, np.cross(backwards, down / half_height)], axis=1)
 
     image = SimpleITK.Cast(_read_image(data / marks.path, marks.name), SimpleITK.sitkFloat32)
-    grid = SimpleITK.Image([round(2 * reach * _VOXELS_PER_UNIT) + 1 for reach in _REACH], SimpleITK.sitkUInt8)
-    grid.SetOrigin((centre - axes @ _REACH * unit).tolist())
+    grid = SimpleITK.Image([round(2 * reach * _VOXELS_PER_UNIT) + 1 for reach in _GRID_EXTENT], SimpleITK.sitkUInt8)
+    grid.SetOrigin((centre - axes @ _GRID_EXTENT * unit).tolist())
     grid.SetSpacing([unit / _VOXELS_PER_UNIT] * 3)
     grid.SetDirection(axes.ravel().tolist())
     voxels = SimpleITK.GetArrayFromImage(SimpleITK.Resample(image, grid))
@@ -92,7 +95,7 @@ def read_volume(data: Path, marks: MarkedVolume) -> Volume:
 
 
 def despeckled(volume: Volume) -> Volume:
-    """The volume as a scanner with compounding and edge enhancement would show it."""
+    """Returns the volume as a scanner with compounding and edge enhancement would show it."""
     voxels = volume.voxels.numpy()
     smooth = gaussian_filter(voxels, (0.6, 1.6, 1.2))
     enhanced = smooth + 1.3 * (smooth - gaussian_filter(smooth, (4, 1, 4)))

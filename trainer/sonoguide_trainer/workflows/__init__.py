@@ -1,1 +1,1 @@
-"""What each command does, from data to a published release."""
+"""The steps of each training command, from its data to a published release."""

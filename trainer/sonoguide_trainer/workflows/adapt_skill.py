@@ -1,4 +1,7 @@
-"""The skill paper's meta evaluation: adapts a release on some of a site's patients, and scores it on the others."""
+"""The `adapt-skill` command: trains a release on some of a site's patients, and scores it on the others.
+
+The skill paper calls this meta evaluation.
+"""
 
 import math
 from pathlib import Path
@@ -10,7 +13,7 @@ from sonoguide.anatomy import ANATOMIES
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.manifest import Calibration, DataSource, Manifest
 from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
-from sonoguide_trainer.datasets.splits import lot_of
+from sonoguide_trainer.datasets.splits import hash_fraction
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
@@ -20,20 +23,22 @@ from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
 from sonoguide_trainer.models.skill.pairs import SharedPair
 from sonoguide_trainer.recipe import Bilevel
-from sonoguide_trainer.release.calibration import Marked, calibrations
+from sonoguide_trainer.release.calibration import MarkedImage, calibrations
 from sonoguide_trainer.release.files import Release, graphs_of, skill_files
 from sonoguide_trainer.sampling import sequences
 
 
 class Adaptation(NamedTuple):
+    """The adapted networks, with their measures before and after."""
+
     pair: SharedPair
     measures: Comparison
     source: DataSource
-    clips: list[AnnotatedClip]  # those that only the skill predictor learnt from
+    clips: list[AnnotatedClip]  # the clips that only the skill predictor learnt from
 
     @property
     def is_better(self) -> bool:
-        """Whether the mean Dice rose by more than the skill's root mean squared error did."""
+        """Returns whether the mean Dice rose by more than the skill's root mean squared error did."""
         before, after = (
             np.nanmean([value for name, value in row.items() if name.startswith("Dice")]) - row["MSE"] ** 0.5
             for row in self.measures.values()
@@ -42,22 +47,26 @@ class Adaptation(NamedTuple):
 
 
 def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilevel) -> Adaptation:
-    """Trains on with a `share` of the site's patients, and measures on the rest."""
+    """Trains on a `share` of the site's patients, and measures on the rest."""
     pair = base.skill_pair()
     encode = base.encode
     clips = read_annotated_clips(site, base.manifest.preparation.landmarks_size)
-    if strays := {clip.anatomy for clip in clips if not base.manifest.contract.anatomies[clip.anatomy].landmarks}:
-        raise InvalidInput("old_release", f"The release does not outline the {min(strays)}. Train a new one.")
-    patients = sorted({clip.patient for clip in clips if all(clip.labelled)}, key=lot_of)
+    if unknown_names := {
+        clip.anatomy for clip in clips if not base.manifest.contract.anatomies[clip.anatomy].landmarks
+    }:
+        raise InvalidInput("old_release", f"The release does not outline the {min(unknown_names)}. Train a new one.")
+    patients = sorted({clip.patient for clip in clips if all(clip.labelled)}, key=hash_fraction)
     if len(patients) < 3:
         raise InvalidInput(
             "missing_data", "Adapting needs at least 3 patients with all of their anatomy's landmarks labelled."
         )
-    taught = patients[: min(max(round(share * len(patients)), 2), len(patients) - 1)]
-    for_task = [clip for clip in clips if clip.patient in taught[::2] or clip.patient not in patients]
-    for_skill = [clip for clip in clips if clip.patient in taught[1::2]]
+    training_patients = patients[: min(max(round(share * len(patients)), 2), len(patients) - 1)]
+    for_task = [clip for clip in clips if clip.patient in training_patients[::2] or clip.patient not in patients]
+    for_skill = [clip for clip in clips if clip.patient in training_patients[1::2]]
     scored_on = [
-        sequences.of_clip(clip) for clip in clips if clip.patient in patients[len(taught) :] and all(clip.labelled)
+        sequences.from_clip(clip)
+        for clip in clips
+        if clip.patient in patients[len(training_patients) :] and all(clip.labelled)
     ]
     before = skill.measures(pair, encode, scored_on)
     windows = (
@@ -77,13 +86,15 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
 
 
 def publish_adaptation(base: Release, adaptation: Adaptation, output: Path) -> Manifest:
-    """The old corrections were of the old segmenter's bias, so each is set afresh on the site's clips, or dropped."""
+    """Publishes the adapted models. The lengths' corrections were for the old segmenter, so it sets them again."""
     frames = [frame for clip in adaptation.clips for frame in clip.frames] if base.recipe.encoder.eight_bit else []
     calibration = frames[:: len(frames) // CALIBRATION_FRAMES + 1]
     files = skill_files(adaptation.pair, base.layout, base.manifest.preparation.landmarks_size, calibration)
     served = ServedRelease(base.manifest, base.graphs | graphs_of(files))
     # The service takes its second look at a frame's own detail, so a shrunken one would show another bias.
-    cases = (Marked(ANATOMIES[clip.anatomy], *original) for clip in adaptation.clips for original in clip.originals)
+    cases = (
+        MarkedImage(ANATOMIES[clip.anatomy], *original) for clip in adaptation.clips for original in clip.originals
+    )
     old = base.manifest.scoring.calibrations
     # A few clips cannot show that the error has shrunk.
     fresh = {

@@ -1,4 +1,4 @@
-"""Runs the stages in order, from data to a scored and published release."""
+"""The `train` command: runs the stages in order, then scores and publishes the release."""
 
 from pathlib import Path
 
@@ -8,12 +8,12 @@ from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.manifest import Manifest, Preparation
 from sonoguide.releases.repository import MANIFEST, read_manifest
-from sonoguide_trainer.evaluation.report import headline_scores
+from sonoguide_trainer.evaluation.report import manifest_scores
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.encoder.training import train_encoder
-from sonoguide_trainer.models.guidance.loss import SETTINGS
+from sonoguide_trainer.models.guidance.loss import GUIDANCE
 from sonoguide_trainer.models.guidance.training import train_guide
 from sonoguide_trainer.models.landmarks.training import train_landmarks
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE
@@ -27,11 +27,11 @@ from sonoguide_trainer.release.files import Models, Release, classifier_files, g
 from sonoguide_trainer.release.provenance import data_sources
 from sonoguide_trainer.release.publishing import GRAPH, WEIGHTS
 from sonoguide_trainer.sampling.corpus import Corpus
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 
 
 def added_planes(output: Path) -> list[str]:
-    """Those that the repository's current release has from `add-planes`, and that a full training would not."""
+    """Returns the planes that `add-planes` gave the repository's current release. A full training would drop them."""
     labels = read_manifest(output).labels if (output / MANIFEST).exists() else ()
     return [label for label in labels if label not in PLANES]
 
@@ -39,7 +39,10 @@ def added_planes(output: Path) -> list[str]:
 def train_release(
     runner: Runner, corpus: Corpus, output: Path, base: Release | None = None, *, promote: bool = True
 ) -> Manifest | None:
-    """With a `base`, keeps its image models and fine-tunes its GuideNet. Only the main process publishes."""
+    """Trains and publishes a release. With a `base`, it keeps the image models and fine-tunes GuideNet.
+
+    Only the main process publishes, and the others return None.
+    """
     recipe = corpus.recipe
     if base is None:
         models, features, labels = _train_image_models(runner, corpus)
@@ -74,7 +77,7 @@ def train_release(
         labels=labels,
         contract=contract_of(features.layout, labels, graphs),
         preparation=preparation,
-        guidance=SETTINGS,
+        guidance=GUIDANCE,
         scoring=scoring,
         training_data=data_sources(corpus, base.manifest if base else None),
         recipe=recipe.model_dump(mode="json", exclude={"comparisons"}),
@@ -82,7 +85,7 @@ def train_release(
     served = ServedRelease(manifest, graphs)
     if base is None:
         served = _calibrated(served, corpus)
-    manifest = served.manifest.model_copy(update={"scores": tuple(headline_scores(served, corpus))})
+    manifest = served.manifest.model_copy(update={"scores": tuple(manifest_scores(served, corpus))})
     return publishing.publish(publishing.named(manifest), models, output, promote=promote)
 
 
@@ -100,11 +103,11 @@ def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Feature
         "encoder": {GRAPH: graph},
         "classifier": classifier_files(statistics, layout, recipe.encoder.size),
     }
-    frames = _calibration_frames(runner, corpus.examples_of("skill")) if recipe.encoder.eight_bit else []
+    frames = _calibration_frames(runner, corpus.examples_for("skill")) if recipe.encoder.eight_bit else []
     return models | skill_files(pair, layout, recipe.landmarks.size, frames), features, statistics.labels
 
 
-def _calibration_frames(runner: Runner, examples: Examples) -> list[Pixels]:
+def _calibration_frames(runner: Runner, examples: FrameSampler) -> list[Pixels]:
     return [examples.draw(runner.rng("quantisation", number)).frame for number in range(CALIBRATION_FRAMES)]
 
 
@@ -113,5 +116,7 @@ def _calibrated(served: ServedRelease, corpus: Corpus) -> ServedRelease:
     served = served.with_scoring(calibration.with_fault_limits(served, stills))
     served = served.with_scoring(calibration.with_good_scores(served, stills))
     # The segmenter has not seen the skill predictor's patients either.
-    lengths = calibration.calibrations(served.pipeline, calibration.marked([*stills, *corpus.stills_of("skill")]))
+    lengths = calibration.calibrations(
+        served.pipeline, calibration.marked_images([*stills, *corpus.stills_for("skill")])
+    )
     return served.with_scoring(served.manifest.scoring.model_copy(update={"calibrations": lengths}))

@@ -1,4 +1,4 @@
-"""What a release says of one still."""
+"""Runs a release on one still, and keeps its answer beside the truth."""
 
 from dataclasses import dataclass
 
@@ -17,16 +17,16 @@ from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.landmarks.training import dice
 
-GRID = Size(240, 168)  # on which masks are compared
+GRID = Size(240, 168)  # masks are compared at this size
 
 GridMasks = Bool[np.ndarray, "*landmarks 168 240"]
 
-_USUAL_WIDTH_MM = 110  # of an image whose scale is not known, so that only the other rules can withhold a length
+_ASSUMED_WIDTH_MM = 110  # an image with no scale gets this width, so that the lack of one withholds no length
 
 
 @dataclass(frozen=True)
 class Answer:
-    """In a scan that aims at the still's own anatomy."""
+    """The service's reply to one still, in a scan whose target is the still's own anatomy."""
 
     still: Still
     plane: Plane
@@ -39,12 +39,14 @@ class Answer:
     labelled: frozenset[str]
 
     def is_marked(self, landmark: str) -> bool:
+        """Returns whether the still has a true mask of the landmark."""
         return landmark in self.labelled and bool(self.truth[LANDMARKS.index(landmark)].any())
 
 
 def answer(served: ServedRelease, still: Still) -> Answer:
+    """Sends a still through the service, and compares the outlines with the true masks."""
     pixels = still.pixels()
-    include = Include(landmarks=True, pixel_size_mm=still.pixel_size_mm or _USUAL_WIDTH_MM / pixels.shape[1])
+    include = Include(landmarks=True, pixel_size_mm=still.pixel_size_mm or _ASSUMED_WIDTH_MM / pixels.shape[1])
     step = served.still(pixels, still.anatomy or DEFAULT_TARGET, include)
     assert step.plane and step.skill and step.probe and step.gaze and step.landmarks  # noqa: PT018
     truth = true_masks(still)
@@ -54,10 +56,12 @@ def answer(served: ServedRelease, still: Still) -> Answer:
 
 
 def true_masks(still: Still) -> GridMasks:
+    """Returns a still's true masks on GRID."""
     return still.masks(GRID).stacked(GRID) > 127
 
 
 def overlap_of(found: GridMasks, truth: GridMasks) -> Floats:
+    """Returns the Dice of each pair of masks."""
     return dice(torch.from_numpy(found).float(), torch.from_numpy(truth).float()).numpy()
 
 

@@ -1,4 +1,4 @@
-"""Does the skill score follow how well a frame can be outlined, and are its faults named?"""
+"""Scores the skill score and the naming of faults, on real stills and on copies with a fault added."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,18 +7,19 @@ from scipy.stats import spearmanr
 
 from sonoguide.anatomy import ANATOMIES, DEFAULT_TARGET
 from sonoguide.releases.manifest import Score
-from sonoguide_trainer.augment.faults import SPOILERS, spoil
+from sonoguide_trainer.augment.faults import ADDED_FAULTS, add_fault
 from sonoguide_trainer.augment.painting import to_floats, to_pixels
 from sonoguide_trainer.evaluation.real_stills.answers import Answer
-from sonoguide_trainer.evaluation.scores import scored
+from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import layers_of
 
 _SEVERITY = 0.55  # a gain of 2.9, or a blur of 1% of the width
-_MAX_SPOILED = 60
+_MAX_STILLS_WITH_FAULTS = 60
 
 
 def skill(answers: Sequence[Answer]) -> Iterator[Score]:
+    """Yields how well the skill score follows Dice, and how high it is with and without a target in view."""
     for name, anatomy in ANATOMIES.items():
         clean = [a for a in answers if a.still.plane == anatomy.standard_plane.label and a.skill.score is not None]
         marked = [case for case in clean if case.is_marked(anatomy.outline.name)]
@@ -27,33 +28,37 @@ def skill(answers: Sequence[Answer]) -> Iterator[Score]:
         if len(set(scores)) > 1 and len(set(overlaps)) > 1:
             correlation = [spearmanr(scores, overlaps).statistic] * len(marked)
             title = f"Skill against Dice on clean stills of the {name}, Spearman"
-            yield from scored(title, "real", correlation, "constant score", [0])
+            yield from make_score(title, "real", correlation, "constant score", [0])
         usual = (case.skill.score or 0 for case in clean)
-        yield from scored(
+        yield from make_score(
             f"Skill, {anatomy.standard_plane.label} median", "real", usual, "random score", [0.5], median=True
         )
     low = ((case.skill.score or 0) <= 0.2 for case in answers if case.still.anatomy is None)
-    yield from scored(
+    yield from make_score(
         f"Skill at most 0.2 with no {DEFAULT_TARGET}, nor any other target", "real", low, "random score", [0.2]
     )
 
 
 def faults(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
-    """Each target's stills get each of the faults that can be made from a still."""
+    """Yields how often a clean still gets no fault, and how often an added fault is named and lowers the score."""
     for name, anatomy in ANATOMIES.items():
         clean = [a for a in answers if a.still.plane == anatomy.standard_plane.label and a.skill.score is not None]
-        sound = (not set(case.skill.faults) & set(SPOILERS) for case in clean)
-        yield from scored(
+        sound = (not set(case.skill.faults) & set(ADDED_FAULTS) for case in clean)
+        yield from make_score(
             f"Clinicians' stills of the {name} with no blur, gain or shadow fault", "real", sound, "name none", [1]
         )
         named = []
         lower = []
-        for seed, case in enumerate(clean[:_MAX_SPOILED]):
+        for seed, case in enumerate(clean[:_MAX_STILLS_WITH_FAULTS]):
             image = to_floats(case.still.pixels())
-            for fault in SPOILERS:
-                copy = served.still(to_pixels(spoil(image, fault, _SEVERITY, np.random.default_rng(seed))), name).skill
+            for fault in ADDED_FAULTS:
+                copy = served.still(
+                    to_pixels(add_fault(image, fault, _SEVERITY, np.random.default_rng(seed))), name
+                ).skill
                 assert copy is not None
                 named.append(fault in copy.faults)
                 lower.append((copy.score or 0) < (case.skill.score or 0))
-        yield from scored(f"A fault given to a real {name} is named", "simulated", named, "name none", [0])
-        yield from scored(f"A real {name} outscores its copy with a fault", "simulated", lower, "random score", [0.5])
+        yield from make_score(f"A fault given to a real {name} is named", "simulated", named, "name none", [0])
+        yield from make_score(
+            f"A real {name} outscores its copy with a fault", "simulated", lower, "random score", [0.5]
+        )

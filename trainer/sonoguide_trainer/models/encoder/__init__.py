@@ -1,1 +1,1 @@
-"""The one network that looks at every frame."""
+"""The encoder: the one network that reads every frame. The other step models read its features."""

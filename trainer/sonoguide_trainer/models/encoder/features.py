@@ -1,4 +1,4 @@
-"""The frozen encoder, and its cached features for labelled frames."""
+"""Runs the trained encoder, and caches its features of labelled frames for the later stages."""
 
 from collections.abc import Callable
 from functools import cache, cached_property, partial
@@ -18,6 +18,8 @@ from sonoguide_trainer.sampling.corpus import Corpus
 
 
 class Features:
+    """The exported encoder, together with the data and the runner that the later stages need."""
+
     def __init__(self, runner: Runner, corpus: Corpus, encoder_graph: bytes, layout: Layout) -> None:
         self.layout = layout
         self.runner = runner
@@ -26,14 +28,17 @@ class Features:
         self._encoder = FrameModel(encoder_graph)
 
     def encode(self, pixels: Pixels) -> Floats:
+        """Returns the features of one image of any size."""
         return self._encoder(Crop.whole(pixels).prepare(pixels, self.corpus.recipe.encoder.size))
 
     @cached_property
     def training(self) -> Columns:
+        """Returns the features and labels of the training patients' frames."""
         return self.labelled("train")
 
     @cached_property
     def validation(self) -> Columns:
+        """Returns the features and labels of the validation patients' frames."""
         return self.labelled("validation")
 
     def labelled(
@@ -42,13 +47,13 @@ class Features:
         strand: Callable[[Pixels, Generator], ArrayLike] | None = None,
         strand_key: Key | None = None,
     ) -> Columns:
-        """The features of varied examples with their labels, and with a gaze `strand`'s output if there is one."""
+        """Returns the features and labels of augmented frames, with the output of a gaze `strand` if one is given."""
         examples = cache(partial(self.corpus.examples, split))
         recipe = self.corpus.recipe.classifier
 
         def make(rng: Generator) -> Row:
             is_extra_still = rng.random() < recipe.sampling.extra_stills
-            example = examples().of_any_still(rng) if is_extra_still else examples().draw(rng)
+            example = examples().from_any_still(rng) if is_extra_still else examples().draw(rng)
             labels = {name: getattr(example, name) for name in ("plane", "planes", "target", "origin")}
             return {"features": self.encode(example.frame), **labels} | (
                 {"strand": strand(example.frame, rng)} if strand else {}

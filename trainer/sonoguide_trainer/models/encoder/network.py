@@ -1,4 +1,4 @@
-"""The one network that looks at every frame. Everything downstream reads its compact features."""
+"""The encoder's network, which turns a frame into the compact features that the other step models read."""
 
 import math
 from typing import NamedTuple
@@ -17,15 +17,17 @@ from sonoguide_trainer.recipe import EncoderRecipe
 MAP_STRIDE = 8
 
 APPEARANCE_WIDTH = 256
-_LANDMARKS_GONE_DEG = 9  # as in the training volumes
-_PLAINLY_BELOW_DEG = 3
+_LANDMARKS_GONE_DEG = 9  # the angle at which the training volumes' landmarks leave the image
+_CLEARLY_BELOW_DEG = 3
 _FIT_RADII = (0.26, 0.19)
 _GREY_LEVELS = (0.02, 0.08, 0.16, 0.3, 0.5, 0.7, 0.92)
 
 
 class Encoding(NamedTuple):
+    """The encoder's outputs. Only `features` is served; the others exist to train it."""
+
     features: Float[Tensor, "batch features"]
-    # The rest only shapes the features during training.
+    # The other outputs are used only in training.
     pooled_pose: Float[Tensor, "batch 2"]
     planes: Float[Tensor, "batch planes"]
     targets: Float[Tensor, "batch targets_and_none"]  # which target's imagery this is
@@ -35,6 +37,8 @@ class Encoding(NamedTuple):
 
 
 class Encoder(nn.Module):
+    """A pretrained backbone, with small heads for the plane, pose, landmarks and faults."""
+
     def __init__(self, recipe: EncoderRecipe) -> None:
         super().__init__()
         self.backbone = Backbone(recipe.backbone, pretrained=recipe.pretrained, frozen_stages=recipe.frozen_stages)
@@ -69,12 +73,13 @@ class Encoder(nn.Module):
         )
 
     def forward(self, frames: UInt8[Tensor, "batch rows columns"]) -> Encoding:
+        """Returns the features of some frames, and the outputs that only training uses."""
         maps = self.backbone(frames)
         appearance = self.summary(maps[-1]).mean((2, 3))
         pooled, planes, targets, upside_down = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
         masks, heat, coordinates = self.decoder(maps[-3:]).split((len(LANDMARKS), 3, 2), dim=1)
         heatmaps = heat.flatten(2).log_softmax(2)
-        points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squared, so that a weak second peak hardly pulls
+        points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squaring the heatmap weakens a second peak
         parts: dict[FeatureName, Tensor] = {
             "appearance": appearance,
             "pose": _fitted_pose(coordinates, points[:, 0].detach()),
@@ -82,7 +87,7 @@ class Encoder(nn.Module):
             "points": points.flatten(1),
             "visibility": masks.amax((2, 3)).sigmoid(),
             "texture": _texture(maps[-2]),
-            "faults": self.faults(torch.cat([appearance, *_mean_and_spread(maps[1]), _greys(frames)], dim=1)),
+            "faults": self.faults(torch.cat([appearance, *_mean_and_spread(maps[1]), _grey_shares(frames)], dim=1)),
             "outlines": _moments(masks[:, OUTLINES].detach()).flatten(1),
             "upside_down": upside_down,
         }
@@ -96,13 +101,13 @@ def _mean_and_spread(maps: FeatureMaps) -> list[Tensor]:
 
 
 def _texture(maps: FeatureMaps) -> Float[Tensor, "batch texture"]:
-    """The mean over the image's centre, then the mean and the spread over all of it."""
+    """Returns each channel's mean over the image's centre, and its mean and spread over the whole image."""
     rows, columns = (slice(length // 3, length - length // 3) for length in maps.shape[2:])
     return torch.cat([maps[:, :, rows, columns].mean((2, 3)), *_mean_and_spread(maps)], dim=1)
 
 
-def _greys(frames: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch greys"]:
-    """How much of the image, and of its middle, is above each level. The backbone is blind to gain."""
+def _grey_shares(frames: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch greys"]:
+    """Returns how much of the image, and of its middle, is above each grey level. The backbone cannot see gain."""
     sample = frames[:, None, ::4, ::4].float() / 255
     above = ((sample - sample.new_tensor(_GREY_LEVELS)[:, None, None]) * 50 + 0.5).clamp(0, 1)
     rows, columns = (slice(length // 5, length - length // 5) for length in above.shape[2:])
@@ -110,7 +115,7 @@ def _greys(frames: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch 
 
 
 def _moments(masks: FeatureMaps) -> Float[Tensor, "batch channels 5"]:
-    """Each mask's centre, and its second moments about that."""
+    """Returns each mask's centre, and its second moments about that centre."""
     weights = (masks.sigmoid().flatten(2) - 0.2).relu().square() + 1e-6
     x, y = cell_centres(masks).unbind(1)
     means = weights @ torch.stack([x, y, x * x, x * y, y * y], dim=1) / weights.sum(2, keepdim=True)
@@ -119,9 +124,9 @@ def _moments(masks: FeatureMaps) -> Float[Tensor, "batch channels 5"]:
 
 
 def _fitted_pose(coordinates: FeatureMaps, centre: Float[Tensor, "batch 2"]) -> Float[Tensor, "batch 2"]:
-    """The line through the cells' heights, from front to back.
+    """Returns the elevation and nod of the line that best fits the cells' heights, from front to back.
 
-    Many local judgements carry over to an unseen fetus better than one judgement of the whole image.
+    Many local estimates carry over to an unseen fetus better than one estimate from the whole image.
     """
     apart = ((cell_centres(coordinates) - centre[:, None]) / centre.new_tensor(_FIT_RADII)).square().sum(-1)
     weights = (-apart.square()).softmax(1)
@@ -132,11 +137,14 @@ def _fitted_pose(coordinates: FeatureMaps, centre: Float[Tensor, "batch 2"]) -> 
 
 
 class ServedEncoder(nn.Module):
+    """The encoder as it is exported."""
+
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
 
     def forward(self, frame: UInt8[Tensor, "batch rows columns"]) -> Float[Tensor, "batch features"]:
+        """Returns the features, with the pose corrected by `plausible_pose`."""
         layout = self.encoder.layout
         features = self.encoder(frame).features
         pose = plausible_pose(features[:, layout["pose"]], features[:, layout["visibility"]])
@@ -146,16 +154,16 @@ class ServedEncoder(nn.Module):
 def plausible_pose(
     pose: Float[Tensor, "batch 2"], visibility: Float[Tensor, "batch landmarks"]
 ) -> Float[Tensor, "batch 2"]:
-    """An anatomy that shows none of its several landmarks is not on the plane, whatever the heights say.
+    """Moves the pose away from the plane if an anatomy shows none of its inner landmarks.
 
-    Landmarks are learnt from hundreds of patients and heights from four. What the pose leaves unexplained is taken to
-    lie above the plane, where a head has the fewest features, unless the pose is plainly below it.
+    The landmarks are learnt from hundreds of patients and the pose from four, so the landmarks are trusted more. The
+    missing distance is put above the plane, where a head has the fewest features, unless the pose is clearly below it.
     """
-    least = torch.zeros_like(pose[:, 0])
+    min_distance = torch.zeros_like(pose[:, 0])
     for outline, *inner in map(layers_of, TARGETS):
         if len(inner) > 1:
-            bare = visibility[:, outline] * ((0.8 - visibility[:, inner].amax(1)) / 0.5).clamp(0, 1)
-            least = torch.maximum(least, bare * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG)
-    unexplained = (least - pose.square().sum(1).sqrt()).relu()
-    side = (pose[:, 0] * POSE_UNIT_DEG - _PLAINLY_BELOW_DEG).clamp(-1, 1)
+            landmarks_missing = visibility[:, outline] * ((0.8 - visibility[:, inner].amax(1)) / 0.5).clamp(0, 1)
+            min_distance = torch.maximum(min_distance, landmarks_missing * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG)
+    unexplained = (min_distance - pose.square().sum(1).sqrt()).relu()
+    side = (pose[:, 0] * POSE_UNIT_DEG - _CLEARLY_BELOW_DEG).clamp(-1, 1)
     return torch.stack([pose[:, 0] + side * unexplained, pose[:, 1]], dim=1)

@@ -1,4 +1,4 @@
-"""Trains the encoder on every task together: planes, masks, landmarks, pose, familiar imagery and faults."""
+"""Trains the encoder on all of its tasks together: planes, masks, points, pose, target and faults."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -21,12 +21,14 @@ from sonoguide_trainer.models.runner import Losses, Runner
 from sonoguide_trainer.recipe.losses import EncoderLosses
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import UNLABELLED, Example
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 
 _SHAFT_GAIN = 3.0  # a bone fills at most a third of a cell, and would never count as present
 
 
 class Batch(NamedTuple):
+    """A batch of `Example` fields. NaN marks a label that is not known."""
+
     frame: Tensor
     masks: Tensor
     coordinates: Tensor
@@ -42,9 +44,9 @@ class Batch(NamedTuple):
 
 
 def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
-    """Returns the encoder and the key of what it was made from."""
+    """Trains each phase in turn. Returns the encoder and the key of its last phase."""
     recipe = corpus.recipe.encoder
-    corpus.key()  # names a mistake in the data before a backbone is downloaded
+    corpus.key()  # this reports a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
     encoder.to(memory_format=torch.channels_last)
@@ -61,7 +63,7 @@ def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
     return encoder, key
 
 
-def _draw(examples: Examples, rng: Generator, count: int) -> Batch:
+def _draw(examples: FrameSampler, rng: Generator, count: int) -> Batch:
     return _collate([examples.draw(rng) for _ in range(count)])
 
 
@@ -101,7 +103,7 @@ def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Bat
 
 
 def _plane_loss(logits: Tensor, allowed: Tensor, smoothing: float) -> Tensor:
-    """Any of the allowed labels is right. A little smoothing keeps the features from being pushed apart for ever."""
+    """Counts any allowed label as right. A little smoothing stops the features from growing apart without end."""
     log_shares = logits.log_softmax(1)
     errors = -log_shares.masked_fill(~allowed, -torch.inf).logsumexp(1) * (1 - smoothing) - smoothing * log_shares.mean(
         1
@@ -120,7 +122,7 @@ def _mask_loss(logits: Tensor, masks: Tensor, weights: EncoderLosses) -> Tensor:
 
 
 def _presence_loss(logits: Tensor, masks: Tensor) -> Tensor:
-    """A mask's peak is served as its landmark's visibility, so one stray cell matters. A graze is neither."""
+    """Trains each mask's peak, which is served as its landmark's visibility. A barely cut landmark is ignored."""
     peaks = masks.amax((2, 3))
     present = torch.where((peaks > 0) & (peaks < 0.3), torch.nan, (peaks > 0).float() + 0 * peaks)
     errors = functional.binary_cross_entropy_with_logits(logits.amax((2, 3)), present.nan_to_num(), reduction="none")

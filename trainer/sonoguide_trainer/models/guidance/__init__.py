@@ -1,1 +1,1 @@
-"""How to turn the probe, and where an expert would look."""
+"""GuideNet, which predicts how to turn the probe and where an expert would look."""

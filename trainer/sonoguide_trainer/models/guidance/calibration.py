@@ -1,4 +1,4 @@
-"""How far the truth lies from GuideNet's Gaussians, and the scales that make their regions hold it."""
+"""Calibrates GuideNet's Gaussians, so that their 90% regions hold the truth 90% of the time."""
 
 import torch
 from scipy.stats import chi2
@@ -6,46 +6,50 @@ from scipy.stats import chi2
 from sonoguide_trainer.batches import Columns
 from sonoguide_trainer.models.guidance.gaussians import squared_mahalanobis
 from sonoguide_trainer.models.guidance.guide import CALIBRATED, Guide
-from sonoguide_trainer.models.guidance.loss import SETTINGS, next_gaze
+from sonoguide_trainer.models.guidance.loss import GUIDANCE, next_gaze
 from sonoguide_trainer.models.guidance.network import STATE_SIZE
 
-REGION = 0.9
+REGION_PROBABILITY = 0.9
 
 
 def calibrate(guide: Guide, scans: Columns) -> None:
-    """Scales each policy's covariance until its 90% region holds the truth that often."""
+    """Sets the scale of each output's covariance, from some validation scans."""
     found = run_scans(guide, scans)
     for index, policy in enumerate(CALIBRATED):
         distances, freedom = truth_distances(found, scans, policy)
         if len(distances):
-            guide.variance_scales[index] *= distances.quantile(REGION).item() / chi2.ppf(REGION, freedom)
+            guide.variance_scales[index] *= distances.quantile(REGION_PROBABILITY).item() / chi2.ppf(
+                REGION_PROBABILITY, freedom
+            )
 
 
 @torch.no_grad()
 def run_scans(guide: Guide, scans: Columns) -> Columns:
+    """Returns GuideNet's outputs for whole scans, each from an empty state."""
     state = torch.zeros(len(scans["features"]), STATE_SIZE)
     return guide.eval().over_time(scans["features"], scans["target"], scans["turn"], scans["gaze"], state)
 
 
 def truth_of(scans: Columns, policy: str) -> torch.Tensor:
+    """Returns the true value of one of GuideNet's outputs at each step."""
     return next_gaze(scans["eye"]) if policy == "gaze" else scans[policy]
 
 
 def scored_steps(scans: Columns, policy: str) -> torch.Tensor:
-    """Those after the warm-up that have the policy's sensor and a known truth."""
-    warm = torch.arange(scans["features"].shape[1]) >= SETTINGS.warm_up_steps
+    """Returns a mask of the steps after the warm-up that have the output's sensor and a known truth."""
+    warm = torch.arange(scans["features"].shape[1]) >= GUIDANCE.warm_up_steps
     return (
         warm & (scans["gaze" if policy == "gaze" else "turn"][..., -1] > 0) & ~truth_of(scans, policy)[..., 0].isnan()
     )
 
 
 def truth_distances(found: Columns, scans: Columns, policy: str) -> tuple[torch.Tensor, int]:
-    """Squared Mahalanobis distances at the steps that would be served, and their degrees of freedom."""
+    """Returns the truth's squared Mahalanobis distances at the served steps, and their degrees of freedom."""
     served = scored_steps(scans, policy)
     free = slice(None)
     if policy != "gaze":
-        served &= (found["side_confidence"] >= SETTINGS.side_confidence) | (
-            found["remaining_deg"] <= SETTINGS.hold_within_deg
+        served &= (found["side_confidence"] >= GUIDANCE.side_confidence) | (
+            found["remaining_deg"] <= GUIDANCE.hold_within_deg
         )
         free = slice(1, None)  # w follows from the rest
     mean = found[f"{policy}_mean"][served][:, free]

@@ -1,4 +1,4 @@
-"""Fits, for each target, the test of whether guidance knows the imagery."""
+"""Fits the test of whether a frame looks like the imagery that guidance was trained on."""
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ _ROOM_FOR_OTHER_SCANNERS = 1.25
 
 @torch.no_grad()
 def fit_familiarity(familiarity: Familiarity, training: Columns, validation: Columns, layout: Layout) -> None:
-    """In place. A target with no examples is never familiar."""
+    """Fits the test for each target, in place. A target with no examples is never familiar."""
     labelled = training["target"] != UNLABELLED
     appearance = training["features"][labelled, layout["appearance"]].double().numpy()
     targets = training["target"][labelled]

@@ -1,4 +1,4 @@
-"""The core of Multimodal-GuideNet (Men et al.): a modality graph that feeds two coupled GRUs."""
+"""The core of Multimodal-GuideNet (Men et al.): a graph over image, gaze and probe that feeds two coupled GRUs."""
 
 from contextlib import nullcontext
 
@@ -12,15 +12,18 @@ _AFFINITY_WIDTH = 256
 
 
 class Embedding(nn.Sequential):
+    """Maps one modality's inputs to a node of the graph."""
+
     def __init__(self, inputs: int) -> None:
         super().__init__(nn.Linear(inputs, WIDTH, bias=False), nn.BatchNorm1d(WIDTH), nn.ReLU())
 
     def forward(self, input: Tensor) -> Tensor:  # noqa: A002
+        """Returns the node, for inputs with any leading dimensions."""
         return super().forward(input.flatten(0, -2)).unflatten(0, input.shape[:-1])
 
 
 class ModalityGraph(nn.Module):
-    """Eq. 2 and 3: each GRU gate's input is a graph convolution over the image, gaze and probe nodes."""
+    """The paper's Eq. 2 and 3: each GRU gate's input is a graph convolution over the three nodes."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,7 +34,7 @@ class ModalityGraph(nn.Module):
         nn.init.normal_(self.kernels.weight, std=1.5 * WIDTH**-0.5)
 
     def forward(self, nodes: Tensor) -> Tensor:
-        """… × (image, gaze, probe) × WIDTH to … × (gaze, probe) × the three gates."""
+        """Maps … × (image, gaze, probe) × WIDTH to … × (gaze, probe) × the three gates' inputs."""
         with half_precision() if self.training else nullcontext():  # this is most of a training step
             affinity = self.theta(nodes[..., 1:, :]) @ self.phi(nodes).transpose(-1, -2) / _AFFINITY_WIDTH**0.5
             sent = self.kernels(nodes).unflatten(-1, (2, 3 * WIDTH))
@@ -41,7 +44,7 @@ class ModalityGraph(nn.Module):
 
 
 class CoupledGru(nn.Module):
-    """Eq. 4, and Eq. 5 as its mirror: each strand is updated by its own gate and by the inverse of the other's."""
+    """The paper's Eq. 4 and 5: each of two GRUs is updated by its own gate and by the inverse of the other's."""
 
     def __init__(self, *, pathway: bool) -> None:
         super().__init__()
@@ -54,7 +57,7 @@ class CoupledGru(nn.Module):
         self.own_share = nn.Parameter(torch.full((2, 1, WIDTH), 3.0), requires_grad=pathway)  # the logits of α and β
 
     def forward(self, messages: Tensor, hidden: Tensor) -> Tensor:
-        """Both are (gaze, probe) × batch × channels."""
+        """Returns the next hidden state. Both inputs are (gaze, probe) × batch × channels."""
         gate_inputs, candidate_input = (messages + self.bias).split((2 * WIDTH, WIDTH), dim=-1)
         update, reset = torch.baddbmm(gate_inputs, hidden, self.gates).sigmoid().split(WIDTH, dim=-1)
         candidate = torch.baddbmm(candidate_input, reset * hidden, self.candidate).tanh()

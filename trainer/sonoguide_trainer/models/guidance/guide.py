@@ -1,4 +1,4 @@
-"""GuideNet as it is served: one step, calibrated, with its own test of whether it knows the imagery."""
+"""GuideNet as it is served: one step at a time, calibrated, and with a test of whether it knows the imagery."""
 
 import torch
 from jaxtyping import Float
@@ -24,7 +24,7 @@ CALIBRATED = ("to_target", "next_step", "gaze")
 
 
 class Familiarity(nn.Module):
-    """Imagery is familiar if it is more like the target's training data than like the rest, and not far from it."""
+    """Tests whether a frame is more like a target's training data than like other data, and not far from it."""
 
     means: Tensor
     whitening: Tensor  # scaled so that the limit lies at a distance of 1
@@ -38,13 +38,15 @@ class Familiarity(nn.Module):
         self.register_buffer("whitening", torch.zeros(len(layout.targets), width, width))
 
     def forward(self, features: Float[Tensor, "batch features"]) -> Float[Tensor, "batch targets"]:
-        """Positive where familiar."""
+        """Returns a score for each target, which is positive if the frame is familiar."""
         appearance = features[:, self._appearance]
-        remoteness = ((appearance - self.means) @ self.whitening).square().sum(-1).sqrt().T
-        return torch.minimum(self.likeness(appearance), 10 * (1 - remoteness))
+        distance_ratio = ((appearance - self.means) @ self.whitening).square().sum(-1).sqrt().T
+        return torch.minimum(self.likeness(appearance), 10 * (1 - distance_ratio))
 
 
 class Guide(nn.Module):
+    """GuideNet together with its familiarity test and its calibration."""
+
     variance_scales: Tensor
 
     def __init__(self, shape: GuideNetShape, layout: Layout) -> None:
@@ -61,12 +63,13 @@ class Guide(nn.Module):
         gaze: Float[Tensor, "batch 3"],
         state: States,
     ) -> tuple[Tensor, ...]:
+        """Runs one step, and returns the outputs in the order of OUTPUTS."""
         found = self.over_time(features[:, None], target, turn[:, None], gaze[:, None], state)
-        # Triton wants a dimension after the batch, so single numbers keep the time axis.
+        # Triton needs a dimension after the batch, so single numbers keep the time axis.
         return tuple(x[:, 0] if x.ndim > 2 else x for x in (found[name] for name in OUTPUTS))
 
     def over_time(self, features: ScanFeatures, target: Targets, turn: Turns, gaze: Gazes, state: States) -> Columns:
-        """Every output, for whole scans."""
+        """Runs whole scans, and returns every output by name."""
         policies = self.network(features, target, turn, gaze, state)
         sides = policies.side.exp()
         # Both hypotheses go into the served Gaussian, so that doubt about the side shows in its covariance.

@@ -1,4 +1,4 @@
-"""GuideNet's objective (Eq. 1 of the paper, over all four policies), and the batches that it sees."""
+"""GuideNet's batches and its loss, which is the paper's Eq. 1 over all four outputs."""
 
 import math
 
@@ -17,19 +17,19 @@ from sonoguide_trainer.recipe.sampling import GuideNetSampling
 from sonoguide_trainer.simulator.rollouts import Source
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
-SETTINGS = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, hold_until_deg=4.5)
-GAZE_WINDOW = 5  # F
+GUIDANCE = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, hold_until_deg=4.5)
+GAZE_WINDOW = 5  # the paper's F
 _STEPS_WITH_LOSS = 36
-_GAZE_UNIT = 0.015  # of the frame: a resting eye's usual shift
-_JUMPS = 0.1  # the share of steps at which the eye leaves for another place
+_GAZE_UNIT = 0.015  # a resting eye's usual shift, as a share of the frame
+_JUMP_SHARE = 0.1  # the share of steps at which the eye leaves for another place
 
 
-def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
-    """Makes the encoder as wrong about the training volumes as it will be about a fetus that it has not seen.
+def with_pose_errors(scans: Columns, layout: Layout, rng: Generator) -> Columns:
+    """Gives scans of the training volumes the errors that the encoder will make on an unseen fetus.
 
-    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent, and
-    front and back are sometimes confused. Its appearance, which would give the true pose back, is swapped with that
-    of other frames.
+    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent, and front and
+    back are sometimes confused. The appearance would give the true pose away, so it is swapped with that of other
+    frames.
     """
     features = scans["features"].clone()
     chosen = scans["source"] == Source.VOLUME
@@ -39,7 +39,7 @@ def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
     def normal(spread: float, *shape: int) -> Tensor:
         return torch.from_numpy(rng.normal(0, spread, shape)).float()
 
-    # Nod shows less plainly than elevation, so it suffers more.
+    # Nod is harder to see than elevation, so its error is larger.
     gains = torch.from_numpy(rng.uniform((0.65, 0.4), 1.1, (count, 1, 2))).float()
     # Above the plane a head has few features, and a new fetus's may not show a nod at all.
     above = (-pose[..., :1] / 0.2).sigmoid() * torch.tensor([0.3, 1])
@@ -60,8 +60,8 @@ def as_if_unseen(scans: Columns, layout: Layout, rng: Generator) -> Columns:
 
 
 def draw_batch(scans: Columns, layout: Layout, sampling: GuideNetSampling, rng: Generator, count: int) -> Columns:
-    """A window of each scan, and a past for it to start from: none, its own, or another scan's."""
-    batch = as_if_unseen(random_rows(scans, rng, count), layout, rng)
+    """Draws a window of each of `count` scans, with a history to start from: none, its own or another scan's."""
+    batch = with_pose_errors(random_rows(scans, rng, count), layout, rng)
     batch |= {"next_gaze": next_gaze(batch["eye"]), "future_gaze": future_gaze(batch["eye"])}
     steps = batch["features"].shape[1]
     start = int(rng.integers(steps - _STEPS_WITH_LOSS + 1)) if rng.random() < sampling.random_start else 0
@@ -69,7 +69,7 @@ def draw_batch(scans: Columns, layout: Layout, sampling: GuideNetSampling, rng: 
         name: x[:, start : start + _STEPS_WITH_LOSS] if x.shape[1:2] == (steps,) else x for name, x in batch.items()
     }
 
-    # Played backwards from the scan's end to the window's start, a scan is a long and unbroken past of itself.
+    # The history is the rest of the scan played backwards, which leads smoothly into the window's start.
     past = {name: batch[name][:, start + 1 :].flip(1) for name in ("features", "gaze")}
     undone = (batch["turn"] * torch.tensor([1, -1, -1, -1, 1]))[:, start + 1 :].flip(1)
     past["turn"] = torch.cat([torch.zeros_like(undone[:, :1]), undone[:, :-1]], dim=1)
@@ -81,11 +81,12 @@ def draw_batch(scans: Columns, layout: Layout, sampling: GuideNetSampling, rng: 
 
 
 def next_gaze(eye: Tensor) -> Tensor:
+    """Returns where the eye is at the next step."""
     return future_gaze(eye)[:, :, 0]
 
 
 def future_gaze(eye: Tensor) -> Tensor:
-    """Batch × time × GAZE_WINDOW × 2, NaN past the end."""
+    """Returns where the eye is over the coming steps, as batch × time × GAZE_WINDOW × 2. It is NaN past the end."""
     padded = torch.nn.functional.pad(eye[:, 1:], (0, 0, 0, GAZE_WINDOW), value=torch.nan)
     return padded.unfold(1, GAZE_WINDOW, 1).transpose(-1, -2)
 
@@ -104,19 +105,20 @@ def clustered(points: Tensor, clusters: int) -> Tensor:
 
 
 def guidance_losses(recipe: GuideNetRecipe, network: GuideNet, batch: Columns) -> Losses:
+    """Returns the loss of each output on a batch from `draw_batch`."""
     shape = recipe.shape
     weights = recipe.losses
     state = batch["features"].new_zeros(len(batch["features"]), STATE_SIZE)
     past = batch["has_past"]
     if past.any():
-        plain = getattr(network, "module", network)  # a wrapper for several machines expects one pass for each step
+        plain = getattr(network, "module", network)  # DistributedDataParallel allows only one pass in each step
         with torch.no_grad():
             inputs = (batch[name][past] for name in ("past_features", "target", "past_turn", "past_gaze"))
             state[past] = plain.eval()(*inputs, state[past]).state
         plain.train()
     found: Policies = network(batch["features"], batch["target"], batch["turn"], batch["gaze"], state)
 
-    warm = torch.arange(batch["features"].shape[1], device=state.device) >= SETTINGS.warm_up_steps
+    warm = torch.arange(batch["features"].shape[1], device=state.device) >= GUIDANCE.warm_up_steps
     # A simulated scan says which hypothesis is true. A recording does not, so either may explain it.
     ruled_out = batch["side"] == torch.tensor([-1, 1], device=state.device)[:, None, None]
     sides = found.side.masked_fill(ruled_out, -torch.inf)
@@ -141,13 +143,14 @@ def guidance_losses(recipe: GuideNetRecipe, network: GuideNet, batch: Columns) -
 
 
 def _gaze_loss(found: Gaussian, truth: Tensor) -> Tensor:
-    """The eye rests, and now and then jumps. One Gaussian fitted to both would lie between them, where it never is.
+    """Trains the next gaze to follow a resting eye, and to ignore its rare jumps.
 
-    So the mean is a median, and the covariance is of a mixture whose other part is a jump to anywhere in the frame.
+    One Gaussian fitted to both would lie between them, where the eye never is. So the mean is trained as a median, and
+    the covariance as one part of a mixture whose other part is a jump to anywhere.
     """
     distance = ((found.mean - truth).square().sum(-1) + 1e-6).sqrt()
-    resting = found._replace(mean=found.mean.detach()).log_density(truth) + math.log(1 - _JUMPS)
-    return distance / _GAZE_UNIT - resting.logaddexp(resting.new_tensor(math.log(_JUMPS)))
+    resting = found._replace(mean=found.mean.detach()).log_density(truth) + math.log(1 - _JUMP_SHARE)
+    return distance / _GAZE_UNIT - resting.logaddexp(resting.new_tensor(math.log(_JUMP_SHARE)))
 
 
 def _mean(values: Tensor, counted: Tensor) -> Tensor:

@@ -1,9 +1,8 @@
-"""GuideNet: the four policies from one recurrent step.
+"""GuideNet's network, which predicts probe turns and gaze from one recurrent step.
 
-A fetus mirrored across the image plane gives the same frames, so the network runs twice with shared weights: once on
-the probe's turns as measured, and once on their mirror image. Each run says where the target is if it is the true
-one, and scores how well the image followed the turns. With no motion the runs are identical, so the network cannot
-guess a side: only evidence moves it from one half.
+A fetus mirrored across the image plane gives the same frames. So the network runs twice with shared weights: once on
+the probe's turns as measured, and once on their mirror image. Each run says where the target would be, and scores how
+well the image followed the turns. With no motion the two runs are identical, so the network cannot guess the side.
 """
 
 import math
@@ -19,7 +18,7 @@ from sonoguide_trainer.models.guidance.gaussians import CholeskyFactor, Gaussian
 from sonoguide_trainer.models.guidance.graph_gru import WIDTH, CoupledGru, Embedding, ModalityGraph
 from sonoguide_trainer.recipe import GuideNetShape
 
-_RATES = (1.0, 0.35, 0.1)  # of the running means against which change is measured
+_RATES = (1.0, 0.35, 0.1)  # how fast each running mean follows the pose
 _FACING_RATE = 0.15
 _FILTERS = len(_RATES) * 3
 _STATE_PARTS = (2 * 2 * WIDTH, _FILTERS, _FILTERS, 1, 3, 1)  # hidden, pose means, turning, facing, gaze, started
@@ -38,7 +37,11 @@ States = Float[Tensor, "batch state"]
 
 
 class Policies(NamedTuple):
-    """Batch × time × …. The rotations and `side` have the two hypotheses in front, both in the real probe frame."""
+    """GuideNet's outputs, as batch × time × ….
+
+    The rotations and `side` have one more dimension in front, for the two hypotheses. Both are in the real probe's
+    frame.
+    """
 
     side: Float[Tensor, "2 batch time"]  # log probabilities
     to_target: Gaussian
@@ -50,6 +53,8 @@ class Policies(NamedTuple):
 
 
 class GuideNet(nn.Module):
+    """The recurrent network, which reads the encoder's features, the IMU and the eye tracker."""
+
     rates: Tensor
     mirrors: Tensor
     anchors: Tensor
@@ -82,17 +87,17 @@ class GuideNet(nn.Module):
             nn.init.normal_(head.weight, std=0.01)
 
     def forward(self, features: ScanFeatures, target: Targets, turn: Turns, gaze: Gazes, state: States) -> Policies:
-        """A state of zeros starts a scan."""
+        """Runs some steps on from `state`. A state of zeros starts a scan."""
         layout = self.layout
         turn = turn * self.shape.probe
         gaze = gaze * self.shape.gaze
         hidden, pose_means, turning, facing, last_gaze, started = state.split(_STATE_PARTS, dim=1)
         batch, steps = features.shape[:2]
         points = features[..., layout["points"]].unflatten(-1, (3, 2))
-        facing = _remembered(features[..., layout["facing"].start], facing[:, 0], started[:, 0])
+        facing = _running_mean(features[..., layout["facing"].start], facing[:, 0], started[:, 0])
         pose = single_frame_turn(features, facing, layout)
 
-        changes, turns, pose_means, turning = self._follow(pose, turn, pose_means, turning, started)
+        changes, turns, pose_means, turning = self._track_changes(pose, turn, pose_means, turning, started)
         turns = turns * self.mirrors[..., None, 1:]
         # Where each running mean puts the target now, once it is corrected for the turning since.
         estimates = pose[:, :, None] - (1 - self.rates) * (changes + turns)
@@ -139,10 +144,10 @@ class GuideNet(nn.Module):
             ),
         )
 
-    def _follow(
+    def _track_changes(
         self, pose: Tensor, turn: Tensor, means: Tensor, turning: Tensor, started: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """How far the pose and the probe have each moved from their running means. Under the truth, they cancel."""
+        """Returns how far the pose and the probe are from their running means. On the true side, the two cancel."""
         means = means.unflatten(1, (-1, 3))
         turning = turning.unflatten(1, (-1, 3))
         changes = []
@@ -157,7 +162,7 @@ class GuideNet(nn.Module):
         return torch.stack(changes, dim=1), torch.stack(turns, dim=1), means.flatten(1), turning.flatten(1)
 
     def _rotation(self, free: Tensor, start: Tensor, reach: float, factor: CholeskyFactor) -> Gaussian:
-        """The paper's 14 numbers, as a correction to the turn `start`."""
+        """Returns a Gaussian over quaternions. The paper's 14 outputs correct the turn `start`."""
         vector = (start + reach * free[..., 1:4]) * _PER_UNIT
         scalar = 1 - vector.square().sum(-1, keepdim=True) / 2 + 0.002 * reach * free[..., :1]
         signs = self.mirrors[..., :, None] * self.mirrors[..., None, :]
@@ -167,19 +172,19 @@ class GuideNet(nn.Module):
 def single_frame_turn(
     features: Float[Tensor, "*steps features"], facing: Float[Tensor, " *steps"], layout: Layout
 ) -> Float[Tensor, "*steps 3"]:
-    """Tilt, rock and twist to the target in pose units, if the fetus's feet lie towards the probe's +y."""
+    """Returns the tilt, rock and twist to the target in pose units, if the fetus's feet lie towards the probe's +y."""
     elevation, nod = features[..., layout["pose"]].unbind(-1)
     centre_x = features[..., layout["points"].start]
     return torch.stack([elevation, _ROCK_PER_WIDTH * centre_x, twist_of(nod, facing, torch.tanh)], dim=-1)
 
 
 def distance_deg(features: Float[Tensor, "*steps features"], layout: Layout) -> Float[Tensor, " *steps"]:
-    """From the plane, by each frame alone."""
+    """Returns the angle from the plane, as estimated from each frame alone."""
     return POSE_UNIT_DEG * features[..., layout["pose"]].square().sum(-1).sqrt()
 
 
-def _remembered(facing: Tensor, mean: Tensor, started: Tensor) -> Tensor:
-    """A running mean. Far from the plane, front and back look alike, and a flip would reverse the twist."""
+def _running_mean(facing: Tensor, mean: Tensor, started: Tensor) -> Tensor:
+    """Smooths the facing. Far from the plane, front and back look alike, and a flip would reverse the twist."""
     means = []
     for now in facing.unbind(1):
         mean = now + started * (1 - _FACING_RATE) * (mean - now)

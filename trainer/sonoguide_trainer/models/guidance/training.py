@@ -1,4 +1,4 @@
-"""Trains GuideNet: first on scripted hands and recordings, then also where its own advice leads a hand."""
+"""Trains GuideNet: first on scripted hands and recordings, then also on hands that follow its own advice."""
 
 import copy
 from collections.abc import Callable
@@ -26,7 +26,7 @@ from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
 from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
 from sonoguide_trainer.models.guidance.guide import OUTPUTS, Guide
-from sonoguide_trainer.models.guidance.loss import SETTINGS, as_if_unseen, draw_batch, guidance_losses
+from sonoguide_trainer.models.guidance.loss import GUIDANCE, draw_batch, guidance_losses, with_pose_errors
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.recipe import GuideNetRecipe
 from sonoguide_trainer.recipe.sampling import GuideNetSampling
@@ -34,16 +34,16 @@ from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulat
 from sonoguide_trainer.simulator.scene import Scene
 
 _SECOND_STAGE = {"follower_scans", "follower_steps"}
-_NO_OBJECTION = Evidence(is_on_screen=True, is_complete=True, is_standard=True)
+_CLEAR_EVIDENCE = Evidence(is_on_screen=True, is_complete=True, is_standard=True)
 _ANY_CROP = Crop.whole(np.zeros((1, 1), np.uint8))
 
 
 def train_guide(features: Features, start: Guide | None = None) -> Guide:
-    """`start` is a released GuideNet to fine-tune."""
+    """Trains and calibrates GuideNet. `start` is a released GuideNet to fine-tune."""
     recipe = features.corpus.recipe.guidenet
     if start is not None:
         _check_familiar(start, features)
-    guide, key = _on_scripted_hands(features, features.runner, recipe, start)
+    guide, key = _train_first_stage(features, features.runner, recipe, start)
     if start is None:
         fit_familiarity(guide.familiarity, features.training, features.validation, features.layout)
 
@@ -59,16 +59,16 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
 
 
 def train_variant(features: Features, recipe: GuideNetRecipe, seed: int) -> Guide:
-    """For an ablation. The second stage is left out, since its scans would differ with the variant."""
-    guide, _ = _on_scripted_hands(features, features.runner.with_seed(features.runner.seed + seed), recipe)
+    """Trains a variant for an ablation. It skips the second stage, whose scans would differ between variants."""
+    guide, _ = _train_first_stage(features, features.runner.with_seed(features.runner.seed + seed), recipe)
     calibrate(guide, _validation_scans(features))
     return guide
 
 
-def _on_scripted_hands(
+def _train_first_stage(
     features: Features, runner: Runner, recipe: GuideNetRecipe, start: Guide | None = None
 ) -> tuple[Guide, Key]:
-    """The first of GuideNet's two stages. Also returns its checkpoint's key."""
+    """Trains on scripted hands and recordings. Returns the network and its checkpoint's key."""
     torch.manual_seed(runner.seed)
     guide = Guide(recipe.shape, features.layout) if start is None else copy.deepcopy(start)
     guide.variance_scales.fill_(1)
@@ -85,6 +85,7 @@ def _weight_sums(guide: Guide) -> list[float]:
 
 
 def recorded_scans(features: Features, split: Split) -> list[Columns]:
+    """Returns each real recording of a split as a table of one row."""
     return [
         stacked([recorded_scan(recording, features.encode, features.layout.targets)])
         for recording in features.corpus.recordings(split)
@@ -92,9 +93,9 @@ def recorded_scans(features: Features, split: Split) -> list[Columns]:
 
 
 def _check_familiar(guide: Guide, features: Features) -> None:
-    """Fine-tuning leaves the encoder as it is, and its pose means nothing on imagery that it never saw."""
+    """Refuses recordings that the encoder does not know. Fine-tuning keeps it, and its pose would mean nothing."""
     recorded = [
-        run_scans(guide, scan)["familiarity"] > SETTINGS.min_familiarity for scan in recorded_scans(features, "train")
+        run_scans(guide, scan)["familiarity"] > GUIDANCE.min_familiarity for scan in recorded_scans(features, "train")
     ]
     if recorded and torch.cat(recorded).float().mean() < 0.5:
         raise InvalidInput(
@@ -115,7 +116,7 @@ def _validation_scans(features: Features) -> Columns:
     scans = features.runner.collect(
         "validation-scans", _scans_key(features), count, _scan_maker(features, "validation")
     )
-    return as_if_unseen(
+    return with_pose_errors(
         joined([scans, *recorded_scans(features, "validation")]), features.layout, features.runner.rng("calibration")
     )
 
@@ -142,7 +143,7 @@ def _scan_maker(
 
 
 class _Follower:
-    """Hears what the service would say by the pose alone."""
+    """A simulated hand that follows the advice which the service would give from the pose alone."""
 
     def __init__(self, guide: Guide, sampling: GuideNetSampling, target: Target, rng: Generator) -> None:
         self._follow: Follower = CueFollower(rng) if rng.random() < sampling.follows_cue else follow_to_target
@@ -152,8 +153,8 @@ class _Follower:
 
     @torch.no_grad()
     def __call__(self, features: Floats, readings: SensorReadings) -> Floats | None:
-        step = GuidanceStep.begin(SETTINGS, self._track, readings, frozen=False)
+        step = GuidanceStep.begin(GUIDANCE, self._track, readings, frozen=False)
         outputs = self._guide(*(torch.tensor(x)[None] for x in (features, *step.inputs(self._target).values())))
         prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
-        probe, _, self._track = step.finish(prediction, _NO_OBJECTION, Include(), _ANY_CROP, live=False)
+        probe, _, self._track = step.finish(prediction, _CLEAR_EVIDENCE, Include(), _ANY_CROP, live=False)
         return self._follow(probe)

@@ -1,1 +1,1 @@
-"""Where the anatomy and its landmarks are."""
+"""The segmenter, which outlines the anatomy and its landmarks."""

@@ -1,4 +1,4 @@
-"""The segmenter that outlines the landmarks."""
+"""The segmenter's network, which gives a mask for each landmark."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from sonoguide_trainer.models.layers import Backbone, Decoder, Frames, upsampled
 
 
 class Segmenter(nn.Module):
-    """Starts from a copy of the encoder's backbone. It runs only on request, so it can afford finer detail."""
+    """A copy of the encoder's backbone with a finer decoder. It runs only on request, so it can afford the detail."""
 
     def __init__(self, backbone: Backbone, landmarks: Sequence[str]) -> None:
         super().__init__()
@@ -22,14 +22,15 @@ class Segmenter(nn.Module):
         self.decoder.output.bias = nn.Parameter(prior_logits(landmarks))
 
     def forward(self, frame: Frames) -> Float[Tensor, "batch landmarks rows columns"]:
-        """Logits at the frame's size."""
+        """Returns the masks' logits, at the frame's size."""
         return upsampled(self.decoder(self.backbone(frame)[-4:]), frame.shape[-2:])
 
 
 def prior_logits(landmarks: Sequence[str]) -> Float[Tensor, " landmarks"]:
-    """About how much of an image each landmark covers, for an output layer to start from."""
+    """Returns starting biases for an output layer, from roughly how much of an image each landmark covers."""
     return torch.tensor([-2.0 if SHAPES[name] == "ellipse" else -4.0 for name in landmarks])
 
 
 def export_segmenter(segmenter: nn.Module, size: Size) -> bytes:
+    """Exports a segmenter as a graph that gives probabilities."""
     return to_onnx(nn.Sequential(segmenter, nn.Sigmoid()), {"frame": blank_frames(size)}, ["masks"])

@@ -1,4 +1,4 @@
-"""Gives the task predictor its start: the segmenter of every landmark, on single frames."""
+"""Trains the segmenter on single frames. The skill stage then trains it further, as its task predictor."""
 
 import copy
 from collections.abc import Sequence
@@ -26,15 +26,16 @@ Masks = Float[Tensor, "*frames landmarks rows columns"]
 
 
 def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_key: Key | None) -> Segmenter:
+    """Trains a segmenter that starts from a copy of the encoder's `backbone`."""
     recipe = corpus.recipe.landmarks
     torch.manual_seed(runner.seed)
     segmenter = Segmenter(copy.deepcopy(backbone), LANDMARKS)
     segmenter.to(memory_format=torch.channels_last)
-    examples = cache(lambda close_up: corpus.examples_of("task", close_up=close_up))
+    examples = cache(lambda close_up: corpus.examples_for("task", close_up=close_up))
 
     def mostly_outlined(rng: Generator) -> Example:
         if (kind := recipe.sampling.choose(rng)) != "any_frame":
-            return examples(kind == "close_up").of_masked_still(rng)
+            return examples(kind == "close_up").from_masked_still(rng)
         while np.isnan((example := examples(False).draw(rng)).masks).all():
             pass
         return example
@@ -53,12 +54,15 @@ def train_landmarks(runner: Runner, corpus: Corpus, backbone: Backbone, encoder_
 def dice(
     found: Float[Tensor, "*masks rows columns"], truth: Float[Tensor, "*masks rows columns"]
 ) -> Float[Tensor, " *masks"]:
-    """Over the last two dimensions. An absent landmark counts as 0, even when nothing is found."""
+    """Returns the Dice over the last two dimensions. An absent landmark gives 0, even when nothing is found."""
     return 2 * (found * truth).sum((-2, -1)) / (found + truth).sum((-2, -1)).clamp(min=1)
 
 
 def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str], small_weight: float) -> Float[Tensor, " *frames"]:
-    """For each frame, over its labelled landmarks. The small ones would be lost among the empty pixels."""
+    """Returns each frame's cross-entropy over its labelled landmarks.
+
+    A pixel of a bone or a small landmark counts `small_weight` times, or the empty pixels would swamp it.
+    """
     rarity = masks.new_tensor([1 if SHAPES[name] == "ellipse" else small_weight for name in landmarks])[:, None, None]
     errors = nn.functional.binary_cross_entropy_with_logits(
         logits, masks.nan_to_num(), pos_weight=rarity, reduction="none"
@@ -69,7 +73,7 @@ def pixel_loss(logits: Masks, masks: Masks, landmarks: Sequence[str], small_weig
 def segmentation_losses(
     landmarks: Sequence[str], weights: LandmarksLosses, segmenter: nn.Module, batch: Columns
 ) -> Losses:
-    """On single frames, whose masks are of these `landmarks`."""
+    """Returns the losses on a batch of single frames, whose masks are those of `landmarks`."""
     outlines = [index for index, name in enumerate(landmarks) if LANDMARKS.index(name) in OUTLINES]
     logits = segmenter(batch["frame"])
     truth = batch["masks"].nan_to_num()

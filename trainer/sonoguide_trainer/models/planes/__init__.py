@@ -1,1 +1,1 @@
-"""Which plane is on screen."""
+"""The classifier, which names the plane on screen."""

@@ -1,4 +1,4 @@
-"""Trains the classifier's optional strand for gaze, on simulated gaze."""
+"""Trains the classifier's optional second input, the gaze strand, on simulated gaze."""
 
 import numpy as np
 import torch
@@ -11,19 +11,22 @@ from sonoguide_trainer.batches import Columns, Row, stacked
 from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
-from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, GazeStrand, descriptors
+from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, GazeStrand, to_descriptors
 from sonoguide_trainer.models.runner import Losses
 from sonoguide_trainer.recipe import Schedule
 from sonoguide_trainer.sampling.example import UNLABELLED
 
 
 def train_strand(features: Features) -> tuple[GazeStrand, Key]:
-    """Learns beside a linear head on the frozen encoder. Then it is frozen too, so that the closed form holds."""
+    """Trains the strand beside a temporary linear head, and returns it with its key.
+
+    The strand is then frozen, so that the classifier's closed form still holds.
+    """
     runner = features.runner
     recipe = features.corpus.recipe.classifier
     examples = features.corpus.examples()
     torch.manual_seed(runner.seed)
-    network = _StrandWithHead(descriptors(features.training["features"], features.layout).shape[1], features.layout)
+    network = _StrandWithHead(to_descriptors(features.training["features"], features.layout).shape[1], features.layout)
 
     def draw(rng: Generator, count: int) -> Columns:
         chosen = [examples.draw(rng) for _ in range(count)]
@@ -42,7 +45,7 @@ def train_strand(features: Features) -> tuple[GazeStrand, Key]:
 
 
 def with_gaze(pictures: list[np.ndarray], rng: Generator) -> tuple[Tensor, Tensor]:
-    """Half of all scanners have no eye tracker."""
+    """Returns the frames and a simulated gaze map for each. Half of the maps are empty, as with no eye tracker."""
     maps = [simulated_gaze_map(frame, GAZE_MAP_SIZE, rng) * (rng.random() < 0.5) for frame in pictures]
     return torch.from_numpy(np.stack(pictures)), torch.from_numpy(np.stack(maps)).float()
 
@@ -55,4 +58,4 @@ class _StrandWithHead(nn.Module):
         self.head = nn.Linear(width + GazeStrand.width, len(PLANES))
 
     def forward(self, features: Tensor, frame: Tensor, gaze_map: Tensor) -> Tensor:
-        return self.head(descriptors(features, self.layout, self.strand(frame, gaze_map)))
+        return self.head(to_descriptors(features, self.layout, self.strand(frame, gaze_map)))

@@ -1,4 +1,4 @@
-"""The logistic head that tells the first planes, and what is none of them, apart."""
+"""Fits the logistic head that chooses among the first training's planes and `unknown`."""
 
 import torch
 from jaxtyping import Bool, Float
@@ -11,11 +11,15 @@ Logistic = Float[Tensor, "labels width_and_bias"]
 _ITERATIONS = 150
 
 
-def fit_logistic(described: Descriptors, allowed: Bool[Tensor, "batch labels"], decay: float) -> Logistic:
-    """Any of a row's allowed labels is right. Rare labels weigh more, so that none is lost to a commoner neighbour."""
-    mean = described.mean(0)
-    spread = described.std(0) + 0.3 * described.std(0).mean()
-    inputs = torch.nn.functional.pad((described - mean) / spread, (0, 1), value=1)
+def fit_logistic(descriptors: Descriptors, allowed: Bool[Tensor, "batch labels"], decay: float) -> Logistic:
+    """Returns the head's weights and biases.
+
+    Any of a row's `allowed` labels counts as right. Rare labels weigh more, so that none is lost to a commoner
+    neighbour.
+    """
+    mean = descriptors.mean(0)
+    spread = descriptors.std(0) + 0.3 * descriptors.std(0).mean()
+    inputs = torch.nn.functional.pad((descriptors - mean) / spread, (0, 1), value=1)
     counts = (allowed & (allowed.sum(1, keepdim=True) == 1)).sum(0).clamp(min=1)
     row_weights = (allowed / counts**0.5).sum(1) / allowed.sum(1) ** 2
     weights = torch.zeros(allowed.shape[1], inputs.shape[1], requires_grad=True)

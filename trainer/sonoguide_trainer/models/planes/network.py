@@ -1,4 +1,4 @@
-"""The plane classifier: Gaussian clusters that share a covariance, so that a new plane needs no old image."""
+"""The classifier's network: Gaussian clusters that share a covariance, so that adding a plane needs no old image."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -21,15 +21,15 @@ GazeMaps = Float[Tensor, "batch map_rows map_columns"]
 Probabilities = Float[Tensor, "batch labels"]
 
 _SHRINKAGE = 0.1
-_UNLIKELY = 0.02
-_STEEPNESS = 25  # of the change to `unknown` at a cluster's limit
-_CLEAR_OUTLINE = 0.6  # its visibility
-_TORN = (0.55, 0.85)  # the likeliest anatomy's share, at which nothing and all of its claim is kept
+_MIN_CLUSTER_SHARE = 0.02
+_STEEPNESS = 25  # how sharply a frame turns `unknown` at a cluster's limit
+_CLEAR_OUTLINE = 0.6  # the visibility above which an outline counts as fully seen
+_AMBIGUOUS_SHARES = (0.55, 0.85)  # the likeliest anatomy keeps nothing below the first share, all above the second
 _STRAND = "strand."
 
 
 class GazeStrand(nn.Module):
-    """A light second strand. With no gaze it reads a copy of the image, as in the paper."""
+    """A small network that reads the gaze map. With no gaze it reads a copy of the image, as in the paper."""
 
     width = 16
 
@@ -46,58 +46,68 @@ class GazeStrand(nn.Module):
         )
 
     def forward(self, frame: Frames, gaze_map: GazeMaps) -> Float[Tensor, "batch strand"]:
+        """Returns the strand's features."""
         return self.layers(gaze_or_image(frame, gaze_map))
 
 
 def gaze_or_image(frames: Frames, gaze_maps: GazeMaps) -> Float[Tensor, "batch 1 map_rows map_columns"]:
-    """Each gaze map or, where it is empty, the image at its size."""
+    """Returns each gaze map or, if that is empty, the image at the map's size."""
     image = nn.functional.interpolate(frames[:, None].float() / 255, gaze_maps.shape[1:], mode="bilinear")
     return torch.where(gaze_maps.amax((1, 2))[:, None, None, None] > 0, gaze_maps[:, None], image)
 
 
-def descriptors(
+def to_descriptors(
     features: Float[Tensor, "batch features"], layout: Layout, strand: Float[Tensor, "batch strand"] | None = None
 ) -> Descriptors:
-    """Each part is scaled to unit length, which tells planes from other views better than the raw features do."""
+    """Returns the vectors that the classifier reads: the appearance and texture, and the strand's output if any.
+
+    Each part is scaled to unit length, which tells planes from other views better than the raw features do.
+    """
     parts = (features[:, layout["appearance"]], *features[:, layout["texture"]].chunk(3, dim=1))
-    described = [part / (part.square().sum(1, keepdim=True) + 1e-12).sqrt() for part in parts]
-    return torch.cat(described if strand is None else [*described, 0.1 * strand], dim=1)
+    descriptors = [part / (part.square().sum(1, keepdim=True) + 1e-12).sqrt() for part in parts]
+    return torch.cat(descriptors if strand is None else [*descriptors, 0.1 * strand], dim=1)
 
 
-def familiar_width(width: int) -> int:
-    """The appearance and the centre's texture say whether a frame is of a cluster. The rest varies with the scanner."""
+def distance_width(width: int) -> int:
+    """Returns how many leading values of a descriptor count in its distance from a cluster.
+
+    These are the appearance and the centre's texture. The rest varies with the scanner.
+    """
     return APPEARANCE_WIDTH + (width - APPEARANCE_WIDTH) // 3
 
 
-def own_distances(offsets: Tensor, shapes: Tensor) -> Tensor:
-    """Mahalanobis distances, up to a scale, under a cluster's own covariance. Rows are the last dimension but one."""
+def cluster_distances(offsets: Tensor, shapes: Tensor) -> Tensor:
+    """Returns Mahalanobis distances, up to a scale, under a cluster's own covariance."""
     offsets = offsets[..., : shapes.shape[-2]]
     return (offsets.square().sum(-1) - (offsets @ shapes).square().sum(-1)).clamp(min=1e-12).sqrt()
 
 
 @dataclass(frozen=True)
 class PlaneStatistics:
-    """All that a release keeps of its training images: sums over many of them, and no image's own features."""
+    """Everything that a release keeps of the classifier's images: sums over many, and no image's own features.
+
+    The fields' names are those of the tensors in a release's weights, so they cannot change.
+    """
 
     labels: tuple[str, ...]
     owners: Int[Tensor, " clusters"]  # each cluster's label
     means: Float[Tensor, "clusters width"]
-    # Each plane cluster's main directions, scaled by how much of an offset along them to forgive.
-    shapes: Float[Tensor, "plane_clusters familiar_width directions"]
+    # Each plane cluster's main directions, scaled by how much less an offset along them counts.
+    shapes: Float[Tensor, "plane_clusters distance_width directions"]
     limits: Float[Tensor, " plane_clusters"]  # the distance from its mean beyond which a frame is unknown
     covariance_sum: Float[Tensor, "width width"]  # over the clusters of real planes
     covariance_count: Tensor
     weights: Float[Tensor, "clusters width"]  # the linear head over the clusters
     biases: Float[Tensor, " clusters"]
-    head_start: Tensor  # of every plane's logit over those of the unknown clusters
+    head_start: Tensor  # added to each plane's logit, to favour it over the unknown clusters
     temperature: Tensor
-    slack: Tensor  # a limit over its cluster's median distance
+    slack: Tensor  # an added cluster's limit, as a multiple of its median distance
     pr_aucs: Float[Tensor, " labels"]  # for each label, on held-out patients
     # A Gaussian over each label's held-out patients, from which forgetting is estimated.
     witness_means: Float[Tensor, "labels width"]
     witness_factors: Float[Tensor, "labels factors width"]
     strand: GazeStrand | None = None
-    # The clusters of the first training had their images at hand, so a logistic head shares out what they claim.
+    # Marks the clusters of the first training. A logistic head divides their total probability among the first labels.
     founding: Bool[Tensor, " clusters"] | None = None
     logistic: Float[Tensor, "first_labels width_and_bias"] | None = None
     logistic_owners: Int[Tensor, " first_labels"] | None = None  # a retired plane's row belongs to `unknown`
@@ -106,22 +116,26 @@ class PlaneStatistics:
 
     @property
     def is_plane(self) -> Tensor:
+        """Returns a mask of the clusters that belong to a plane, and not to `unknown`."""
         return self.owners != self.labels.index(UNKNOWN)
 
     @property
     def whitening(self) -> Tensor:
+        """Returns the matrix that turns the shared covariance, a little regularised, into the identity."""
         covariance = self.covariance_sum.double() / self.covariance_count
         variances = covariance.diagonal()
         shrunk = covariance + torch.diag(_SHRINKAGE * variances + 1e-3 * variances.mean() + 1e-12)
         return torch.linalg.inv(torch.linalg.cholesky(shrunk)).T.float()
 
     def tensors(self) -> Columns:
+        """Returns the tensors to store in a release."""
         own = {f.name: value.contiguous() for f in fields(self) if isinstance(value := getattr(self, f.name), Tensor)}
         own["shapes"] = self.shapes.half()
         return own | (self.strand.state_dict(prefix=_STRAND) if self.strand else {})
 
     @classmethod
     def from_tensors(cls, labels: tuple[str, ...], tensors: Columns) -> Self:
+        """Rebuilds the statistics from a release's stored tensors."""
         strand = None
         own = {name: value for name, value in tensors.items() if not name.startswith(_STRAND)}
         if len(own) < len(tensors):
@@ -131,6 +145,8 @@ class PlaneStatistics:
 
 
 class Classifier(nn.Module):
+    """Turns descriptors into a probability for each label."""
+
     def __init__(self, statistics: PlaneStatistics) -> None:
         super().__init__()
         centre = statistics.means.mean(0)
@@ -158,42 +174,50 @@ class Classifier(nn.Module):
             constants["kin_power"] = torch.ones(1) / (statistics.kin_temperature or 1)
         self.constants = nn.ParameterDict({name: nn.Parameter(x, requires_grad=False) for name, x in constants.items()})
 
-    def forward(self, described: Descriptors) -> Probabilities:
-        shares, remoteness = self.clusters(described)
+    def forward(self, descriptors: Descriptors) -> Probabilities:
+        """Returns each label's probability. A frame that is far from every likely plane goes to `unknown`."""
+        shares, distance_ratio = self.clusters(descriptors)
         constants = self.constants
         by_label = shares @ constants["membership"]
         if "logistic" in constants:
-            logits = described @ constants["logistic"][:-1] + constants["logistic"][-1]
+            logits = descriptors @ constants["logistic"][:-1] + constants["logistic"][-1]
             first = logits.softmax(1) @ constants["logistic_membership"]
-            by_label = by_label + (shares @ constants["founding"]) * self._unless_torn(self._softened(first))
-        return self.doubted(by_label, (_STEEPNESS * (1 - remoteness)).sigmoid())
+            by_label = by_label + (shares @ constants["founding"]) * self._unknown_if_ambiguous(self._softened(first))
+        return self.move_to_unknown(by_label, (_STEEPNESS * (1 - distance_ratio)).sigmoid())
 
-    def doubted(self, probabilities: Probabilities, kept: Float[Tensor, "batch one_or_each"]) -> Probabilities:
-        """Moves all but the share `kept` to `unknown`."""
+    def move_to_unknown(self, probabilities: Probabilities, kept: Float[Tensor, "batch one_or_each"]) -> Probabilities:
+        """Keeps the share `kept` of each probability, and moves the rest to `unknown`."""
         return kept * probabilities + ((1 - kept) * probabilities).sum(1, keepdim=True) * self.constants["unknown"]
 
     def _softened(self, probabilities: Probabilities) -> Probabilities:
-        """Each anatomy keeps its share."""
+        """Softens the choice among one anatomy's planes. Each anatomy keeps its total probability."""
         kin = self.constants["kin"]
-        softer = probabilities.clamp(min=1e-12) ** self.constants["kin_power"]  # the exporter drops so small a sum
+        # A clamp, since the exporter would drop a tiny added term.
+        softer = probabilities.clamp(min=1e-12) ** self.constants["kin_power"]
         return softer / (softer @ kin) * (probabilities @ kin)
 
-    def _unless_torn(self, probabilities: Probabilities) -> Probabilities:
-        """A frame that is as much like one anatomy as another is most likely of neither."""
+    def _unknown_if_ambiguous(self, probabilities: Probabilities) -> Probabilities:
+        """Moves a frame to `unknown` if it is as much like one anatomy as another."""
         planes = probabilities * (1 - self.constants["unknown"])
         share = (planes @ self.constants["kin"]).amax(1, keepdim=True) / (planes.sum(1, keepdim=True) + 1e-6)
-        return self.doubted(probabilities, ((share - _TORN[0]) / (_TORN[1] - _TORN[0])).clamp(0, 1))
+        return self.move_to_unknown(
+            probabilities, ((share - _AMBIGUOUS_SHARES[0]) / (_AMBIGUOUS_SHARES[1] - _AMBIGUOUS_SHARES[0])).clamp(0, 1)
+        )
 
-    def clusters(self, described: Descriptors) -> tuple[Float[Tensor, "batch clusters"], Float[Tensor, "batch 1"]]:
-        """Each cluster's share, and the distance from the nearest likely plane as a share of its limit."""
+    def clusters(self, descriptors: Descriptors) -> tuple[Float[Tensor, "batch clusters"], Float[Tensor, "batch 1"]]:
+        """Returns each cluster's probability, and the nearest likely plane's distance over its limit."""
         constants = self.constants
-        shares = ((described - constants["centre"]) @ constants["weights"] + constants["biases"]).softmax(1)
-        remoteness = own_distances(described - constants["means"], constants["shapes"]).T / constants["limits"]
-        return shares, torch.where(shares @ constants["planes"] > _UNLIKELY, remoteness, 9).amin(1, keepdim=True)
+        shares = ((descriptors - constants["centre"]) @ constants["weights"] + constants["biases"]).softmax(1)
+        distance_ratio = (
+            cluster_distances(descriptors - constants["means"], constants["shapes"]).T / constants["limits"]
+        )
+        return shares, torch.where(shares @ constants["planes"] > _MIN_CLUSTER_SHARE, distance_ratio, 9).amin(
+            1, keepdim=True
+        )
 
 
 class ServedClassifier(nn.Module):
-    """From the features. A frame is of an anatomy's plane only as far as the encoder finds that anatomy's outline."""
+    """The classifier as it is exported, which reads the encoder's features."""
 
     evidence: Tensor
 
@@ -208,6 +232,10 @@ class ServedClassifier(nn.Module):
     def forward(
         self, features: Float[Tensor, "batch features"], frame: Frames | None = None, gaze_map: GazeMaps | None = None
     ) -> Probabilities:
-        described = descriptors(features, self.layout, self.strand(frame, gaze_map) if self.strand else None)
+        """Returns each label's probability.
+
+        A plane loses its share if the encoder does not see its anatomy's outline.
+        """
+        descriptors = to_descriptors(features, self.layout, self.strand(frame, gaze_map) if self.strand else None)
         lacking = (1 - features[:, self.layout["visibility"]] / _CLEAR_OUTLINE).relu()
-        return self.classifier.doubted(self.classifier(described), 1 - lacking @ self.evidence)
+        return self.classifier.move_to_unknown(self.classifier(descriptors), 1 - lacking @ self.evidence)

@@ -1,1 +1,1 @@
-"""How good the acquisition is."""
+"""The skill score, which says how good an acquisition is."""

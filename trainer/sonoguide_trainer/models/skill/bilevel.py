@@ -1,4 +1,4 @@
-"""First-order bi-level training: each predictor takes a step on its own patients, holding the other fixed."""
+"""Bi-level training of the task and skill predictors: each learns on its own patients while the other is held fixed."""
 
 import copy
 from collections.abc import Callable
@@ -23,7 +23,7 @@ from sonoguide_trainer.sampling.sequences import SequenceSampler
 
 Draw = Callable[[Generator, int], Columns]
 
-_MIN_AREA = 0.003  # of the frame; an absent landmark would otherwise have an infinite weight
+_MIN_AREA = 0.003  # the smallest share of the frame; an absent landmark would otherwise have an infinite weight
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,15 @@ def train_pair(
     skill: Draw,
     check: Draw,
 ) -> None:
-    """Keeps the round whose skill predictor errs least on `check`, which holds the task predictor's patients."""
+    """Trains both predictors, and keeps the round with the lowest skill error on `check`.
+
+    `task` and `skill` draw each predictor's windows. `check` draws from the task predictor's patients.
+    """
     # These only choose among the rounds, so a run with more rounds goes on from the ones that it has.
     trained_by = set(Bilevel.model_fields) - {"rounds", "burn_in_rounds", "selection_batches"}
     key = Key("bilevel", recipe={"bilevel": Part(recipe, only=trained_by)}, after=key)
     checks = [check(runner.rng("selection", number), recipe.batch_size) for number in range(recipe.selection_batches)]
-    least = np.inf
+    min_error = np.inf
     best = None
 
     def draw(rng: Generator, count: int) -> dict[str, Columns]:
@@ -80,8 +83,8 @@ def train_pair(
             errors = [pair.score(b["frames"], b["features"], b["weights"])[0] - _true_skill(pair, b)[0] for b in checks]
         error = torch.cat(errors).square().mean().item()
         runner.console.print(f"bilevel-{number}: the skill predictor's mean squared error is {error:.4f}")
-        if number > recipe.burn_in_rounds and error < least:
-            least = error
+        if number > recipe.burn_in_rounds and error < min_error:
+            min_error = error
             best = copy.deepcopy(pair.state_dict())
     if best is not None:
         pair.load_state_dict(best)
@@ -90,7 +93,7 @@ def train_pair(
 def train_supervised(
     runner: Runner, key: Key, pair: SkillPair, recipe: Bilevel, labelled: WindowSampler, span: tuple[float, float]
 ) -> None:
-    """The baseline: the skill predictor regresses the user's label, scaled from its `span` to 0 and 1."""
+    """Trains the baseline, whose skill predictor learns the user's label, scaled from `span` to between 0 and 1."""
 
     def losses(trained: SkillPair, batch: Columns) -> Losses:
         _, scores, _ = trained(batch["frames"][:1], batch["frames"], batch["features"], batch["weights"])
@@ -102,7 +105,7 @@ def train_supervised(
 
 
 def normalised(scores: Tensor, weighting: Weighting) -> Tensor:
-    """Within a batch, for training only."""
+    """Turns a batch's skill scores into weights for the task's loss."""
     if weighting == "rank":
         return (scores.argsort().argsort() + 1) / len(scores)
     spread = scores.max() - scores.min()
@@ -110,7 +113,7 @@ def normalised(scores: Tensor, weighting: Weighting) -> Tensor:
 
 
 def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
-    """For each frame. A landmark weighs the inverse square of its area, and nothing if it is unlabelled."""
+    """Returns each frame's loss. A landmark's weight is the inverse square of its area, or 0 if it is unlabelled."""
     truth = masks.nan_to_num()
     weights = ~masks[..., 0, 0].isnan() / truth.mean((-2, -1)).clamp(min=_MIN_AREA).square()
     shared, total = ((weights * area.mean((-2, -1))).sum(-1) for area in (found * truth, found + truth))
@@ -119,13 +122,13 @@ def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _true_skill(pair: SkillPair, batch: Columns) -> tuple[Tensor, Tensor]:
-    """1 − L for each window, and the Dice of each of its frames' landmarks."""
+    """Returns each window's true skill, the paper's 1 − L, and the Dice of each landmark in each frame."""
     overlaps = dice(pair.segment(batch["frames"]).sigmoid().round(), batch["masks"])
     return counted_mean((overlaps * batch["weights"][:, None]).sum(-1), pair.definition), overlaps
 
 
 def _losses(pair: SkillPair, recipe: Bilevel, trained: SkillPair, batch: dict[str, Columns]) -> Losses:
-    """No gradient passes from either loss to the other's network: that is the first-order approximation."""
+    """Returns both predictors' losses. Neither has a gradient in the other network: the first-order approximation."""
     task = batch["task"]
     skill = batch["skill"]
     pair.eval()

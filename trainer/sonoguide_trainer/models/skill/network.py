@@ -1,4 +1,4 @@
-"""The skill head, which reads the shared encoder."""
+"""The skill head, a small network that reads the encoder's features."""
 
 from collections.abc import Sequence
 
@@ -11,14 +11,14 @@ from sonoguide_trainer.labels import SCORED_PLANES
 
 Features = Float[Tensor, "batch features"]
 
-_READ: tuple[FeatureName, ...] = ("pose", "facing", "points", "visibility", "faults")
+_INPUT_FEATURES: tuple[FeatureName, ...] = ("pose", "facing", "points", "visibility", "faults")
 _FAULTS_IN_APPEARANCE = 4
 
 
 class SkillHead(nn.Module):
-    """The Dice that the segmenter can be expected to reach on a frame, for each landmark.
+    """Predicts the Dice that the segmenter will reach on a frame.
 
-    It does not read the appearance. Few patients teach skill, and it would learn their scanners by heart.
+    It does not read the appearance. Few patients teach skill, and it would learn to recognise their scanners.
     """
 
     def __init__(self, layout: Layout) -> None:
@@ -28,17 +28,20 @@ class SkillHead(nn.Module):
         self.faults = None
         if not layout.faults:
             self.faults = nn.Linear(layout.width("appearance"), _FAULTS_IN_APPEARANCE).requires_grad_(False)
-        width = layout.width(*_READ) + (0 if self.faults is None else _FAULTS_IN_APPEARANCE)
+        width = layout.width(*_INPUT_FEATURES) + (0 if self.faults is None else _FAULTS_IN_APPEARANCE)
         self.layers = nn.Sequential(
             nn.BatchNorm1d(width), nn.Linear(width, 48), nn.ReLU(), nn.Linear(48, len(layout.landmarks)), nn.Sigmoid()
         )
 
     def forward(self, features: Features) -> Float[Tensor, "batch landmarks"]:
+        """Returns the expected Dice of each landmark."""
         faults = [] if self.faults is None else [self.faults(features[:, self.layout["appearance"]])]
-        return self.layers(torch.cat([*faults, *(features[:, self.layout[name]] for name in _READ)], dim=1))
+        return self.layers(torch.cat([*faults, *(features[:, self.layout[name]] for name in _INPUT_FEATURES)], dim=1))
 
 
 class ServedSkill(nn.Module):
+    """The skill head as it is exported."""
+
     weights: Tensor
 
     def __init__(self, head: nn.Module, layout: Layout) -> None:
@@ -48,10 +51,11 @@ class ServedSkill(nn.Module):
         self.register_buffer("weights", torch.stack(by_plane, dim=1))
 
     def forward(self, features: Features) -> Float[Tensor, "batch scored_planes"]:
+        """Returns the frame's score as each of the scored planes."""
         return self.head(features) @ self.weights
 
 
 def landmark_weights(plane: str, landmarks: Sequence[str]) -> Float[Tensor, " landmarks"]:
-    """A frame is judged as `plane` by the mean over the landmarks that a good view of it shows."""
+    """Returns weights that average over the landmarks which a good view of `plane` shows."""
     wanted = SCORED_PLANES[plane].landmarks
     return torch.tensor([(name in wanted) / len(wanted) for name in landmarks])

@@ -1,4 +1,4 @@
-"""A task predictor and a skill predictor over windows of frames."""
+"""Pairs a task predictor, which segments a window of frames, with a skill predictor, which scores it."""
 
 from collections.abc import Sequence
 from typing import Self
@@ -12,7 +12,7 @@ from sonoguide_trainer.models.skill.network import SkillHead
 
 Windows = UInt8[Tensor, "batch time rows columns"]
 WindowFeatures = Float[Tensor, "batch time features"]
-Weights = Float[Tensor, "batch landmarks"]  # of each landmark in its window's skill
+Weights = Float[Tensor, "batch landmarks"]  # each landmark's weight in its window's skill
 Logits = Float[Tensor, "batch time landmarks rows columns"]
 Scores = Float[Tensor, " batch"]
 Overlaps = Float[Tensor, "batch time landmarks"]
@@ -21,11 +21,13 @@ Overlaps = Float[Tensor, "batch time landmarks"]
 def counted_mean(
     frame_scores: Float[Tensor, "*windows time"], definition: SkillDefinition
 ) -> Float[Tensor, " *windows"]:
-    """A window's skill from its frames'."""
+    """Returns each window's skill: the mean score of the frames that the definition counts."""
     return frame_scores.topk(definition.frames_counted(frame_scores.shape[-1])).values.mean(-1)
 
 
 class SkillPair(nn.Module):
+    """The base class of a task predictor and a skill predictor that are trained together."""
+
     task: nn.Module
     skill: nn.Module
 
@@ -35,21 +37,22 @@ class SkillPair(nn.Module):
         self.definition = definition
 
     def segment(self, windows: Windows) -> Logits:
+        """Returns the masks' logits for each frame of each window."""
         raise NotImplementedError
 
     def score(self, windows: Windows, features: WindowFeatures, weights: Weights) -> tuple[Scores, Overlaps | None]:
-        """Each window's score and, if the network gives them, its frames' for each landmark."""
+        """Returns each window's score and, if the network predicts it, each frame's Dice for each landmark."""
         raise NotImplementedError
 
     def forward(
         self, task_windows: Windows, skill_windows: Windows, features: WindowFeatures, weights: Weights
     ) -> tuple[Logits, Scores, Overlaps | None]:
-        """One pass for both, as a wrapper for several machines expects."""
+        """Runs both predictors in one pass, which training on several machines requires."""
         return self.segment(task_windows), *self.score(skill_windows, features, weights)
 
 
 class SharedPair(SkillPair):
-    """Both work frame by frame, so a live step costs one frame and a still has a score."""
+    """The release's pair. Both work frame by frame, so a live step costs one frame and a still has a score."""
 
     def __init__(self, definition: SkillDefinition, segmenter: Segmenter, head: SkillHead) -> None:
         super().__init__(definition, head.layout.landmarks)
@@ -57,7 +60,7 @@ class SharedPair(SkillPair):
         self.skill = head
 
     def train(self, mode: bool = True) -> Self:
-        """A few windows of near-identical frames would spoil the batch statistics that both start with."""
+        """Sets the training mode, but keeps the batch statistics, which a few windows of similar frames would ruin."""
         super().train(mode)
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm1d | nn.BatchNorm2d):
@@ -65,8 +68,10 @@ class SharedPair(SkillPair):
         return self
 
     def segment(self, windows: Windows) -> Logits:
+        """Runs the segmenter on each frame."""
         return self.task(windows.flatten(0, 1)).unflatten(0, windows.shape[:2])
 
     def score(self, windows: Windows, features: WindowFeatures, weights: Weights) -> tuple[Scores, Overlaps | None]:
+        """Runs the skill head on each frame's features, and combines the frames of each window."""
         parts = self.skill(features.flatten(0, 1)).unflatten(0, features.shape[:2])
         return counted_mean((parts * weights[:, None]).sum(-1), self.definition), parts

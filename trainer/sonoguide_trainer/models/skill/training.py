@@ -1,4 +1,4 @@
-"""Trains the skill score without skill labels: it predicts how well the segmenter does."""
+"""Trains the skill score with no skill labels: it learns to predict how well the segmenter does."""
 
 from functools import cache, partial
 
@@ -20,14 +20,14 @@ from sonoguide_trainer.models.skill.pairs import SharedPair
 from sonoguide_trainer.recipe import SkillRecipe
 from sonoguide_trainer.recipe.sampling import SkillSampling
 from sonoguide_trainer.sampling.example import Example
-from sonoguide_trainer.sampling.examples import Examples
+from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 
 
 def train_skill(features: Features, segmenter: Segmenter) -> SharedPair:
-    """Trains the segmenter on, too."""
+    """Trains the skill head, and then trains it and the segmenter together."""
     corpus = features.corpus
     recipe = features.corpus.recipe.skill
-    head, key = _started_head(features, segmenter)
+    head, key = _pretrained_head(features, segmenter)
     pair = SharedPair(recipe.window, segmenter, head)
     windows = (WindowSampler(scans, pair, features.encode) for scans in corpus.bilevel_scans(recipe.bilevel.sampling))
     key = Key("windows", corpus.clips_key(), {"skill": Part(recipe, only={"window"})}, after=key)
@@ -35,14 +35,14 @@ def train_skill(features: Features, segmenter: Segmenter) -> SharedPair:
     return pair
 
 
-def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, Key]:
-    """Solves the upper level once on cached frames. Alternating steps alone would take a hundred times as long."""
+def _pretrained_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, Key]:
+    """Trains the head alone on cached frames. Bi-level steps alone would take a hundred times as long."""
     runner = features.runner
     corpus = features.corpus
     recipe = features.corpus.recipe.skill
     graph = export_segmenter(segmenter, corpus.recipe.landmarks.size)
     segment = FrameModel(graph)
-    examples = cache(partial(corpus.examples_of, "skill"))
+    examples = cache(partial(corpus.examples_for, "skill"))
 
     def make(rng: Generator) -> Row:
         example = _fully_masked(examples(), recipe.sampling, rng)
@@ -62,14 +62,14 @@ def _started_head(features: Features, segmenter: Segmenter) -> tuple[SkillHead, 
     return head, key
 
 
-def _fully_masked(examples: Examples, sampling: SkillSampling, rng: Generator) -> Example:
+def _fully_masked(examples: FrameSampler, sampling: SkillSampling, rng: Generator) -> Example:
     while True:
         if rng.random() < sampling.any_frame:
             example = examples.draw(rng)
         else:
-            example = examples.of_masked_still(rng)
+            example = examples.from_masked_still(rng)
             while rng.random() < sampling.another_fault:
-                example.spoil(examples.sampling, rng)
+                example.add_fault(examples.sampling, rng)
         if not np.isnan(example.masks).any():
             return example
 

@@ -1,4 +1,4 @@
-"""Draws labelled frames from real stills, recordings, resliced volumes and images that show no plane."""
+"""Draws labelled frames from real stills, recordings, slices of volumes and images that show no plane."""
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
@@ -23,10 +23,12 @@ from sonoguide_trainer.sampling.still_examples import StillExamples
 from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.volumes import Volume
 
-_SMALL_OUTLINE = 0.13  # of the frame, as a head in the first trimester
+_SMALL_OUTLINE = 0.13  # the share of the frame under which a head is taken to be of the first trimester
 
 
-class Examples:
+class FrameSampler:
+    """Draws augmented examples from one group of patients and volumes, at the recipe's odds."""
+
     def __init__(
         self,
         still_cache: StillCache,
@@ -57,42 +59,47 @@ class Examples:
         self._masked_chances = _chances([still.anatomy for still in self._masked], sampling.anatomy_balance, weights)
 
     def masked_stills(self, *, fully_labelled: bool) -> list[Still]:
+        """Returns the stills that have masks or, with `fully_labelled`, only those with every landmark labelled."""
         masked = (still for still in self.still_cache.stills if still.has_masks)
         return [still for still in masked if self.still_cache.is_fully_labelled(still) or not fully_labelled]
 
     def draw(self, rng: Generator) -> Example:
+        """Draws an example from any source."""
         sampling = self.sampling
         if self.recordings and rng.random() < sampling.from_recording:
-            return self._of_recording(self.recordings[rng.integers(len(self.recordings))], rng)
+            return self._from_recording(self.recordings[rng.integers(len(self.recordings))], rng)
         kind = rng.random()
         if kind < self._mix_bounds[0]:
-            return self._of_no_plane(rng)
+            return self._distractor(rng)
         if kind < self._mix_bounds[1] and self._erasable and rng.random() < sampling.erased_landmarks:
             example = self._stills.without_landmarks(self._erasable[rng.integers(len(self._erasable))], rng)
         elif kind < self._mix_bounds[1]:
-            example = self.of_any_still(rng)
+            example = self.from_any_still(rng)
         else:
             pool = self._real if kind < self._mix_bounds[2] and self._real else self._phantoms
             scene = Scene(pool[rng.integers(len(pool))], self.volumes, self.still_cache, rng)
             example = slice_example(scene, sampling, rng)
         if rng.random() < (sampling.fault_on_real if example.origin == Origin.REAL else sampling.fault_on_simulated):
-            example.spoil(sampling, rng)
+            example.add_fault(sampling, rng)
         if example.upside_down == 0 and rng.random() < sampling.upside_down:
-            example.turn_over()
+            example.flip_vertically()
         return example
 
-    def of_still(self, still: Still, rng: Generator) -> Example:
-        return self._stills.of(still, rng)
+    def from_still(self, still: Still, rng: Generator) -> Example:
+        """Returns an augmented example of this still."""
+        return self._stills.make(still, rng)
 
-    def of_any_still(self, rng: Generator) -> Example:
-        return self._stills.of(
+    def from_any_still(self, rng: Generator) -> Example:
+        """Draws an example from a real still."""
+        return self._stills.make(
             self.still_cache.stills[rng.choice(len(self._still_chances), p=self._still_chances)], rng
         )
 
-    def of_masked_still(self, rng: Generator) -> Example:
-        return self._stills.of(self._masked[rng.choice(len(self._masked), p=self._masked_chances)], rng)
+    def from_masked_still(self, rng: Generator) -> Example:
+        """Draws an example from a real still that has masks."""
+        return self._stills.make(self._masked[rng.choice(len(self._masked), p=self._masked_chances)], rng)
 
-    def _of_no_plane(self, rng: Generator) -> Example:
+    def _distractor(self, rng: Generator) -> Example:
         size = self.still_cache.size
         if self.still_cache.outlined and rng.random() < self.sampling.look_alike:
             paint = LOOK_ALIKES[self.sampling.look_alike_odds.choose(rng)]
@@ -107,7 +114,7 @@ class Examples:
         example.faults[:] = np.nan
         return example
 
-    def _of_recording(self, recording: Recording, rng: Generator) -> Example:
+    def _from_recording(self, recording: Recording, rng: Generator) -> Example:
         size = self.still_cache.size
         step = rng.integers(len(recording.frames))
         image = Warp.draw(rng, size, strength=0.5).apply(recording.frames[step])
@@ -121,7 +128,7 @@ class Examples:
         return example
 
     def _is_rare(self, still: Still) -> bool:
-        """Among the heads, few have their small landmarks marked, and few are of the first trimester."""
+        """Returns whether it is one of the few heads that have all their masks, or are of the first trimester."""
         cache = self.still_cache
         return still.mask_path is not None and (
             cache.is_fully_labelled(still) or cache.outline_share(still) < _SMALL_OUTLINE
