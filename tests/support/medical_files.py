@@ -57,8 +57,9 @@ def nested(**tags):
     return [item]
 
 
-def structured_report(kind=uid.ComprehensiveSRStorage, syntax=uid.ExplicitVRLittleEndian):
+def structured_report(kind=uid.ComprehensiveSRStorage, syntax=uid.ExplicitVRLittleEndian, **tags):
     data = Dataset()
+    data.update(tags)
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = syntax
     data.SOPClassUID = kind

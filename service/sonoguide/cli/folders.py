@@ -11,25 +11,25 @@ import typer
 from sonoguide.errors import InvalidInput, TooLarge
 from sonoguide.exams.clip_files import LocalFile
 from sonoguide.readers import zips
-from sonoguide.readers.archives import Member, expand, is_hidden
+from sonoguide.readers.archives import Member, expand, is_hidden, why_skipped
 from sonoguide.readers.footage import NotAClip, start_of
-from sonoguide.readers.formats import FORMATS, why_not_a_clip
+from sonoguide.readers.formats import FORMATS
 from sonoguide.stores.files import named, quoted, readable
 
 
-def files_among(paths: Sequence[Path]) -> list[LocalFile]:
+def files_among(paths: Sequence[Path], *, with_reports: bool = False) -> list[LocalFile]:
     """Returns the stills and clips in these paths. Folders and zips are searched by content, at any depth.
 
-    Each file that is passed over gets a line on standard error.
+    Each file that is passed over gets a line on standard error. `with_reports` is as for `why_skipped`.
     """
     files = []
     for given in paths:
         path = given.parent if _is_dicom_index(given) else given
-        for entry, reason in sorted(_entries(path)) if path.is_dir() else [(path, None)]:
+        for entry, reason in sorted(_entries(path, with_reports)) if path.is_dir() else [(path, None)]:
             if reason:
                 _say_left_out(entry, reason)
             else:
-                files += _unzipped(entry) if _is_zip(entry) else [LocalFile.at(entry)]
+                files += _unzipped(entry, with_reports) if _is_zip(entry) else [LocalFile.at(entry)]
     if not files:
         raise named(paths[0], InvalidInput("bad_clip", f"The folder holds no {FORMATS} file."))
     return files
@@ -44,7 +44,7 @@ def is_collection(path: Path) -> bool:
     return path.is_dir() or _is_zip(path) or _is_dicom_index(path)
 
 
-def _entries(folder: Path) -> Iterator[tuple[Path, str | None]]:
+def _entries(folder: Path, with_reports: bool) -> Iterator[tuple[Path, str | None]]:
     """Yields each file with the reason to leave it out, if there is one. Hidden files get no mention."""
     unreadable: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unreadable.append):
@@ -52,31 +52,33 @@ def _entries(folder: Path) -> Iterator[tuple[Path, str | None]]:
         links = (path for name in folders if (path := Path(parent, name)).is_symlink())
         yield from ((link, "It is a link to a folder. Give it by itself.") for link in links)
         files = (Path(parent, name) for name in names if not is_hidden(Path(name)))
-        yield from ((path, _why_left_out(path)) for path in files)
+        yield from ((path, _why_left_out(path, with_reports)) for path in files)
     yield from ((Path(error.filename), f"It cannot be read: {error.strerror}.") for error in unreadable)
 
 
-def _why_left_out(path: Path) -> str | None:
+def _why_left_out(path: Path, with_reports: bool) -> str | None:
     if not path.is_file():
         return "It is not an ordinary file."
     if _is_dicom_index(path):
         return "It is an index, not an image."
     try:
-        # For a zip this opens its first image, or raises if it holds none.
-        with expand([partial(readable, path)])[0].open() as file:
-            return why_not_a_clip(file)
-    except (NotAClip, TooLarge) as error:
+        # Of a zip this judges the first image, or else the refusal that says that it holds none.
+        return why_skipped(expand([partial(readable, path)])[0], with_reports)
+    except TooLarge as error:
         return error.message
-    except (InvalidInput, OSError):  # it may be a clip, so it fails when its turn comes
+    except OSError:  # it may be a clip, so it fails when its turn comes
         return None
 
 
-def _unzipped(path: Path) -> list[LocalFile]:
+def _unzipped(path: Path, with_reports: bool) -> list[LocalFile]:
     def place(member: Member) -> Path:
         return path / (member.name or "")
 
+    def say(member: Member, reason: str) -> None:
+        _say_left_out(place(member), reason)
+
     try:
-        members = expand([partial(readable, path)], lambda member, reason: _say_left_out(place(member), reason))
+        members = expand([partial(readable, path)], say, with_reports=with_reports)
     except TooLarge as error:
         raise named(path, error) from None
     return [LocalFile(place(member), member.open) for member in members]

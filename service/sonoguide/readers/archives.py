@@ -1,7 +1,7 @@
 """Replaces each zip among a user's files with the stills and clips that it holds."""
 
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import PurePath, PurePosixPath
@@ -25,11 +25,14 @@ class Member(NamedTuple):
     name: PurePath | None = None  # its path in the zip, which may hold a patient's name
 
 
-def expand(openers: Sequence[Opener], on_skip: Callable[[Member, str], None] = lambda *_: None) -> list[Member]:
+def expand(
+    openers: Sequence[Opener], on_skip: Callable[[Member, str], None] = lambda *_: None, *, with_reports: bool = False
+) -> list[Member]:
     """Returns the files in order, with each zip replaced by its stills and clips, sorted by their paths.
 
     Any other member is passed to `on_skip` with the reason. Whatever may hold an image but cannot be read keeps a
     position, so that it is reported and not missed. The limits on expansion hold for all the zips together.
+    `with_reports` is as for `why_skipped`.
     """
     members = []
     entries: list[ZipInfo] = []
@@ -44,7 +47,7 @@ def expand(openers: Sequence[Opener], on_skip: Callable[[Member, str], None] = l
                 entries += listed
                 zipped_bytes += file.seek(0, io.SEEK_END)
             zips.check_expansion(entries, zipped_bytes)
-            members += _clips_in(opener, upload, listed, on_skip)
+            members += _clips_in(_members_of(opener, upload, listed), on_skip, with_reports)
         except InvalidInput as error:
             members.append(Member(partial(_refuse, error), upload))
     return members
@@ -56,32 +59,46 @@ def is_hidden(path: PurePath) -> bool:
     return any(part in hidden or (part.startswith(".") and part != "..") for part in path.parts)
 
 
-def _clips_in(
-    opener: Opener, upload: int, entries: Sequence[ZipInfo], on_skip: Callable[[Member, str], None]
-) -> list[Member]:
+def why_skipped(member: Member, with_reports: bool) -> str | None:
+    """Returns why a file that was found in a zip or a folder is of no use, or None if it may be of use.
+
+    With `with_reports`, a scanner's structured report is of use if it gives the last period or the due date.
+    """
+    try:
+        with member.open() as file:
+            reason = why_not_a_clip(file)
+            return None if reason and with_reports and _gives_age(file) else reason
+    except NotAClip as error:
+        return error.message
+    except InvalidInput:  # it may be a clip, so it fails when its turn comes
+        return None
+
+
+def _gives_age(file: BinaryIO) -> bool:
+    from sonoguide.readers.dicom.studies import dates_of  # its library is slow to load
+
+    dates = dates_of(file)
+    return bool(dates.lmp or dates.edd)
+
+
+def _members_of(opener: Opener, upload: int, entries: Sequence[ZipInfo]) -> Iterator[Member]:
+    """Yields a zip's files in the order of their paths, without folders and hidden files."""
     paths = (PurePosixPath(entry.filename.replace("\\", "/").lstrip("/")) for entry in entries)
-    clips = []
     for path, position in sorted((path, position) for position, path in enumerate(paths)):
-        if entries[position].filename.endswith(("/", "\\")) or is_hidden(path):
-            continue
-        member = Member(partial(_open_member, opener, entries[position]), upload, position, path)
-        if reason := _why_skipped(member):
+        if not entries[position].filename.endswith(("/", "\\")) and not is_hidden(path):
+            yield Member(partial(_open_member, opener, entries[position]), upload, position, path)
+
+
+def _clips_in(members: Iterable[Member], on_skip: Callable[[Member, str], None], with_reports: bool) -> list[Member]:
+    clips = []
+    for member in members:
+        if reason := why_skipped(member, with_reports):
             on_skip(member, reason)
         else:
             clips.append(member)
     if not clips:
         raise NotAClip("bad_clip", f"The zip holds no {FORMATS} file.")
     return clips
-
-
-def _why_skipped(member: Member) -> str | None:
-    try:
-        with member.open() as file:
-            return why_not_a_clip(file)
-    except NotAClip as error:
-        return error.message
-    except InvalidInput:
-        return None
 
 
 @contextmanager

@@ -87,6 +87,17 @@ def test_a_zip_of_no_use_in_a_folder_is_left_out_and_stops_nothing(tmp_path, cap
     assert "holds no" in empty
 
 
+def test_an_exam_keeps_a_report_that_gives_the_age(tmp_path):
+    members = {"a.png": PNG, "dated": structured_report(LastMenstrualDate="20250526"), "plain": structured_report()}
+    (tmp_path / "study").mkdir()
+    for name, content in members.items():
+        (tmp_path / "study" / name).write_bytes(content)
+    (tmp_path / "study.zip").write_bytes(zipped(members))
+    for path in (tmp_path / "study", tmp_path / "study.zip"):
+        assert [file.path.name for file in files_among([path])] == ["a.png"]
+        assert [file.path.name for file in files_among([path], with_reports=True)] == ["a.png", "dated"]
+
+
 def test_nothing_is_written_under_any_name(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     monkeypatch.chdir(tmp_path)
