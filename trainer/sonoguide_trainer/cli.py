@@ -127,7 +127,14 @@ def add_planes_command(
         float, typer.Option(min=0, help="The accuracy that old planes may lose on average.")
     ] = 0.05,
     min_recognised: Annotated[
-        float, typer.Option(min=0, max=1, help="The share of a new plane's held-out images that must be recognised.")
+        float,
+        typer.Option(
+            "--min-recognised",
+            "--least-recognised",
+            min=0,
+            max=1,
+            help="The share of a new plane's held-out images that must be recognised.",
+        ),
     ] = 0.7,
     promote: Annotated[bool, typer.Option(help="Make the new release the current one.")] = True,
 ) -> None:
