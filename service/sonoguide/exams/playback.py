@@ -60,7 +60,7 @@ class Playback:
         self._frame_rate = options.frame_rate
         self._has_side_files = bool(files.imu or files.gaze)
         given = Given(options.pixel_size_mm, "override") if options.pixel_size_mm else None
-        self.scale = ClipScale(footage.geometry, given, self.setup.region, self._note, is_still=self.is_still)
+        self.scale = ClipScale(footage.geometry, given, self.setup.region, self._add_note, is_still=self.is_still)
 
     def __iter__(self) -> Iterator[Observation]:
         number = 0
@@ -76,16 +76,17 @@ class Playback:
         """Returns the share of the clip that this many frames are, if the file states its length."""
         return min(frames / self._footage.length, 1) if self._footage.length else None
 
-    def _note(self, text: str) -> None:
+    def _add_note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
     def _assumed_time_us(self, number: int) -> int:
+        """Returns a time for a frame that the file gives none. Frames are numbered from 1."""
         display_rate = self._footage.display_rate
         if self._frame_rate is None and not self.is_still:
             if self._has_side_files:  # a display rate may be slow motion
                 raise InvalidInput("bad_clip", "The cine has no timing. Give its frame rate to align the side files.")
-            self._note(_PLAYED_AT.format(display_rate) if display_rate else _UNTIMED)
+            self._add_note(_PLAYED_AT.format(display_rate) if display_rate else _UNTIMED)
         rate = self._frame_rate or display_rate or STEPS_PER_SECOND
         if (self._footage.length or number) / rate > limits.CLIP_SECONDS:
             raise TooLarge(

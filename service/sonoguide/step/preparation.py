@@ -1,4 +1,4 @@
-"""Everything that happens to a packet before the models. Training reads its recordings through the same code."""
+"""Prepares a packet for the models: advances the clock, decodes the frame and crops it. Training uses it too."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.imaging.frames import Size
-from sonoguide.imaging.screens import find_crop
+from sonoguide.imaging.screen import find_crop
 from sonoguide.messages import Include, Setup
 from sonoguide.sensors.gaze_maps import gaze_map
 from sonoguide.sensors.readings import SensorReadings
@@ -18,11 +18,11 @@ from sonoguide.step.state import ScanState
 from sonoguide.step.timeline import ClockUpdate, advance, on_image
 from sonoguide.timing import STEPS_PER_SECOND
 
-_SAME_CROP = 0.75  # overlap; a crop that followed every echo would look like motion
+_SAME_CROP = 0.75  # the overlap at which a crop is kept, since one that followed every echo would look like motion
 
 
 class PendingStep(NamedTuple):
-    """A frame that is a step, and waits to be decoded."""
+    """A frame that has been chosen as a step, and is not decoded yet."""
 
     state: ScanState
     picture: LazyFrame
@@ -44,25 +44,25 @@ class PreparedStep(NamedTuple):
     live: bool
 
     def gaze_map(self, size: Size) -> Floats:
-        """A map of where the eye was during the step."""
+        """Returns a map of where the eye was during the step."""
         positions = self.cropped.crop.from_fractions(np.reshape(self.readings.gaze_samples, (-1, 3))[:, 1:])
         return gaze_map(positions[(abs(positions) <= 0.5).all(axis=1)], size)
 
 
 def receive(state: ScanState, observation: Observation, owner: str) -> ScanState | PendingStep:
-    """Moves the scan's clock on. A packet that falls between steps only gives the next state."""
+    """Advances the scan's clock. Returns a pending step or, for a packet between steps, only the next state."""
     picture = observation.picture
     time_us = None if picture is None else picture.time_us
     dropped = picture is not None and picture.dropped
     update = advance(state.timeline, time_us, observation.imu, observation.gaze, dropped=dropped, live=observation.live)
-    state = _carried_over(state, update, observation, owner)
+    state = _updated_state(state, update, observation, owner)
     if picture is None or update.readings is None:
         return state
     return PendingStep(state, picture, update.readings, observation.include, observation.live)
 
 
 def prepare(pending: PendingStep, size: Size) -> PreparedStep:
-    """Decodes the frame, finds the image in it, and brings the sensors to that image."""
+    """Decodes the frame, finds the image in it, and converts the sensors' readings to that image."""
     pixels = pending.picture.decode()
     state, crop = _with_crop(pending.state, pixels)
     frame = crop.prepare(pixels, size)
@@ -80,24 +80,24 @@ def prepare(pending: PendingStep, size: Size) -> PreparedStep:
 
 
 def prepared_steps(observations: Iterable[Observation], setup: Setup, size: Size) -> Iterator[PreparedStep]:
-    """The steps that a session would make of these packets, without running any model."""
+    """Yields the steps that a session would make of these packets, without running any model."""
     state = ScanState(target=DEFAULT_TARGET, setup=setup, owner="")
     for observation in observations:
-        taken = receive(state, observation, state.owner)
-        if isinstance(taken, PendingStep):
-            step = prepare(taken, size)
+        received = receive(state, observation, state.owner)
+        if isinstance(received, PendingStep):
+            step = prepare(received, size)
             yield step
-            taken = step.state.replace(reset=None)
-        state = taken
+            received = step.state.replace(reset=None)
+        state = received
 
 
 def crop_of(pixels: Pixels, setup: Setup) -> tuple[Crop, bool]:
-    """Where the image is in one frame, and whether that could be told."""
+    """Returns where the image is in one frame, and whether it was found."""
     return find_crop(pixels, setup.region.corners if setup.region else None, upside_down=setup.upside_down)
 
 
-def _carried_over(state: ScanState, update: ClockUpdate, observation: Observation, owner: str) -> ScanState:
-    """What of the past still holds for this packet."""
+def _updated_state(state: ScanState, update: ClockUpdate, observation: Observation, owner: str) -> ScanState:
+    """Returns the state without whatever this packet makes out of date."""
     if update.jump_undone and state.before_jump is not None:
         state = state.replace(track=state.before_jump[0], frame_scores=state.before_jump[1])
     if state.owner != owner:
@@ -115,7 +115,7 @@ def _carried_over(state: ScanState, update: ClockUpdate, observation: Observatio
 
 
 def _with_setup(state: ScanState, setup: Setup) -> ScanState:
-    """A new region or scale is like a change of zoom, which a scan goes through. A flip turns every cue round."""
+    """Applies a new setup. A scan goes on with a new region or scale, but a flip reverses every cue and restarts it."""
     old = state.setup
     if (setup.flipped, setup.upside_down, setup.mounting) != (old.flipped, old.upside_down, old.mounting):
         state = state.restarted("new_setup")
@@ -139,7 +139,7 @@ def _with_crop(state: ScanState, pixels: Pixels) -> tuple[ScanState, Crop]:
 
 
 def _in_crop(readings: SensorReadings, setup: Setup, crop: Crop) -> SensorReadings:
-    """An eye on the menus counts as lost."""
+    """Converts the readings to the probe's axes and the crop. Gaze outside the crop counts as lost."""
     gaze = readings.gaze if readings.gaze is None or crop.is_whole else crop.from_fractions(readings.gaze) + 0.5
     return SensorReadings(
         None if readings.orientation is None else probe_orientation(readings.orientation, setup),
