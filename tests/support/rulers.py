@@ -50,6 +50,12 @@ class Screen:
             self.pen.line((x, self.top, x, self.top + self.depth), ink)
         return self
 
+    def focus_marker(self, x, mm, offset=0):
+        """Draws a triangle that points at a depth, from `offset` line widths to the right of a ruler."""
+        x, y = x * self.width + offset * self.unit, self.top + mm / self.pixel_size_mm
+        self.pen.polygon([(x, y), (x + 6 * self.unit, y - 3 * self.unit), (x + 6 * self.unit, y + 3 * self.unit)], 230)
+        return self
+
     def doppler_axis(self, x):
         for index in range(21):
             y = round(self.height * (0.5 + index * 0.022))

@@ -68,8 +68,12 @@ class ClipScale:
     def at(self, pixels: Pixels, time_us: int) -> Scale:
         """Returns the scale of one whole frame of the clip, and adds its note to the clip's notes."""
         ruler = find_ruler(pixels, self._region)
-        scale = reconcile(self.given, ruler, self._geometry)
-        if scale.source in ("file", "given") and self._stretches:
+        given = self.given
+        is_stated_by_frame = bool(self._geometry.changes)
+        if is_stated_by_frame and given and given.priority == "override":
+            given = given._replace(priority="single")
+        scale = reconcile(given, ruler, self._geometry.at(time_us))
+        if self._stretches and (scale.source == "given" or (scale.source == "file" and not is_stated_by_frame)):
             scale = self._checked(scale, ruler, time_us)
         if scale.note:
             self._note(scale.note)

@@ -27,8 +27,7 @@ _PATTERNS: dict[tuple[int, ...], tuple[float, ...]] = {
 _SPACINGS_MM = (1, 2, 2.5, 5, 10, 20, 50)
 _MAX_DEPTH_MM = 300
 _MIN_FINE_DEPTH_MM = 40  # a shorter ruler of 1 or 2 mm ticks belongs to a probe for the skin or vessels
-_MIN_EVIDENCE = 8  # for ticks with no numbers
-_MIN_SIZE_STEP = np.log(1.25)  # from one size of tick to the next
+_MIN_EVIDENCE = 7  # for ticks with no numbers
 _COST_OF_A_SIZE = 2  # so that a pattern with more sizes must fit better
 _CLEAR_LEAD = 1.2  # a pattern is ruled out if it costs this many times as much as the best
 
@@ -101,6 +100,9 @@ def _sides(pixels: Pixels, ticks: Ticks) -> tuple[Pixels, Pixels]:
 def _spacings_by_pattern(ticks: Ticks) -> set[float]:
     patterns = _fitting_patterns(ticks)
     intervals = len(ticks.sizes) - 1
+    large_ticks = np.count_nonzero(ticks.sizes > np.nanmedian(ticks.sizes) + 1)
+    if large_ticks < 2 and (10,) in patterns and (2, 10) not in patterns:
+        patterns.append(())  # one odd tick among equal ones is no pattern
     spacings = {
         mm
         for pattern in patterns
@@ -129,5 +131,7 @@ def _cost(pattern: tuple[int, ...], seen: NDArray[np.intp], sizes: Floats, misfi
     ranks = sum((shifted % period == 0 for period in pattern), np.zeros_like(shifted))
     is_of_rank = ranks[:, None] == np.arange(len(pattern) + 1)[:, None]  # by shift, rank and tick
     totals = is_of_rank @ misfits
-    grows = (np.diff(sizes[totals.argmin(2)]) >= _MIN_SIZE_STEP).all(1) & is_of_rank.any(2).all(1)
+    counts = is_of_rank.sum(2)
+    min_growth = np.log(np.where(counts[:, 1:] > 1, 1.25, 3))  # a size that only one tick has must be unmistakable
+    grows = (np.diff(sizes[totals.argmin(2)]) >= min_growth).all(1) & counts.all(1)
     return float(totals.min(2).sum(1).min(where=grows, initial=np.inf)) + _COST_OF_A_SIZE * len(pattern)

@@ -15,10 +15,7 @@ _MIN_TICKS = 4
 _MIN_SPACING = 5  # pixels
 _MIN_EVIDENCE = 5.0
 _COLUMNS_TRIED = 8
-
-# A mark's clarity is its contrast, divided by the mean contrast around it.
-_FAINT = 2
-_CLEAR = 4
+_FAINT = 2  # a mark's clarity, which is its contrast divided by the mean contrast around it
 
 
 class Ticks(NamedTuple):
@@ -29,7 +26,7 @@ class Ticks(NamedTuple):
     spacing: float
     sizes: Floats  # the logarithm of each mark's size, from the top down; NaN where one is hidden
     errors: Floats  # of those, which are large among echoes
-    evidence: float  # about 1.5 for each clear mark; speckle reaches 7 by chance
+    evidence: float  # about 1.5 for each clear mark; speckle reaches 6 by chance
 
     @property
     def rows(self) -> NDArray[np.intp]:
@@ -51,10 +48,12 @@ def find_ticks(pixels: Pixels) -> list[Ticks]:
         return []
     small = cv2.resize(pixels[: height * step, : width * step], (width, height), interpolation=cv2.INTER_AREA)
     marks = _Marks(np.asarray(small))
-    found = filter(None, map(marks.ticks_in, marks.likely_columns()))
+    found: list[Ticks] = []
+    for ticks in sorted(filter(None, map(marks.ticks_in, marks.likely_columns())), key=lambda each: -each.evidence):
+        if all(abs(ticks.x - other.x) > height / 25 for other in found):  # or it is only the longer ticks of that one
+            found.append(ticks)
     shift = (step - 1) / 2
-    scaled = (t._replace(x=t.x * step + shift, top=t.top * step + shift, spacing=t.spacing * step) for t in found)
-    return sorted(scaled, key=lambda ticks: -ticks.evidence)
+    return [t._replace(x=t.x * step + shift, top=t.top * step + shift, spacing=t.spacing * step) for t in found]
 
 
 def top_hat(pixels: Pixels, width: int, height: int) -> Pixels:
@@ -71,7 +70,7 @@ class _Marks:
         self._half = max(self._height // 220, 1) + 1  # a tick is less than twice this high
         self._reach = max(self._height // 25, 10)  # and less than this long
         thickness = 2 * self._half + 1
-        narrow = top_hat(pixels, self._reach | 1, 1)
+        self._narrow = narrow = top_hat(pixels, self._reach | 1, 1)
         self._contrast = np.minimum(top_hat(pixels, 1, thickness), narrow)
         # A letter has thin strokes too, but they have upright ones beside them.
         self._is_alone = self._contrast // 10 >= cv2.blur(narrow - self._contrast, (2 * thickness + 1,) * 2)
@@ -100,15 +99,15 @@ class _Marks:
             return None
         spacing, top = np.polyfit(comb.teeth, centres[comb.marks], 1)
         between = np.setdiff1d(np.arange(comb.marks[0], comb.marks[-1]), comb.marks)
-        is_crowded = np.count_nonzero(clarity[between] > _CLEAR) > 0.4 * len(comb.marks)
+        is_crowded = np.count_nonzero(clarity[between] > np.median(clarity[comb.marks]) / 2) > 0.4 * len(comb.marks)
         if is_crowded or spacing * comb.teeth[-1] < _MIN_LENGTH * self._height or top > _LOWEST_START * self._height:
             return None
         sizes, errors = measured = np.full((2, comb.teeth[-1] + 1), np.nan)
-        measured[:, comb.teeth] = np.transpose(list(map(_size, self._cover(x, rows[comb.marks]))))
+        measured[:, comb.teeth] = self._sizes(x, rows[comb.marks])
         return Ticks(x, top, spacing, sizes, errors, comb.evidence)
 
-    def _cover(self, x: int, rows: NDArray[np.intp]) -> Floats:
-        """Returns how much of each pixel is ink, in a patch around each of a column's ticks."""
+    def _sizes(self, x: int, rows: NDArray[np.intp]) -> Floats:
+        """Returns the sizes of a column's ticks and their errors, as two rows."""
         columns = np.arange(x - self._reach, x + self._reach + 1).clip(0, self._pixels.shape[1] - 1)
         strip = self._pixels[:, columns]
         near = (rows[:, None] + np.arange(-self._half - 3, self._half + 4)).clip(0, self._height - 1)
@@ -119,11 +118,19 @@ class _Marks:
         ink = np.where((shorter[centres] > ink[centres] / 2)[:, None, None], shorter, ink)
         thinner = np.minimum(ink, top_hat(strip, 1, 3)[near])
         ink = thinner if np.percentile(thinner[centres] / ink[centres], 20) > 0.8 else ink
-        return np.asarray(ink / (280.0 - (strip[near] - ink)))  # the same tick has less contrast on a bright ground
+        cover = ink / (280.0 - (strip[near] - ink))  # the same tick has less contrast on a bright ground
+        narrow = self._narrow[:, columns][near]
+        narrow = narrow - np.median(narrow[:, [0, -1]], axis=(0, 1))  # without a line that joins the ticks
+        sizes, errors, heights = np.transpose(list(map(_measure, cover, narrow)))
+        # A focus marker on a tick would pass for a larger tick, but it is much taller.
+        return np.where(heights > max(1.5 * np.median(heights), self._half) + 1, np.nan, [sizes, errors])
 
 
-def _size(cover: Floats) -> tuple[float, float]:
-    """Returns the logarithm of the area times the length of the mark in a patch, and the likely error of that."""
+def _measure(cover: Floats, narrow: Floats) -> tuple[float, float, int]:
+    """Returns the logarithm of a mark's area times its length, the likely error of that, and the mark's height.
+
+    It takes two patches around the mark: how much of each pixel is the ink of a thin mark, and all that is narrow.
+    """
     profile = cover[3:-3].sum(0) + 1e-3
     middle = len(profile) // 2
     peak = profile[middle - 1 : middle + 2].max()
@@ -133,7 +140,9 @@ def _size(cover: Floats) -> tuple[float, float]:
     around = cover.copy()
     around[3:-3, max(own[0] - 1, 0) : own[-1] + 2] = 0
     clutter = around[:, max(own[0] - 3, 0) : own[-1] + 4].mean() / peak
-    return float(np.log(profile[own].sum() ** 2 / peak)), float(0.1 + 22 * clutter)
+    brightest = narrow[:, max(own[0] - 2, 0) : own[-1] + 3].max(1)
+    height = np.count_nonzero(brightest > max(0.7 * narrow[len(narrow) // 2, middle], 90))
+    return float(np.log(profile[own].sum() ** 2 / peak)), float(0.1 + 22 * clutter), int(height)
 
 
 def _best_comb(rows: Floats, gains: Floats, height: int) -> _Comb | None:

@@ -53,9 +53,10 @@ def reconcile(given: Given | None, ruler: Ruler | None, geometry: Geometry = Geo
     }
     source = _choose(given, readings["ruler"], geometry)
     if source is None:
-        return Scale(note=geometry.doubt or (_unknown_spacing(readings["ruler"], given) if ruler else None))
+        doubts = [geometry.doubt, ruler and geometry.overridable and _unknown_spacing(ruler.readings_mm, given)]
+        return Scale(note=" ".join(doubt for doubt in doubts if doubt) or None)
     (size,) = readings[source]
-    if given and source == "file" and not geometry.overridable:
+    if given and source == "file" and not geometry.overridable and not agrees(given.mm, (size,)):
         return Scale(size, source, _OWN_SCALES)
     others = [_says(name, sizes) for name, sizes in readings.items() if sizes and not agrees(size, sizes)]
     if not others:
@@ -84,7 +85,8 @@ def _choose(given: Given | None, ruler_mm: tuple[float, ...], geometry: Geometry
         return "file"
     if not geometry.overridable:
         return None
-    if given and (priority == "single" or (agrees(given.mm, ruler_mm) if ruler_mm else not geometry.doubt)):
+    is_altered = geometry.doubt and not geometry.is_placeholder  # so a size that fits other files may not fit it
+    if given and (priority == "single" or (agrees(given.mm, ruler_mm) if ruler_mm else not is_altered)):
         return "given"
     return "ruler" if len(ruler_mm) == 1 else None
 

@@ -1,6 +1,7 @@
-"""Frozen pictures that are never the same twice, and live ones that hardly change."""
+"""Frozen pictures that are never the same twice, live ones that hardly change, and zooms."""
 
 import io
+from itertools import pairwise
 
 import av
 import grpc
@@ -14,7 +15,7 @@ from tests.support import scans
 from tests.support.named_screens import grabbed
 
 from sonoguide.imaging import frames
-from sonoguide.imaging.motion import Stillness
+from sonoguide.imaging.motion import THUMBNAIL, Stillness, find_zoom
 from sonoguide.messages import Packet
 from sonoguide.readers.formats import read_clip
 from sonoguide.simulation import phantom
@@ -148,3 +149,77 @@ def test_a_freeze_ends_at_once_though_the_probe_has_not_moved(target):
     rng = np.random.default_rng(0)
     held = [phantom.render(target, Rotation.identity(), rng) for _ in range(4)]
     assert frozen(noisy(held[:1] * 24 + held[1:], 2)) == FROZEN_AFTER_A_SECOND + [False] * 3
+
+
+def test_a_view_is_steady_until_a_cut():
+    rng = np.random.default_rng(0)
+    stillness = Stillness()
+    found = []
+    for target in ["head"] * 4 + ["abdomen"] * 3:
+        stillness = stillness.update(frames.prepare(phantom.render(target, Rotation.identity(), rng), SIZE))
+        found.append(stillness.steady_steps)
+    assert found == [0, 1, 2, 3, 0, 1, 2]
+
+
+def zoomed(pixels, ratio):
+    """About the middle of the top edge, as a change of depth does."""
+    height, width = pixels.shape
+    box = (width * (1 - 1 / ratio) / 2, 0, width * (1 + 1 / ratio) / 2, height / ratio)
+    return np.asarray(Image.fromarray(pixels).transform((width, height), Image.EXTENT, box, Image.BICUBIC))
+
+
+def zoom_between(before, after):
+    return find_zoom(frames.prepare(before, THUMBNAIL), frames.prepare(after, THUMBNAIL))
+
+
+@pytest.mark.parametrize("ratio", [1.06, 1.3, 2])
+def test_a_zoom_is_measured_both_ways(still, ratio):
+    assert zoom_between(still, zoomed(still, ratio)) == pytest.approx(ratio, rel=0.02)
+    assert zoom_between(zoomed(still, ratio), still) == pytest.approx(1 / ratio, rel=0.02)
+
+
+def test_a_shift_a_blank_and_a_cut_are_no_zoom(still):
+    blank = np.zeros_like(still)
+    assert zoom_between(still, np.roll(still, (9, -14), (0, 1))) == zoom_between(still, blank) == 1
+    assert zoom_between(blank, still) is None
+    assert zoom_between(still, np.random.default_rng(0).integers(256, size=still.shape, dtype=np.uint8)) is None
+
+
+@pytest.fixture(scope="module")
+def real_videos(real_data):
+    """Each as its steps, at 6 a second."""
+    videos = []
+    for path in sorted((real_data / "videos").iterdir()):
+        with path.open("rb") as file:
+            steps = {}
+            for time_us, decode in read_clip(file).frames:
+                steps.setdefault(time_us * 6 // 1_000_000, decode())
+        videos.append(list(steps.values()))
+    return videos
+
+
+@pytest.mark.slow
+def test_real_videos_are_frozen_only_where_a_freeze_is_added(real_videos):
+    late_steps = []
+    for steps in real_videos:
+        assert not any(frozen(steps))
+        found = frozen(through_h264(noisy(steps[:6] + steps[6:7] * 24 + steps[9:21], 1), 23))
+        assert not any(found[:10])
+        assert all(found[14:30])
+        late_steps.append(sum(found[30:]))
+    # Two of the videos are dark and barely move, so they differ from their frozen frame by little more than noise.
+    assert late_steps.count(0) >= 4
+    assert max(late_steps) <= 9
+
+
+@pytest.mark.slow
+def test_real_videos_are_zoomed_only_where_a_zoom_is_added(real_videos):
+    """Run it with `-s` to see the figures of docs/scale.md."""
+    pairs = [pair for steps in real_videos for pair in pairwise(steps)]
+    assert {zoom_between(*pair) for pair in pairs} <= {1, None}
+    for ratio, least in (1.06, 0.5), (1.15, 0.8), (1.4, 0.8), (2, 0.8):
+        zooms = [zoom_between(before, zoomed(after, ratio)) for before, after in pairs[::4]]
+        zooms += [zoom_between(zoomed(before, ratio), after) for before, after in pairs[2::4]]
+        share = np.mean([zoom not in (1, None) for zoom in zooms])
+        print(f"{len(zooms)} of {len(pairs)} pairs, zoomed by {ratio}: {share:.0%} seen")
+        assert share > least
