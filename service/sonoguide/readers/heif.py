@@ -122,7 +122,7 @@ class _Items:
         if frame.is_corrupt:
             raise ValueError("The tile is damaged.")
         for name, body in (*self._properties[self.primary], *self._properties[item]):
-            if name == b"colr" and body[:4] == b"nclx":  # it overrides what the stream says
+            if name == b"colr" and bytes(body[:4]) == b"nclx":  # it overrides what the stream says
                 frame.color_range = ColorRange.JPEG if body[10] & 0x80 else ColorRange.MPEG
         return frame.reformat(format="gray", threads=1).to_ndarray().astype(np.uint8, copy=False)[:height, :width]
 

@@ -138,7 +138,7 @@ class _ShortReads:
 
 def _archive(file: BinaryIO) -> ZipFile:
     with _refusing_damage():
-        return ZipFile(_ShortReads(file))  # type: ignore[call-overload]
+        return ZipFile(_ShortReads(file))
 
 
 @contextmanager
