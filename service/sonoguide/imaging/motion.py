@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging import frames
@@ -21,7 +22,7 @@ _STORED_GRID = (14, 18)
 _UNITS = 4  # to a grey level, so that a byte holds a value modulo 64 grey levels
 _MAX_NOISE = 1.9 * _UNITS  # the mean change that noise and compression make
 _MAX_SIGNIFICANCE = 5  # of a shift, in standard errors
-_MAX_STEADY_CHANGE = 0.7  # as a share of the change from one point of the grid to the next
+_MIN_LIT_POINTS = 40
 
 THUMBNAIL = frames.Size(96, 68)
 _ZOOM_GRID = (36, 48)
@@ -30,7 +31,7 @@ _MIN_ZOOM = 0.03
 _MIN_DETAIL = 0.03  # of a picture that is not blank
 _GOOD_MATCH = 0.85  # a correlation
 _MIN_MATCH = 0.65
-_MAX_MISFIT = 0.47  # of a zoom, as a share of a shift's. A sweep through a head enlarges its outline, and leaves more
+_MAX_MISFIT = 0.47  # of a zoom, as a share of a shift's. A sweep enlarges a head's outline too, but fits worse
 
 
 class _Warp(NamedTuple):
@@ -62,32 +63,46 @@ class Stillness(StateRecord, frozen=True):
         picture = cv2.boxFilter(cv2.erode(frame, np.ones((2, 2), np.uint8)), cv2.CV_32F, (4, 4))
         values = _sample(picture, _STORED_GRID, _Warp())
         is_lit = values > values.min() + 8
-        if np.count_nonzero(is_lit) < 40:
+        if np.count_nonzero(is_lit) < _MIN_LIT_POINTS:
             digest = zlib.crc32(frame.tobytes())
             steps = self.steps + 1 if digest == self.digest else 0
             return Stillness(steps=steps, steady_steps=steps, digest=digest)
         now = (values * _UNITS).astype(np.int32).astype(np.uint8)
         if not self.grid:
             return Stillness(grid=now.tobytes())
-        before = np.frombuffer(self.grid, np.uint8).reshape(_STORED_GRID)
-        changes = (now - before).view(np.int8).astype(np.float32)
-        is_steady = abs(changes).sum() < _MAX_STEADY_CHANGE * abs(np.diff(now).view(np.int8).astype(np.int32)).sum()
-        moved = Stillness(steady_steps=self.steady_steps + 1 if is_steady else 0, grid=now.tobytes())
+        if unmoved := self._if_unmoved(picture, now, is_lit):
+            return unmoved
+        # A held view changes less from one step to the next than from one point of the grid to the next.
+        is_steady = abs(_changes(self._values, now)).mean() < 0.66 * abs(_changes(now[:, :-1], now[:, 1:])).mean()
+        return Stillness(steady_steps=self.steady_steps + 1 if is_steady else 0, grid=now.tobytes())
 
+    @property
+    def _values(self) -> Pixels:
+        return np.frombuffer(self.grid, np.uint8).reshape(_STORED_GRID)
+
+    def _if_unmoved(self, picture: Floats, now: Pixels, is_lit: NDArray[np.bool_]) -> "Stillness | None":
+        """Returns the next stillness if the changes look like noise: small, scattered, not growing, and no shift."""
+        changes = _changes(self._values, now)
         small_changes = changes.clip(-3 * _MAX_NOISE, 3 * _MAX_NOISE) * is_lit
         change = float(abs(small_changes).sum() / np.count_nonzero(is_lit))
         slack = 1.3 if self.is_frozen else 1  # a keyframe may redraw a frozen picture
         if change > _MAX_NOISE * slack:
-            return moved
+            return None
         drifting_steps = self.drifting_steps + 1 if change > 1.1 * self.change > 0 else 0
         jumped = abs(changes) > max(_MAX_NOISE, 4 * change) * slack
-        is_beating = cv2.boxFilter(jumped.view(np.uint8), -1, (3, 3), normalize=False, borderType=0).max() >= 5
+        jumps_nearby = cv2.boxFilter(jumped.view(np.uint8), -1, (3, 3), normalize=False, borderType=cv2.BORDER_CONSTANT)
+        is_beating = jumps_nearby.max() >= 5  # as a heart does under a steady probe
         _, significance = _register(picture, small_changes, _Warp())
         if drifting_steps >= 3 * slack or is_beating or significance > _MAX_SIGNIFICANCE * slack:
-            return moved
+            return None
         # A point that jumped alone is under a caliper or a digit, which is part of the picture from now on.
-        grid = np.where(jumped, now, before).tobytes()
+        grid = np.where(jumped, now, self._values).tobytes()
         return Stillness(self.steps + 1, self.steady_steps + 1, grid, round(change, 3), drifting_steps)
+
+
+def _changes(before: Pixels, after: Pixels) -> Floats:
+    """Returns the smallest differences between values that are known only modulo 256."""
+    return (after - before).view(np.int8).astype(np.float32)
 
 
 def find_zoom(before: Pixels, after: Pixels) -> float | None:
