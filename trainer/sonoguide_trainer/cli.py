@@ -15,8 +15,8 @@ from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
 from sonoguide_trainer.datasets.new_planes import read_new_planes
 from sonoguide_trainer.evaluation.novelty import score_novelty
-from sonoguide_trainer.evaluation.report import guidance_report, manifest_scores
-from sonoguide_trainer.evaluation.scores import Report
+from sonoguide_trainer.evaluation.report import guidance_report, manifest_scores, still_scores
+from sonoguide_trainer.evaluation.scores import Report, markdown_table
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.clusters import Method
@@ -25,6 +25,7 @@ from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.workflows import adapt_skill, add_planes
+from sonoguide_trainer.workflows.rescore import store_scores
 from sonoguide_trainer.workflows.train import added_planes, train_release
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -109,6 +110,25 @@ def evaluate(
             report.scores[:0] = manifest_scores(ServedRelease(release.manifest, release.graphs), corpus)
         typer.echo(report.model_dump_json() if as_json else report.markdown())
     runner.accelerator.end_training()
+
+
+@app.command()
+def rescore(
+    data: Data,
+    model_repository: Annotated[
+        Path, typer.Option(metavar="DIR", help="The repository whose current release to score.")
+    ],
+    scans: Annotated[bool, typer.Option(help="Also run the simulated scans, which take most of the time.")] = True,
+) -> None:
+    """Measure a release again and store the scores in its manifest. Its name and weights stay."""
+    release = Release.read(model_repository)
+    measure = manifest_scores if scans else still_scores
+    scores = measure(ServedRelease(release.manifest, release.graphs), Corpus(data, release.recipe))
+    changed, kept = store_scores(model_repository, scores)
+    if changed:
+        rows = [(new.name, old.value if old else "–", new.value, new.cases) for old, new in changed]
+        typer.echo(markdown_table(("Measure", "Before", "Now", "Cases"), rows) + "\n")
+    typer.echo(f"Measured {len(scores)} scores, of which {len(changed)} changed. Kept {kept} others as they were.")
 
 
 @app.command("add-planes")

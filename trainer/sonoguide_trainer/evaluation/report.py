@@ -37,11 +37,22 @@ _ABLATIONS: dict[str, dict[str, float]] = {
 
 
 def manifest_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
-    """Returns the scores that a manifest records: on real test stills, simulated sequences and closed-loop scans."""
+    """Returns every score that a manifest records."""
+    return [*still_scores(served, corpus), *scan_scores(served, corpus)]
+
+
+def still_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
+    """Returns the scores on single images, which are mostly the test patients' real stills."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
     scores += depending_on(("classifier",), score_out_of_domain(served, corpus.data))
     scores += depending_on(("classifier",), score_held_out(served, corpus.held_out_stills()))
     scores += depending_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))
+    return scores
+
+
+def scan_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
+    """Returns the scores on simulated scans: skill on drifting stills, and guidance in a closed loop."""
+    scores = []
     test_stills = corpus.still_cache("test", corpus.recipe.landmarks.size)
     for name in (name for name, members in served.manifest.contract.anatomies.items() if members.landmarks):
         scans = sequences_of(name, test_stills, corpus.recipe.evaluation.sequences)

@@ -66,13 +66,15 @@ class Report(BaseModel):
     def markdown(self) -> str:
         """Returns the report as Markdown tables."""
         rows = [(s.name, s.data, s.cases, s.value, s.baseline, s.baseline_value) for s in self.scores]
-        tables = [_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
+        tables = (
+            [markdown_table(("Measure", "Data", "Cases", "Result", "Baseline", "Its result"), rows)] if rows else []
+        )
         for title, methods in self.comparisons.items():
             measures = list(
                 dict.fromkeys(measure for row in methods.values() for measure in row if _SPREAD not in measure)
             )
             cells = [(name, *(_cell(row, measure) for measure in measures)) for name, row in methods.items()]
-            tables.append(_table((title, *measures), cells))
+            tables.append(markdown_table((title, *measures), cells))
         return "\n\n".join(tables)
 
 
@@ -81,7 +83,8 @@ def _cell(row: dict[str, float], measure: str) -> float | str:
     return row.get(measure, "–") if spread is None else f"{row[measure]:.3g} ± {spread:.1g}"
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    """Returns a Markdown table, with three significant digits for each float."""
     lines = (header, ["---"] * len(header), *rows)
     return "\n".join(
         "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in row) + " |" for row in lines
