@@ -7,8 +7,9 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import grpc
 
@@ -34,7 +35,7 @@ _CHANNEL = [
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM files. With no `authority`, the server's certificate must be a public one."""
+    """The PEM files for TLS. With no `authority`, the server's certificate must be a public one."""
 
     authority: Path | None = None
     certificate: Path | None = None  # the client's own, for mutual TLS
@@ -42,16 +43,16 @@ class Tls:
 
 
 class Scan:
-    """Made by `open_scan`."""
+    """One live scan on a server. `open_scan` makes it."""
 
     def __init__(
-        self, addresses: list[str], request: NewSession, api_key: str | None, tls: Tls | None, patience: float
+        self, addresses: list[str], request: NewSession, api_key: str | None, tls: Tls | None, retry_seconds: float
     ) -> None:
         self.session_id = ""
         self._addresses = addresses
         self._request = request
         self._tls = tls
-        self._patience = patience
+        self._retry_seconds = retry_seconds
         self._metadata = (("authorization", f"Bearer {api_key}"),) if api_key else ()
         self._channel: grpc.aio.Channel | None = None
         self._stream: grpc.aio.StreamStreamCall[pb.ScanRequest, pb.ScanResponse] | None = None
@@ -73,29 +74,56 @@ class Scan:
             )
             return step
 
-    async def exam(self, age_days: int | None = None) -> Exam:
-        """The checklist and measurements so far. Each frame is named by its packet's sequence."""
-        request = pb.GetExamRequest(session_id=self.session_id, age_days=age_days)
+    async def exam(
+        self,
+        age_days: int | None = None,
+        *,
+        age: str | None = None,
+        lmp: date | str | None = None,
+        edd: date | str | None = None,
+        exam_date: date | str | None = None,
+    ) -> Exam:
+        """Returns the checklist and measurements so far. Each frame is named by its packet's sequence."""
+        days: dict[str, Any] = {"lmp": lmp, "edd": edd, "exam_date": exam_date}
+        days = {name: str(day) for name, day in days.items() if day}
+        request = pb.GetExamRequest(session_id=self.session_id, age_days=age_days, age=age, **days)
         async with self._one_at_a_time:
             response = await self._with_retries(lambda: self._stub().GetExam(request, metadata=self._metadata))
         return converters.exam_from_proto(response.exam)
 
+    async def discard(self, label: str, sequence: int | None = None) -> None:
+        """Forgets the frame that was captured of a plane. With `sequence`, it does so only if that is the frame's."""
+        await self._review(pb.ReviewCaptureRequest(label=label, action="discard", sequence=sequence))
+
+    async def keep(self, label: str, sequence: int | None = None, pixel_size_mm: float | None = None) -> None:
+        """Keeps the frame that was captured of a plane, whatever comes later. `pixel_size_mm` corrects its scale."""
+        await self._review(
+            pb.ReviewCaptureRequest(label=label, action="keep", sequence=sequence, pixel_size_mm=pixel_size_mm)
+        )
+
     async def open(self) -> None:
+        """Opens the session."""
         await self._with_retries(self._open_session)
 
     async def close(self) -> None:
+        """Closes the session and the connection."""
         if self.session_id:
             with suppress(grpc.RpcError):  # a session that cannot be closed expires
                 request = pb.CloseSessionRequest(session_id=self.session_id)
                 await self._stub().CloseSession(request, metadata=self._metadata, timeout=2)
         await self._disconnect()
 
+    async def _review(self, request: pb.ReviewCaptureRequest) -> None:
+        async with self._one_at_a_time:
+            request.session_id = self.session_id
+            await self._with_retries(lambda: self._stub().ReviewCapture(request, metadata=self._metadata))
+
     async def _open_session(self) -> None:
         request = converters.new_session_to_proto(self._request)
         self.session_id = (await self._stub().OpenSession(request, metadata=self._metadata)).session_id
 
     async def _exchange(self, packet: pb.Packet) -> Step:
-        # Until the answer is in, the stream is not to be used again: a cancelled step would leave its answer on it.
+        # The stream is set aside until the answer comes, since a cancelled step would leave its answer on it.
         stream = self._stream or self._stub().Scan(metadata=self._metadata)
         self._stream = None
         try:
@@ -117,7 +145,7 @@ class Scan:
         return converters.step_from_proto(response.step)
 
     async def _with_retries(self, attempt: Callable[[], Awaitable[Result]]) -> Result:
-        deadline = time.monotonic() + self._patience
+        deadline = time.monotonic() + self._retry_seconds
         pause = 0.02
         while True:
             try:
@@ -168,7 +196,10 @@ async def open_scan(
     tls: Tls | None = None,
     retry_seconds: float = 15,
 ) -> AsyncIterator[Scan]:
-    """`address` may list replicas, with commas between. The key defaults to the variable SONOGUIDE_API_KEY."""
+    """Opens a live scan on a server, and closes it afterwards.
+
+    `address` may list replicas, with commas between. The key defaults to the variable SONOGUIDE_API_KEY.
+    """
     request = NewSession(target=target, setup=setup or Setup())
     key = api_key or os.environ.get("SONOGUIDE_API_KEY")
     scan = Scan([each.strip() for each in address.split(",")], request, key, tls, retry_seconds)

@@ -1,4 +1,4 @@
-"""The ways a request can fail, free of any transport.
+"""The errors that a request can fail with, whichever transport brought it.
 
 A code is stable and meant for programs. A message is meant for people, and never repeats patient data.
 """
@@ -13,12 +13,15 @@ logger = logging.getLogger(__name__)
 
 
 class SonoguideError(Exception):
+    """A failure with a stable `code` and a `message` for people."""
+
     retryable = False
 
-    def __init__(self, code: str, message: str) -> None:
+    def __init__(self, code: str, message: str, studies: list[list[int]] | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
+        self.studies = studies  # only for `several_studies`: the positions of each study's files
 
 
 class InvalidInput(SonoguideError):
@@ -26,11 +29,11 @@ class InvalidInput(SonoguideError):
 
     @classmethod
     def from_validation(cls, code: str, problems: Iterable[Mapping[str, Any]]) -> Self:
-        """Says where pydantic found each problem. It leaves out the values, and the names that a client made up."""
+        """Returns an error that says where pydantic found each problem, without the values or a client's own names."""
         causes = []
         for problem in islice(problems, 5):
             place = problem["loc"]
-            cause = problem["msg"]
+            cause = problem["msg"].removeprefix("Value error, ")
             if code == "bad_request" and problem["type"] == "extra_forbidden":
                 place = place[:-1]
                 cause = "it has a field that is not in the schema"
@@ -79,11 +82,12 @@ class Unavailable(SonoguideError):
 
 
 def stopping() -> Unavailable:
+    """Returns the error for a request that comes while the service shuts down."""
     return Unavailable("stopping", "The service is stopping. Send the request again, to another replica.")
 
 
 def public_error(error: Exception) -> SonoguideError:
-    """What a client may be told. An unforeseen error is logged without its text, which could hold patient data."""
+    """Returns what a client may be told. An unexpected error is logged without its text, which may be patient data."""
     if isinstance(error, SonoguideError):
         return error
     logger.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))

@@ -41,3 +41,12 @@ def lengths(exam):
 
 def planes(exam):
     return {plane["label"]: plane for plane in exam["planes"]}
+
+
+def post(server, *clips, accept="*/*", **data):
+    files = [("clip", ("Doe Jane.bin", clip)) for clip in clips]
+    return server.http.post("/v1/exams", files=files, data=data, headers={"accept": accept})
+
+
+def exam_of(server, *clips, **data):
+    return post(server, *clips, **data).raise_for_status().json()

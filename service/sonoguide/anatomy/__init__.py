@@ -12,6 +12,8 @@ MEASUREMENT_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() fo
 DEFAULT_TARGET = HEAD.name
 UNKNOWN = "unknown"  # the label of a frame that shows no plane
 
+_BY_PLANE = {plane.label: anatomy for anatomy in ANATOMIES.values() for plane in anatomy.planes}
+
 if TYPE_CHECKING:
     Target = str
 else:  # so that validators, `--help` and the OpenAPI file list the names
@@ -19,5 +21,10 @@ else:  # so that validators, `--help` and the OpenAPI file list the names
 
 
 def anatomy_of(label: str | None) -> Anatomy | None:
-    """None for a plane that is only recognised, such as the thorax."""
-    return next((each for each in ANATOMIES.values() if any(plane.label == label for plane in each.planes)), None)
+    """Returns the anatomy that a plane belongs to, or None for a plane that is only recognised, such as the thorax."""
+    return _BY_PLANE.get(label or "")
+
+
+def plane_in_words(label: str) -> str:
+    """Returns a plane's name for use in a sentence, such as "transthalamic" or "femur"."""
+    return label.removeprefix("brain_").replace("_", " ")

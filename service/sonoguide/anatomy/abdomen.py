@@ -1,4 +1,4 @@
-"""The abdomen, across the stomach and the umbilical vein."""
+"""Describes the abdomen, which is scanned across the stomach and the umbilical vein."""
 
 from sonoguide.anatomy.records import FLUID, Anatomy, Landmark, Measurement, Part, Phantom, Plane
 

@@ -1,4 +1,4 @@
-"""The femur, along its ossified shaft."""
+"""Describes the femur, which is scanned along its ossified shaft."""
 
 from sonoguide.anatomy.records import FLUID, Anatomy, Landmark, Measurement, Part, Phantom, Plane
 

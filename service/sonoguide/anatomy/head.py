@@ -1,4 +1,4 @@
-"""The head, on the three axial planes of the brain."""
+"""Describes the head, which is scanned on the three axial planes of the brain."""
 
 from sonoguide.anatomy.records import FLUID, Anatomy, Landmark, Measurement, Part, Phantom, Plane, PlanePose
 
@@ -14,12 +14,12 @@ HEAD = Anatomy(
     ),
     landmarks=(
         Landmark("head", "ellipse", 0.01, "hc|skull|brain|head circumference"),
-        Landmark("csp", "region", 0.0002, "cavum.*"),
+        Landmark("csp", "region", 0.0002, "cavum.*", "CSP"),
         Landmark("ventricle", "region", 0.0002, "lv|lateral ventricle"),
     ),
     measurements=(
         Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015, 0.0255),
-        Measurement("bpd", "Biparietal diameter", "11820-8", "short_axis", (8, 115), 0.015, 0.0255),
+        Measurement("bpd", "Biparietal diameter", "11820-8", "short_axis", (8, 115), 0.015, 0.0255, "outer to outer"),
         Measurement("ofd", "Occipitofrontal diameter", "11851-3", "long_axis", (10, 140), 0.015, 0.0255),
     ),
     level_within_deg=30,

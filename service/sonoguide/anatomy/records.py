@@ -1,19 +1,20 @@
-"""What Sonoguide knows of an anatomy. Each has one such record, and no other code names it."""
+"""The records that describe an anatomy: its planes, landmarks, measurements and phantom."""
 
 from typing import Literal, NamedTuple
 
 Vector = tuple[float, float, float]
 
-FLUID = 0.03  # its brightness in the phantom
+FLUID = 0.03  # the brightness of fluid in the phantom
 
 
 class Landmark(NamedTuple):
-    """Something that is outlined."""
+    """A structure that the models outline."""
 
     name: str
     shape: Literal["ellipse", "shaft", "region"]
     min_area: float  # as a share of the crop; anything smaller is noise
     aliases: str = ""  # a pattern for what else annotators call it, in lower case
+    abbreviation: str | None = None  # as it is written in a sentence, if its name is one
 
 
 class PlanePose(NamedTuple):
@@ -25,6 +26,8 @@ class PlanePose(NamedTuple):
 
 
 class Plane(NamedTuple):
+    """A standard view of an anatomy."""
+
     label: str
     landmarks: tuple[str, ...]  # those that a good view of it shows
     measured: bool = True
@@ -40,7 +43,8 @@ class Measurement(NamedTuple):
     along: Literal["perimeter", "long_axis", "short_axis"]
     plausible_mm: tuple[float, float]  # from the 9th week to past term
     repeatability: float  # the standard deviation of one sonographer's repeats, as a share of the length
-    reproducibility: float  # and of the difference between two sonographers
+    reproducibility: float  # the same, of the difference between two sonographers
+    convention: str | None = None  # where the calipers go, if clinics differ on that
 
 
 class Part(NamedTuple):
@@ -58,7 +62,7 @@ class Part(NamedTuple):
 
 
 class Phantom(NamedTuple):
-    """Parts above and below the plane just touch it, far to the front and back, so that a slight twist shows."""
+    """A simulated anatomy of ellipsoids. Some just touch the plane from each side, so that a slight twist shows."""
 
     radii: Vector
     gaze_points: tuple[Part, Part]  # where an expert looks
@@ -66,23 +70,28 @@ class Phantom(NamedTuple):
 
 
 class Anatomy(NamedTuple):
+    """Everything that Sonoguide knows of one part of the fetus."""
+
     name: str
     planes: tuple[Plane, ...]  # guidance leads to the first
     landmarks: tuple[Landmark, ...]  # the first is the anatomy's own outline
     measurements: tuple[Measurement, ...]
     level_within_deg: float | None  # how far its long axis may slope, if it has one
-    has_midline: bool  # a bright line, on which its first inner landmark lies, and all that shows above the plane
+    has_midline: bool  # a bright line through its first inner landmark, and the only thing that shows above the plane
     phantom: Phantom
-    telling_tilts_deg: tuple[float, float] | None = None  # towards the feet, if only there a twist surely shows
+    telling_tilts_deg: tuple[float, float] | None = None  # the tilts towards the feet at which a twist shows best
 
     @property
     def standard_plane(self) -> Plane:
+        """The plane that guidance leads to."""
         return self.planes[0]
 
     @property
     def outline(self) -> Landmark:
+        """The landmark that is measured."""
         return self.landmarks[0]
 
     @property
     def measured_planes(self) -> tuple[str, ...]:
+        """The labels of the planes on which it may be measured."""
         return tuple(plane.label for plane in self.planes if plane.measured)

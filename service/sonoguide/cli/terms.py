@@ -11,7 +11,7 @@ _FLAGS = {
     for field in (
         *("target", "pixel_size_mm", "frame_rate", "imu_offset_s", "gaze_offset_s", "imu_convention", "mounting"),
         *("region", "flipped", "upside_down", "age", "age_days", "lmp", "edd", "exam_date", "corrections"),
-        *("join_studies", "image", "pose"),
+        *("join_studies", "study", "image", "pose"),
     )
 } | {"sensor_to_world": "sensor-to-world", "world_to_sensor": "world-to-sensor"}
 

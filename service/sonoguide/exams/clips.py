@@ -1,124 +1,84 @@
-"""A clip is a session replayed: its frames and side files go through the same step function."""
+"""Analyses one clip. Its frames and side files go through the same step as a live scan's."""
 
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from sonoguide.anatomy import ANATOMIES, Target
-from sonoguide.errors import InvalidInput
+from sonoguide.anatomy import ANATOMIES, UNKNOWN, Target, plane_in_words
+from sonoguide.exams.biometry import without_doubtful_scales
 from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.playback import Playback, playbacks
 from sonoguide.exams.previews import preview_of
-from sonoguide.exams.scale import with_reason
+from sonoguide.exams.shortlist import Shortlist, Shot, best_shot
 from sonoguide.exams.skill_windows import clip_skill
 from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary
-from sonoguide.step.assessment import Assessment
 from sonoguide.step.landmarks import find_landmarks
-from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.pipeline import Pipeline
+from sonoguide.step.scale import Scale
+from sonoguide.step.selection import Rank
 
-_MERIT_PER_DEGREE = 0.02
-_FRAMES_PER_PAUSE = 32
-_ONLY_THE_BEST = "A clip is measured on its best frame alone."
-
-
-class _Candidate(NamedTuple):
-    merit: float
-    time_us: int
-    assessment: Assessment
+_NOT_MEASURED = Scale(note="A clip is measured on its best frame alone.")
 
 
-class _Verdict(NamedTuple):
-    """On one pane of a screen."""
+class _Pane(NamedTuple):
+    """How well one pane of a screen shows the target."""
 
-    merit: float
+    ranks: list[Rank]  # of its best frame, if it has one
     steps_on_target: int
-    described: str
+    description: str
 
 
-def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> Iterator[ClipEvent | None]:
-    """Yields each step, then the summary. Among skipped frames it yields None, so that the caller can pause or stop."""
-    playback = yield from _target_pane(pipeline, files, options)
-    scoring = pipeline.manifest.scoring
-    has_frames = False
+def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> Iterator[ClipEvent]:
+    """Yields each step of the clip, and then its summary."""
+    manifest = pipeline.manifest
+    playback = _target_pane(pipeline, files, options)
+    shortlist = Shortlist(pipeline, playback)
     scores: dict[int, float] = {}
-    best: _Candidate | None = None
-    for result in _steps(pipeline, playback, options.target):
-        if result is None:
-            yield None
-            continue
-        step, _, assessment = result
+    for step, _, assessment in shortlist.play(options.target):
         assert assessment is not None and step.time_us is not None  # noqa: PT018
-        has_frames = True
-        playback.scale.update(pipeline.models, assessment, step.time_us)
         if step.skill and step.skill.score is not None:
             scores[step.time_us] = step.skill.score
-        if (merit := _merit(result, scoring.min_for_best_frame)) > (best.merit if best else 0):
-            best = _Candidate(merit, step.time_us, assessment)
         if options.previews and assessment.visible:
-            landmarks = with_reason(find_landmarks(pipeline.models, assessment, options.target, None), _ONLY_THE_BEST)
+            landmarks = find_landmarks(pipeline.models, assessment, options.target, _NOT_MEASURED)
             step = step.model_copy(update={"landmarks": landmarks})
         preview = preview_of(assessment.cropped) if options.previews else None
         yield ClipEvent(step=step, preview=preview, progress=playback.progress(step.sequence))
 
-    if not has_frames:
-        raise InvalidInput("bad_clip", "The clip holds no valid frame.")
-    best_frame = None
-    if best:
-        found = playback.scale.measure(pipeline.models, best.assessment, options.target)
-        best_frame = BestFrame(time_us=best.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found)
-    skill = clip_skill(list(scores), list(scores.values()), scoring) if scores else None
-    yield ClipEvent(summary=ClipSummary(best=best_frame, skill=skill, notes=playback.notes), progress=1)
+    best = None
+    if (shot := _best_of_target(shortlist, options.target)) and shot.tracing:
+        missing = shot.assessment.missing(options.target, manifest)
+        found = shot.tracing.landmarks(shot.kept.scale, missing, manifest.scoring)
+        best = BestFrame(
+            time_us=shot.kept.frame.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found
+        )
+    skill = clip_skill(list(scores), list(scores.values()), manifest.scoring) if scores else None
+    yield ClipEvent(summary=ClipSummary(best=best, skill=skill, notes=playback.notes), progress=1)
 
 
-def _steps(pipeline: Pipeline, playback: Playback, target: Target) -> Iterator[StepResult | None]:
-    """Gives None now and then among the frames that are skipped."""
-    state = pipeline.new_scan(target, playback.setup)
-    for observation in playback:
-        result = pipeline.step(state, observation)
-        state = result.state
-        if result.assessment is not None:
-            yield result
-        elif observation.sequence % _FRAMES_PER_PAUSE == 0:
-            yield None
+def _best_of_target(shortlist: Shortlist, target: Target) -> Shot | None:
+    shots = [shot for shot in shortlist.shots(target) if shot.kept.subject == target]
+    frames = without_doubtful_scales([shot.kept for shot in shots])
+    return best_shot([shot._replace(kept=kept) for shot, kept in zip(shots, frames, strict=True)]) if shots else None
 
 
-def _target_pane(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> Generator[None, None, Playback]:
-    """Of several panes, the one that shows the target best. Each is played through first, to find out."""
-    verdicts = []
+def _target_pane(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> Playback:
+    """Returns the pane that shows the target best. If there are several, each is played through first to find out."""
+    panes = []
     for playback in playbacks(files, options):
         if playback.pane_count == 1:
             return playback
-        verdicts.append((yield from _judged(pipeline, playback, options.target)))
-    pane = max(range(len(verdicts)), key=lambda index: verdicts[index][:2])
-    chosen = Playback(files, options, pane)
-    others = "; ".join(verdict.described for index, verdict in enumerate(verdicts) if index != pane)
-    chosen.notes.append(f"The screen has {len(verdicts)} panes. This result is of the {chosen.place} one; {others}.")
+        panes.append(_judged(pipeline, playback, options.target))
+    index = max(range(len(panes)), key=lambda index: panes[index][:2])
+    chosen = Playback(files, options, index)
+    others = "; ".join(pane.description for other, pane in enumerate(panes) if other != index)
+    chosen.notes.append(f"The screen has {len(panes)} panes. This result is of the {chosen.place} one; {others}.")
     return chosen
 
 
-def _judged(pipeline: Pipeline, playback: Playback, target: Target) -> Generator[None, None, _Verdict]:
-    merit = 0.0
-    steps_on_target = 0
-    labels: Counter[str] = Counter()
-    for result in _steps(pipeline, playback, target):
-        if result and result.assessment:
-            merit = max(merit, _merit(result, pipeline.manifest.scoring.min_for_best_frame))
-            steps_on_target += result.assessment.anatomy is ANATOMIES[target]
-            labels[result.assessment.plane.label] += 1
-        yield None
-    shown = ", ".join(label for label, _ in labels.most_common())
-    return _Verdict(merit, steps_on_target, f"the {playback.place} one shows {shown}")
-
-
-def _merit(result: StepResult, min_score: float) -> float:
-    """How good a frame is to keep: by its own skill score or, with no skill model, by its plane. 0 if it is no good."""
-    plane = result.step.plane
-    probe = result.step.probe
-    assert plane is not None and probe is not None  # noqa: PT018
-    is_measured = plane.label in ANATOMIES[result.state.target].measured_planes
-    if not (scores := result.state.frame_scores):
-        return plane.probabilities[plane.label] * is_measured
-    if scores[-1] < min_score or probe.status == "frozen" or (probe.distance_deg is None and not is_measured):
-        return 0
-    # Any plane that can be measured comes before every frame that is none.
-    return 2 + 2 * is_measured + scores[-1] - _MERIT_PER_DEGREE * min(probe.distance_deg or 0, 45)
+def _judged(pipeline: Pipeline, playback: Playback, target: Target) -> _Pane:
+    shortlist = Shortlist(pipeline, playback)
+    labels = Counter(result.step.plane.label for result in shortlist.play(target) if result.step.plane)
+    best = _best_of_target(shortlist, target)
+    shown = ", ".join(plane_in_words(label) for label, _ in labels.most_common() if label != UNKNOWN) or "no plane"
+    steps_on_target = sum(labels[plane.label] for plane in ANATOMIES[target].planes)
+    return _Pane([best.kept.rank] if best else [], steps_on_target, f"the {playback.place} one shows {shown}")

@@ -1,157 +1,147 @@
-"""An exam is a set of clips: each goes through the step once, and its best frames are kept."""
+"""Makes an exam of a set of stills, clips and DICOM files."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
-from sonoguide.anatomy import DEFAULT_TARGET
+from sonoguide.anatomy import UNKNOWN
 from sonoguide.errors import InvalidInput, TooLarge
-from sonoguide.exams.clip_files import ClipFiles
-from sonoguide.exams.playback import Playback, playbacks
-from sonoguide.exams.previews import preview_of
+from sonoguide.exams.biometry import numbered, without_doubtful_scales
+from sonoguide.exams.corrections import BadCorrection, changes_in, check_corrections, is_excluded
+from sonoguide.exams.dates import Dating, dating_of
+from sonoguide.exams.fetuses import group_by_fetus
+from sonoguide.exams.one_file import ExaminedFile, examine_file
+from sonoguide.exams.studies import ExamFile, Header, choose_study, header_of
 from sonoguide.exams.summary import summarise
-from sonoguide.imaging.crops import CroppedFrame
-from sonoguide.messages import (
-    ClipOptions,
-    ExamEvent,
-    ExamOptions,
-    ExamPicture,
-    FrameReference,
-    IllustratedExam,
-    LeftOut,
-    Outline,
-)
-from sonoguide.step.assessment import Assessment
-from sonoguide.step.capture import KeptFrame, judge
+from sonoguide.messages import Correction, Exam, ExamEvent, ExamFileResult, ExamOptions, IllustratedExam, LeftOut
+from sonoguide.readers.archives import Opener as Opener
+from sonoguide.releases.manifest import Manifest
 from sonoguide.step.pipeline import Pipeline
 
-Opener = Callable[[], AbstractContextManager[BinaryIO]]  # so that one file is open at a time
 
-_KEPT_OF_A_PLANE = 3  # in each clip
-
-
-class ExamFile(NamedTuple):
-    open: Opener
-    pixel_size_mm: float | None = None  # in case it states none
-    shares_pixel_size: bool = False  # with other files, so that it may not be meant for this one
+def exam_of(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions) -> IllustratedExam:
+    """Returns the exam of these files."""
+    *_, last = examine(pipeline, files, options)
+    assert last.exam is not None
+    return last.exam
 
 
-class _Finding(NamedTuple):
-    kept: KeptFrame
-    outlines: list[Outline]
-    cropped: CroppedFrame
-
-
-def exam_files(openers: Sequence[Opener], pixel_sizes_mm: Sequence[float | None]) -> list[ExamFile]:
-    """There may be no pixel size, one for all the files, or one for each."""
-    if len(pixel_sizes_mm) == len(openers):
-        return list(map(ExamFile, openers, pixel_sizes_mm))
-    if len(pixel_sizes_mm) > 1:
-        counts = f"There are {len(pixel_sizes_mm)} for {len(openers)} files."
-        raise InvalidInput("bad_request", f"Give one pixel size, or one for each file. {counts}")
-    return [ExamFile(opener, next(iter(pixel_sizes_mm), None), shares_pixel_size=True) for opener in openers]
-
-
-def by_study(files: Sequence[ExamFile]) -> list[list[int]]:
-    """The positions of each exam's files. Beside several DICOM studies, files of no study are an exam of their own."""
-    from sonoguide.readers.dicom.studies import study_of  # a server is ready sooner without its library
-
-    studies = defaultdict(list)
-    for position, file in enumerate(files):
-        study = None
-        with suppress(InvalidInput), file.open() as opened:
-            study = study_of(opened)
-        studies[study].append(position)
-    return list(studies.values()) if len(studies.keys() - {None}) > 1 else [list(range(len(files)))]
-
-
-def examine(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions) -> Iterator[ExamEvent | None]:
-    """Yields its progress, then the exam. Between steps it yields None, so that the caller can pause or stop."""
-    _check_one_study(files)
-    kept: list[KeptFrame] = []
-    best: dict[str, _Finding] = {}
-    noted: dict[str, list[int]] = defaultdict(list)
-    left_out: list[LeftOut] = []
-    for position, file in enumerate(files):
+def examine(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions) -> Iterator[ExamEvent]:
+    """Yields the progress after each file, and then the exam."""
+    check_corrections(options.corrections, len(files), pipeline.manifest)
+    draft = _Draft(files, options)
+    refusals: list[InvalidInput] = []
+    for done, position in enumerate(draft.positions, start=1):
         try:
-            findings, notes = yield from _examined(pipeline, file, position)
-        except TooLarge as error:
-            raise TooLarge(error.code, f"File {position + 1}: {error.message}") from None
-        except InvalidInput as error:
-            left_out.append(LeftOut(clip=position, reason=error.message))
-            if len(left_out) == len(files):
-                raise InvalidInput(error.code, f"No file can be read. The first: {left_out[0].reason}") from None
-            noted[f"Left out. {error.message}"].append(position)
+            draft.examined[position] = examine_file(pipeline, files[position], position, draft.edits[position], options)
+        except BadCorrection:
+            raise
+        except (InvalidInput, TooLarge) as error:
+            if isinstance(error, InvalidInput):
+                refusals.append(error)
+            elif position not in draft.excluded:
+                raise TooLarge(error.code, f"File {position + 1}: {error.message}") from None
+            draft.unreadable[position] = error.message
             continue
-        for note in notes:
-            noted[note].append(position)
-        for finding in findings:
-            kept.append(frame := finding.kept)
-            if options.previews and (frame.label not in best or frame.rank > best[frame.label].kept.rank):
-                best[frame.label] = finding
-        yield ExamEvent(progress=(position + 1) / (len(files) + 1))
-
-    notes = [f"{_numbered(positions)}: {note}" for note, positions in noted.items()]
-    exam = summarise(kept, pipeline.manifest, options.age_days, notes)
-    pictures = {label: _picture(finding) for label, finding in best.items()}
-    yield ExamEvent(exam=IllustratedExam(**dict(exam), left_out=left_out, pictures=pictures), progress=1)
+        yield ExamEvent(progress=done / (len(draft.positions) + 1))
+    if len(refusals) == len(draft.positions):
+        raise InvalidInput(refusals[0].code, f"No file can be read. The first: {refusals[0].message}")
+    whole_frame = next((each.whole_frame for each in draft.examined.values() if each.whole_frame), None)
+    yield ExamEvent(exam=draft.finish(pipeline.manifest), whole_frame=whole_frame, progress=1)
 
 
-def _check_one_study(files: Sequence[ExamFile]) -> None:
-    if len(studies := by_study(files)) > 1:
-        groups = "; ".join(_numbered(positions).lower() for positions in studies)
-        message = f"Several DICOM studies are several exams. Send each of these alone: {groups}."
-        raise InvalidInput("several_studies", message)
+class _Draft:
+    """An exam while its files are being examined. Its mappings are by the file's position."""
+
+    def __init__(self, files: Sequence[ExamFile], options: ExamOptions) -> None:
+        self.edits: dict[int, list[Correction]] = defaultdict(list)
+        for correction in options.corrections:
+            self.edits[correction.clip].append(correction)
+        self.excluded = {position for position, own in self.edits.items() if is_excluded(own)}
+        self.examined: dict[int, ExaminedFile] = {}
+        self.unreadable: dict[int, str] = {}
+        headers = list(map(header_of, files))
+        self.positions, self._notes = choose_study(headers, options, self.excluded)
+        self._headers: dict[int, Header] = {at: headers[at] for at in self.positions if at not in self.excluded}
+        self._id = hashlib.sha256(b"".join(sorted(headers[at].digest for at in self.positions))).hexdigest()[:12]
+        self._dating: Dating = dating_of(options, [header.dates for header in self._headers.values()])
+        self._files = files
+        self._with_previews = options.previews
+
+    def finish(self, manifest: Manifest) -> IllustratedExam:
+        """Checks the files against each other, and sums them up."""
+        self._check_scales()
+        frames = [x.kept for at in self._included() for x in self.examined[at].findings if x.kept.label != UNKNOWN]
+        labelled = {at: header.fetus for at, header in self._headers.items() if header.fetus}
+        corrected = {x.clip: x.fetus for at in self._included() for x in self.edits[at] if x.fetus}
+        grouping = group_by_fetus(frames, labelled, corrected)
+        notes = {at: self._notes_on(at) for at in self.positions}
+        all_notes = [*self._notes, *_by_note(notes), *grouping.notes]
+        exam = summarise(frames, manifest, self._dating, all_notes, grouping.fetuses)
+        illustrated = IllustratedExam(
+            **dict(exam) | {"id": self._id},
+            files=[self._result(at, exam, notes.get(at, []), manifest) for at in range(len(self._files))],
+            left_out=[LeftOut(clip=at, reason=why) for at, why in self.unreadable.items() if at not in self.excluded],
+        )
+        pictures = {plane.label: illustrated.picture_of(plane.best) for plane in exam.planes if plane.best}
+        return illustrated.model_copy(update={"pictures": pictures}) if self._with_previews else illustrated
+
+    def _included(self) -> list[int]:
+        return [position for position in self.examined if position not in self.excluded]
+
+    def _check_scales(self) -> None:
+        files = [self.examined[position] for position in self._included()]
+        checked = iter(without_doubtful_scales([finding.kept for file in files for finding in file.findings]))
+        for file in files:
+            file.findings[:] = [finding._replace(kept=next(checked)) for finding in file.findings]
+
+    def _notes_on(self, position: int) -> list[str]:
+        if position in self.excluded:
+            return []
+        if position in self.unreadable:
+            dates = self._headers[position].dates
+            use = "Only its dates are used" if dates.lmp or dates.edd else "Left out"
+            return [f"{use}. {self.unreadable[position]}"]
+        file = self.examined[position]
+        on_scales = (each.kept.scale.note for each in file.findings if each.kept.marking)
+        return list(dict.fromkeys([*file.notes, *filter(None, on_scales)]))
+
+    def _result(self, position: int, exam: Exam, notes: list[str], manifest: Manifest) -> ExamFileResult:
+        file = self._files[position]
+        result = ExamFileResult(clip=position, upload=file.upload, entry=file.entry, label=UNKNOWN, notes=notes)
+        if position not in self.examined and position not in self.unreadable:
+            return result.model_copy(update={"status": "other_study"})
+        examined = self.examined.get(position, ExaminedFile([], []))
+        used = [each.frame for fetus in exam.fetuses for each in fetus.measurements]
+        used += [plane.best for each in (exam, *exam.fetuses) for plane in each.planes if plane.best]
+        # Of a video's several views of one plane, only the best is listed, with any other that the exam shows.
+        firsts = {finding.kept.label: finding for finding in reversed(examined.findings)}
+        listed = [x for x in examined.findings if x is firsts[x.kept.label] or x.kept.frame in used or x.kept.chosen]
+        pictures = [finding.picture(manifest) for finding in listed]
+        owners = [fetus.name for fetus in exam.fetuses if position in fetus.clips]
+        is_used = any(frame.clip == position for frame in used)
+        fields = {
+            "status": "excluded"
+            if position in self.excluded
+            else "unreadable"
+            if not listed
+            else "used"
+            if is_used
+            else "unused",
+            "fetus": owners[0] if len(owners) == 1 else None,
+            "is_still": examined.is_still,
+            "corrected": changes_in(self.edits[position]),
+            "pictures": pictures,
+        }
+        for name in ("label", "pixel_size_mm", "scale", "frame_size") if pictures else ():
+            fields[name] = getattr(pictures[0], name)
+        return result.model_copy(update=fields)
 
 
-def _examined(
-    pipeline: Pipeline, file: ExamFile, position: int
-) -> Generator[None, None, tuple[list[_Finding], list[str]]]:
-    """The best frames of every pane, and the notes on the file."""
-    findings = []
-    notes: dict[str, None] = {}
-    with file.open() as opened:
-        for playback in playbacks(ClipFiles(opened), ClipOptions()):
-            if file.pixel_size_mm:
-                playback.scale.fall_back_on(file.pixel_size_mm, despite_doubt=not file.shares_pixel_size)
-            for frame, assessment in (yield from _best_frames(pipeline, playback, position)):
-                findings.append(_finding(pipeline, playback, frame, assessment))
-                yield None
-            notes |= dict.fromkeys(filter(None, [playback.scale.doubt]))
-    return findings, list(notes)
-
-
-def _best_frames(
-    pipeline: Pipeline, playback: Playback, position: int
-) -> Generator[None, None, list[tuple[KeptFrame, Assessment]]]:
-    state = pipeline.new_scan(DEFAULT_TARGET, playback.setup)
-    best: dict[str, list[tuple[KeptFrame, Assessment]]] = defaultdict(list)
-    for observation in playback:
-        step, state, assessment = pipeline.step(state, observation)
-        yield None
-        if assessment is None or step.time_us is None:
-            continue
-        playback.scale.update(pipeline.models, assessment, step.time_us)
-        reference = FrameReference(clip=position, time_us=step.time_us, sequence=step.sequence)
-        if frame := judge(assessment, reference, pipeline.manifest, chosen=playback.is_still):
-            rivals = [*best[frame.label], (frame, assessment)]
-            best[frame.label] = sorted(rivals, key=lambda each: each[0].rank, reverse=True)[:_KEPT_OF_A_PLANE]
-    return [each for rivals in best.values() for each in rivals]
-
-
-def _finding(pipeline: Pipeline, playback: Playback, frame: KeptFrame, assessment: Assessment) -> _Finding:
-    if not pipeline.manifest.contract.anatomy_of(frame.label):
-        return _Finding(frame, [], assessment.cropped)
-    landmarks = playback.scale.measure(pipeline.models, assessment, DEFAULT_TARGET)
-    return _Finding(frame.measured(landmarks), landmarks.outlines, assessment.cropped)
-
-
-def _picture(finding: _Finding) -> ExamPicture:
-    measurements = list(finding.kept.measurements)
-    return ExamPicture(preview=preview_of(finding.cropped), outlines=finding.outlines, measurements=measurements)
-
-
-def _numbered(positions: Sequence[int]) -> str:
-    """People count from 1."""
-    return f"File{'s' * (len(positions) > 1)} {', '.join(str(position + 1) for position in positions)}"
+def _by_note(notes: Mapping[int, Sequence[str]]) -> list[str]:
+    """Returns each of the files' notes once, with the files that it is about."""
+    positions = defaultdict(list)
+    for position, own in notes.items():
+        for note in own:
+            positions[note].append(position)
+    return [f"{numbered(own).capitalize()}: {note}" for note, own in positions.items()]

@@ -4,18 +4,14 @@ from bisect import bisect_right
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sonoguide.anatomy import Target
 from sonoguide.arrays import Pixels
 from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.imaging.geometry import Geometry
 from sonoguide.imaging.motion import THUMBNAIL, find_zoom
 from sonoguide.imaging.ruler import Ruler, find_ruler
-from sonoguide.messages import Landmarks, Region
+from sonoguide.messages import Region
 from sonoguide.step.assessment import Assessment
-from sonoguide.step.landmarks import find_landmarks
-from sonoguide.step.models import Models
 from sonoguide.step.scale import Given, Scale, agrees, reconcile
-from sonoguide.step.scale import with_reason as with_reason
 
 
 @dataclass
@@ -48,11 +44,14 @@ class ClipScale:
         self._first_change: str | None = None
         self._reference: tuple[Crop, Pixels] | None = None  # an earlier step's crop, and its thumbnail
         self._was_measurable = False  # the last step
-        self._times: dict[int, int] = {}
 
-    def update(self, models: Models, assessment: Assessment, time_us: int) -> None:
+    @property
+    def stretch_count(self) -> int:
+        """The number of stretches so far."""
+        return len(self._stretches)
+
+    def update(self, assessment: Assessment, time_us: int) -> None:
         """Starts a new stretch if the zoom or the frame's size has changed. Call it with each step, in order."""
-        self._times[id(assessment)] = time_us
         if self._is_still:
             return
         change = self._find_change(assessment.cropped, time_us)
@@ -118,22 +117,6 @@ class ClipScale:
         if stated.source == "given" and is_alone and not rulers and not ruler:
             return stated._replace(note=f"{change}, so the given pixel size is used only before that.")
         return Scale(note=f"{change}, and no ruler shows which part the pixel size is true of. Cut the clip there.")
-
-    # Everything below goes when the callers use `at`.
-
-    @property
-    def doubt(self) -> str | None:
-        """Returns why the stated size cannot be trusted."""
-        return self._first_change or reconcile(self.given, None, self._geometry).note
-
-    def fall_back_on(self, pixel_size_mm: float, *, despite_doubt: bool) -> None:
-        """Gives a scale to a file that states none, or whose own is in doubt."""
-        self.given = Given(pixel_size_mm, "single" if despite_doubt else "shared")
-
-    def measure(self, models: Models, assessment: Assessment, target: Target) -> Landmarks:
-        """Returns a step's outlines and lengths. With no scale, the lengths are withheld with the reason."""
-        scale = self.at(assessment.cropped.pixels, self._times[id(assessment)])
-        return scale.explain(find_landmarks(models, assessment, target, scale.pixel_size))
 
 
 def _are_alike(one: Ruler, other: Ruler) -> bool:

@@ -1,93 +1,108 @@
-"""An exam, from the frames that were kept of its files or of a live scan."""
+"""Sums up an exam from the frames that were kept of its files, or of a live scan."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
-from sonoguide.anatomy import ANATOMIES, UNKNOWN
+from sonoguide.anatomy import ANATOMIES
 from sonoguide.exams import growth
-from sonoguide.exams.biometry import combine
-from sonoguide.messages import Exam, ExamPlane
+from sonoguide.exams.biometry import biometry_of
+from sonoguide.exams.dates import Dating
+from sonoguide.exams.estimates import NOT_ONE_FETUS, OFF_THE_CHARTS, with_estimates
+from sonoguide.messages import Exam, ExamPlane, Fetus, Findings, Flag
 from sonoguide.releases.manifest import Manifest
-from sonoguide.step.capture import KeptFrame
 from sonoguide.step.faults import REMEDIES
+from sonoguide.step.measuring import withheld
+from sonoguide.step.selection import KeptFrame, best_frame, quality
 
-_MAX_DEVIATION = 3.5  # at the age that suits the lengths best; the charts' own limit of normal is under 2
-_AGE_AT_ODDS = 0.15  # a share of the age, far beyond what the estimate errs by
-_NOT_ONE_FETUS = "The measurements cannot be of one fetus, so there is no age or weight. Check the files and scales."
-_OFF_THE_CHARTS = "The charts run from {} to {} weeks".format(*growth.CHARTED_WEEKS)
+_NO_DATES = "There are no dates, so growth cannot be judged. Give `age`, `lmp` or `edd`."
+_NO_FAULTS = "This release sees no faults, so a plane that it calls good may still be blurred or shadowed."
 
 
 def summarise(
-    frames: Iterable[KeptFrame], manifest: Manifest, age_days: int | None = None, notes: Sequence[str] = ()
+    frames: Sequence[KeptFrame],
+    manifest: Manifest,
+    dating: Dating = Dating(),  # noqa: B008
+    notes: Sequence[str] = (),
+    by_fetus: Mapping[str, Sequence[KeptFrame]] | None = None,
 ) -> Exam:
-    """A percentile against an age that came from the same lengths says nothing, so it needs the user's `age_days`."""
-    ranked = sorted(frames, key=lambda frame: frame.rank, reverse=True)
-    biometries = [
-        combine(ANATOMIES[name], [frame for frame in ranked if frame.label in members.planes])
-        for name, members in manifest.contract.anatomies.items()
-    ]
-    measurements = [
-        each.model_copy(update={"percentile": growth.percentile(each.name, each.mm, age_days)})
-        for biometry in biometries
-        for each in biometry.measurements
-    ]
-    notes = [*notes, *(note for biometry in biometries for note in biometry.notes)]
+    """Returns the exam of these frames. Without `by_fetus`, they are all of one fetus."""
+    age_days = dating.age_days
+    fetuses = [_fetus(name, own, manifest, age_days) for name, own in (by_fetus or {"A": frames}).items()]
+    findings = fetuses[0] if len(fetuses) == 1 else _of_several(fetuses, frames, manifest)
+    notes = [*notes, *dating.notes, *findings.notes]
     if not manifest.contract.faults:
-        notes.append("This release sees no faults, so a plane that it calls good may still be blurred or shadowed.")
+        notes.append(_NO_FAULTS)
     if age_days is not None and not growth.is_charted(age_days):
-        notes.append(f"{_OFF_THE_CHARTS}, so the age that was given has no percentiles.")
-    estimates: dict[str, Any] = {}
-    if any(biometry.is_contradictory for biometry in biometries):
-        notes.append(_NOT_ONE_FETUS)
-    else:
-        estimates = _estimates({each.name: each.mm for each in measurements}, age_days, notes)
+        notes.append(f"{OFF_THE_CHARTS}, so the age from dates has no percentiles, and growth cannot be judged.")
+    if age_days is None and any(fetus.measurements for fetus in fetuses) and NOT_ONE_FETUS not in notes:
+        notes.append(_NO_DATES)
     return Exam(
+        **{name: getattr(findings, name) for name in Findings.model_fields} | {"notes": notes},
         release=manifest.release,
-        planes=[_plane(label, ranked) for label in manifest.labels if label != UNKNOWN],
-        measurements=measurements,
-        withheld=[each for biometry in biometries for each in biometry.withheld],
+        exam_date=dating.exam_date,
         given_age_days=age_days,
-        notes=notes,
-        **estimates,
+        given_age_source=dating.source,
+        fetuses=fetuses,
     )
 
 
-def _plane(label: str, ranked: Sequence[KeptFrame]) -> ExamPlane:
-    best = next((frame for frame in ranked if frame.label == label), None)
-    if best is None:
-        return ExamPlane(label=label, status="missing")
-    remedies = [REMEDIES[fault] for fault in best.faults]
-    remedies += [
-        f"The {name} is not seen. Tilt the probe a few degrees each way until it shows." for name in best.missing
-    ]
-    if not best.is_good and not remedies:
+def remedies_for(frame: KeptFrame) -> list[str]:
+    """Returns what the operator should do to improve on a frame."""
+    remedies = [REMEDIES[fault] for fault in frame.faults]
+    titles = {each.name: each.abbreviation for anatomy in ANATOMIES.values() for each in anatomy.landmarks}
+    for name in frame.missing:
+        remedies.append(
+            f"The {titles[name] or name} is not seen. Tilt the probe a few degrees each way until it shows."
+        )
+    if not frame.is_good and not remedies:
         remedies.append("The landmarks are indistinct. Tilt and twist the probe a little until they are sharpest.")
+    return remedies
+
+
+def _fetus(name: str, frames: Sequence[KeptFrame], manifest: Manifest, age_days: int | None) -> Fetus:
+    biometries = [
+        biometry_of(ANATOMIES[anatomy], [x for x in frames if x.label in members.planes], age_days, manifest.scoring)
+        for anatomy, members in manifest.contract.anatomies.items()
+    ]
+    findings = Findings(
+        planes=_planes(frames, [each.best for each in biometries if each.best], manifest),
+        measurements=[each for biometry in biometries for each in biometry.measurements],
+        withheld=[each for biometry in biometries for each in biometry.withheld],
+        notes=[note for biometry in biometries for note in biometry.notes],
+    )
+    clips = sorted({frame.frame.clip for frame in frames if frame.frame.clip is not None})
+    return Fetus(**dict(with_estimates(findings, age_days)), name=name, clips=clips)
+
+
+def _of_several(fetuses: Sequence[Fetus], frames: Sequence[KeptFrame], manifest: Manifest) -> Findings:
+    """Gives no lengths, so that a program which expects one fetus cannot take a part of the exam for the whole."""
+    reason = f"The frames are not of one fetus. Each of the {len(fetuses)} fetuses has its own result."
+    return Findings(
+        planes=_planes(frames, [], manifest),
+        measurements=[],
+        withheld=[each for name in manifest.contract.anatomies for each in withheld(ANATOMIES[name], reason)],
+        flags=[Flag(name=x.name, text=f"Fetus {fetus.name}: {x.text}") for fetus in fetuses for x in fetus.flags],
+        notes=[f"Fetus {fetus.name}: {note}" for fetus in fetuses for note in fetus.notes],
+    )
+
+
+def _planes(frames: Sequence[KeptFrame], measured: Sequence[KeptFrame], manifest: Manifest) -> list[ExamPlane]:
+    """Returns the checklist. A plane that was measured shows the very frame that its lengths came from."""
+    planes = []
+    for label in manifest.checklist:
+        own = [each for each in measured if each.label == label] or [each for each in frames if each.label == label]
+        planes.append(_plane(best_frame(own), manifest) if own else ExamPlane(label=label, status="missing"))
+    return planes
+
+
+def _plane(best: KeptFrame, manifest: Manifest) -> ExamPlane:
     return ExamPlane(
-        label=label,
+        label=best.label,
         status="good" if best.is_good else "poor",
         score=best.score,
+        quality=quality(best, manifest),
         faults=list(best.faults),
         missing=list(best.missing),
-        remedies=remedies,
+        remedies=remedies_for(best),
         best=best.frame,
+        corrected=best.chosen or best.relabelled,
     )
-
-
-def _estimates(lengths: growth.Lengths, given_days: int | None, notes: list[str]) -> dict[str, Any]:
-    """The exam's fields for age and weight. Adds to `notes` why one is left out, unless a length is simply lacking."""
-    if (age := growth.age_days(lengths)) is None:
-        return {}
-    if all(growth.min_deviation({name: mm}) > 2 for name, mm in lengths.items() if name in growth.CHARTS):
-        notes.append(f"{_OFF_THE_CHARTS}, and this fetus is outside them, so there is no age or weight.")
-        return {}
-    if growth.min_deviation(lengths) > _MAX_DEVIATION:
-        notes.append(_NOT_ONE_FETUS)
-        return {}
-    if given_days is not None and abs(age.value / given_days - 1) > _AGE_AT_ODDS:
-        notes.append("The age that was given is far from the one that the measurements suggest. Check both.")
-    fields = {"age_days": age.value, "age_formula": age.formula}
-    if weight := growth.weight_g(lengths, given_days or age.value):
-        return fields | {"weight_g": weight.value, "weight_formula": weight.formula}
-    if "ac" in lengths:
-        notes.append(f"Before {growth.MIN_WEEKS_FOR_INTERGROWTH_WEIGHT} weeks, a weight needs the femur too.")
-    return fields

@@ -69,7 +69,7 @@ class Correction(Message):
     clip: int = Field(ge=0)
     """The file's position, from 0."""
     time_us: TimeUs | None = None
-    """Picks a video's frame for `label`, `calipers` or `exclude`. Without it, they apply to the file."""
+    """Picks a video's frame, by itself or for `label` and `calipers`. `exclude` and the scale apply to its view."""
     pane: int | None = Field(default=None, ge=0)
     """Picks one image of a dual screen, as the result's `frame.pane` counts them."""
     exclude: bool | None = None
@@ -120,3 +120,5 @@ class CaptureReview(Message):
     """`discard` forgets the frame. `keep` stops any later frame from replacing it."""
     sequence: int | None = Field(default=None, ge=0, lt=2**63)
     """The captured frame's. With it, a call that is late or is sent twice cannot affect another frame."""
+    pixel_size_mm: PixelSize | None = None
+    """With `keep`, the frame's scale. It overrides every other source."""

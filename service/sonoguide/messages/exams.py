@@ -155,12 +155,14 @@ class ExamFileResult(Message):
     clip: int
     upload: int = 0
     """The position of the form's part that it came from. It differs from `clip` after a zip of several files."""
+    entry: int | None = None
+    """Its position in its zip's own listing, if it came in one."""
     label: str
     """The plane of its first picture, or "unknown" if it shows none or cannot be read."""
     pixel_size_mm: float | None = None
     scale: ScaleSource | None = None
     """Where the pixel size came from. Both are null if there is none, or if it is in doubt."""
-    status: Literal["used", "unused", "excluded", "unreadable"] = "unused"
+    status: Literal["used", "unused", "excluded", "unreadable", "other_study"] = "unused"
     """`used` if a plane's best frame or a measurement is from this file."""
     fetus: str | None = None
     """Null if the file belongs to no fetus, or if it cannot be told to which."""

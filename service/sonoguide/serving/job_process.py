@@ -22,7 +22,7 @@ from sonoguide.telemetry.silence import libraries_silenced
 # Both are pickled, so each is a module's function or a `partial` of one. Its arguments may hold open files.
 Job = Callable[[Pipeline], Iterable[bytes]]  # It yields a response's body in pieces.
 PipelineLoader = Callable[[Metrics], Pipeline]
-Failure = tuple[type[SonoguideError], str, str]  # An error's kind, code and message.
+Failure = tuple[type[SonoguideError], str, str, list[list[int]] | None]  # An error's kind and arguments.
 
 CANCEL = signal.SIGURG  # A process that is still starting ignores this one.
 
@@ -97,7 +97,7 @@ def _serve(connection: Connection) -> None:
                     replies.send(piece)
             except Exception as cause:
                 error = public_error(cause)
-                failure = type(error), error.code, error.message
+                failure = type(error), error.code, error.message, error.studies
         replies.send(failure)
 
 

@@ -59,8 +59,8 @@ class Jobs:
             slot.thread.submit(slot.reset)
             self._free.put_nowait(slot)
         if piece:
-            kind, code, message = piece
-            raise kind(code, message)
+            kind, code, message, studies = piece
+            raise kind(code, message, studies)
 
     def stop(self) -> None:
         """Fails every job, now and from now on, while its client can still be told why."""

@@ -16,8 +16,8 @@ from joblib import cpu_count
 from sonoguide import limits
 from sonoguide.engines import Engine
 from sonoguide.errors import Conflict, NotFound, Overloaded
-from sonoguide.exams.summary import summarise
-from sonoguide.messages import Exam, NewSession, Packet, Step
+from sonoguide.exams.live import live_exam, reviewed
+from sonoguide.messages import CaptureReview, Dates, Exam, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
 from sonoguide.serving.admission import Admission, Seat
@@ -99,10 +99,23 @@ class Service:
         if not await self.store.delete(key):
             raise _no_such_session()
 
-    async def exam(self, session_id: str, age_days: int | None, tenant: str = "") -> Exam:
-        """Of the frames that the scan has kept so far."""
+    async def exam(self, session_id: str, dates: Dates, tenant: str = "") -> Exam:
+        """Returns the exam of the frames that a scan has kept so far."""
         state = (await self._load(_key(session_id, tenant))).state
-        return await asyncio.to_thread(summarise, state.captured, self.manifest, age_days)
+        return await asyncio.to_thread(live_exam, state, self.manifest, dates)
+
+    async def review_capture(self, session_id: str, review: CaptureReview, tenant: str = "") -> None:
+        """Discards or keeps a frame that a scan has captured."""
+        key = _key(session_id, tenant)
+        for _ in range(5):  # a step may be saved in between
+            session = await self._load(key)
+            if (
+                await self.store.replace(key, session.revision, reviewed(session.state, review, self.manifest))
+                is not None
+            ):
+                self._saved_here.pop(key, None)
+                return
+        raise Conflict("concurrent_step", "The session kept changing. Send the call again.")
 
     async def step(self, session_id: str, packet: Packet, tenant: str = "", *, dropped: bool = False) -> Step:
         """Steps a session once for each packet, however often it is sent. A `dropped` frame is not looked at."""

@@ -1,81 +1,189 @@
-"""Which frames are worth keeping for an exam."""
+"""Keeps a scan's best frame of each plane as the steps come, and keeps the scales of those frames up to date."""
 
-from collections.abc import Sequence
+import math
+from typing import NamedTuple
 
 from sonoguide.anatomy import DEFAULT_TARGET, UNKNOWN
-from sonoguide.messages import Fault, FrameReference, Landmarks, Measurement, Withheld
+from sonoguide.imaging.ruler import Ruler, find_ruler
+from sonoguide.messages import FrameReference, Setup
 from sonoguide.records import StateRecord
-from sonoguide.releases.manifest import Manifest
-from sonoguide.step import faults, measuring
 from sonoguide.step.assessment import Assessment
-from sonoguide.step.landmarks import find_landmarks
-from sonoguide.step.measuring import PixelSize
+from sonoguide.step.closer_look import look_closer
+from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.models import Models
+from sonoguide.step.scale import Given, Scale, agrees, reconcile
+from sonoguide.step.selection import KeptFrame, Rank, View, judge
+from sonoguide.timing import STEPS_PER_SECOND
 
-_SURE = 0.9
-_WORTH_ANOTHER_CAPTURE = 0.02  # of score, or a steady probe would fire at every flicker of speckle
 
+class Capture(StateRecord, frozen=True):
+    """A kept frame, with the sources of its scale."""
 
-class KeptFrame(StateRecord, frozen=True):
-    """What an exam remembers of a frame, judged as the plane that it shows. It holds no pixels."""
-
-    label: str
-    frame: FrameReference
-    score: float
-    is_good: bool
-    faults: tuple[Fault, ...]
-    missing: tuple[str, ...]
-    measurements: tuple[Measurement, ...] = ()
-    withheld: tuple[Withheld, ...] = ()
+    kept: KeptFrame
+    ruler: Ruler | None = None
+    given: Given | None = None  # at the time of its step
+    later_mm: float | None = None  # a size that was given afterwards, and is taken to be true of it
 
     @property
-    def rank(self) -> tuple[bool, float]:
-        return self.is_good, self.score
+    def given_mm(self) -> float | None:
+        """The given size that now applies to it."""
+        return self.later_mm or (self.given.mm if self.given else None)
 
-    def outdoes(self, other: "KeptFrame | None") -> bool:
-        """By enough to take its place in a live scan."""
-        return other is None or self.rank > (other.is_good, other.score + _WORTH_ANOTHER_CAPTURE)
-
-    def measured(self, landmarks: Landmarks) -> "KeptFrame":
-        return self.replace(measurements=tuple(landmarks.measurements), withheld=tuple(landmarks.withheld))
-
-
-def judge(
-    assessment: Assessment, frame: FrameReference, manifest: Manifest, *, chosen: bool = False
-) -> KeptFrame | None:
-    """None if it shows no plane. A moving probe passes many look-alikes, so only a `chosen` still may be in doubt."""
-    label = assessment.plane.label
-    members = manifest.contract.anatomies.get(manifest.contract.anatomy_of(label) or "")
-    kin = members.planes if members else (label,)
-    if label == UNKNOWN or not (chosen or sum(assessment.plane.probabilities[each] for each in kin) >= _SURE):
-        return None
-    planes = assessment.anatomy.planes if members and assessment.anatomy else ()
-    wanted = (name for plane in planes if plane.label == label for name in plane.landmarks)
-    missing = tuple(name for name in wanted if name in manifest.contract.landmarks and name not in assessment.visible)
-    named = tuple(faults.named(assessment.severities))
-    score = assessment.score_as(label)
-    is_good = not named and not missing and score >= manifest.scoring.min_for_good.get(label, 0)
-    return KeptFrame(label=label, frame=frame, score=score, is_good=is_good, faults=named, missing=missing)
+    def rescaled(self, later_mm: float | None) -> "Capture":
+        """Returns the capture under a size that was given afterwards or, with None, under its own again."""
+        if self.kept.rescaled:
+            return self
+        scale = reconcile(Given(later_mm, "shared") if later_mm else self.given, self.ruler)
+        return self.replace(kept=self.kept.replace(scale=scale), later_mm=later_mm)
 
 
-def capture(
-    models: Models,
-    captured: Sequence[KeptFrame],
-    assessment: Assessment,
-    frame: FrameReference,
-    landmarks: Landmarks | None,
-    pixel_size: PixelSize | None,
-) -> KeptFrame | None:
-    """Returns the frame if it is a live scan's best so far of its plane. A good one is measured, even if not asked."""
-    kept = judge(assessment, frame, models.manifest)
-    rival = next((each for each in captured if each.label == assessment.plane.label), None)
-    if kept is None or not kept.outdoes(rival):
-        return None
-    if models.manifest.contract.anatomy_of(kept.label) is None or assessment.anatomy is None:
-        return kept
-    if landmarks is None and kept.is_good and pixel_size:
-        landmarks = find_landmarks(models, assessment, DEFAULT_TARGET, pixel_size)
-    if landmarks is not None:
-        return kept.measured(landmarks)
-    reason = "No frame of it is good enough yet." if pixel_size else measuring.NO_SCALE
-    return kept.replace(withheld=tuple(measuring.withheld(assessment.anatomy, reason)))
+class Captures(StateRecord, frozen=True):
+    """A scan's kept frames, and what it needs in order to choose the next."""
+
+    frames: tuple[Capture, ...] = ()
+    view: View = View()
+    tried: dict[str, Rank] = {}  # noqa: RUF012  # by plane, the best of this view's frames that were looked at closely
+    discarded: tuple[str, ...] = ()  # the planes that a person discarded while this picture was frozen
+    setup_mm: float | None = None  # the setup's pixel size at the last step
+    steps_since_resize: int = 0
+    is_still: bool = False  # the scan is a single image
+
+    def of(self, label: str) -> Capture | None:
+        """Returns the capture of a plane, if there is one."""
+        return next((each for each in self.frames if each.kept.label == label), None)
+
+    def with_capture(self, label: str, capture: Capture | None) -> "Captures":
+        """Returns the captures with that of one plane replaced, or removed."""
+        others = tuple(each for each in self.frames if each.kept.label != label)
+        return self.replace(frames=(*others, capture) if capture else others)
+
+
+class Moment(NamedTuple):
+    """What choosing frames needs to know of a step, besides its assessment."""
+
+    frame: FrameReference
+    setup: Setup
+    pixel_size_mm: float | None  # given for this frame alone
+    frozen: bool
+    has_settled: bool  # the picture has just been held for long enough to deserve a closer look
+
+    @property
+    def given(self) -> Given | None:
+        """The pixel size that the sender gave for this frame."""
+        if self.pixel_size_mm:
+            return Given(self.pixel_size_mm, "single")
+        return Given(self.setup.pixel_size_mm, "shared") if self.setup.pixel_size_mm else None
+
+    def ruler(self, assessment: Assessment) -> Ruler | None:
+        """Reads the frame's ruler."""
+        return find_ruler(assessment.cropped.pixels, self.setup.region.corners if self.setup.region else None)
+
+
+class Outcome(NamedTuple):
+    """What became of one step's frame."""
+
+    captures: Captures
+    assessment: Assessment  # from a closer look, if one was taken
+    captured: Capture | None = None
+    measured: tuple[Tracing, Scale] | None = None  # if it had to be measured, so that this need not be done again
+
+
+def consider(models: Models, captures: Captures, assessment: Assessment, moment: Moment) -> Outcome:
+    """Keeps a step's frame if it is the best so far of its plane. Only such a frame is measured."""
+    manifest = models.manifest
+    has_looked = captures.is_still or (assessment.plane.label == UNKNOWN and moment.has_settled)
+    if has_looked:
+        assessment = look_closer(models, assessment)
+    view = captures.view.update(assessment, manifest, frozen=moment.frozen or has_looked)
+    candidate = judge(assessment, moment.frame, manifest, view)
+    captures = _updated(captures, view, candidate, moment)
+    if candidate is None or not _is_worth_trying(
+        captures, candidate := _with_likely_scale(candidate, captures, moment)
+    ):
+        return Outcome(captures, assessment)
+
+    captures = captures.replace(tried=captures.tried | {candidate.label: candidate.rank})
+    if not has_looked:
+        assessment = look_closer(models, assessment)
+    kept = judge(assessment, moment.frame, manifest, view) or candidate
+    capture = Capture(kept)
+    measured = None
+    if manifest.contract.anatomy_of(kept.label) and not captures.is_still:  # a still has no rival
+        tracing = trace(models, assessment, DEFAULT_TARGET)
+        ruler = moment.ruler(assessment)
+        scale = reconcile(moment.given, ruler)
+        capture = Capture(kept.replace(marking=tracing.marking, scale=scale), ruler, moment.given)
+        measured = tracing, scale
+    rival = captures.of(kept.label)
+    if kept.label in captures.discarded or not capture.kept.rank.beats(rival.kept.rank if rival else None):
+        return Outcome(captures, assessment, None, measured)
+    return Outcome(captures.with_capture(kept.label, capture), assessment, capture, measured)
+
+
+def current_frames(captures: Captures, setup: Setup) -> list[Capture]:
+    """Returns the captures for an exam. A pixel size that no frame has come with yet is taken for a correction."""
+    size = setup.pixel_size_mm
+    if size in (None, captures.setup_mm):
+        return list(captures.frames)
+    return [each.rescaled(size) if each.given_mm == captures.setup_mm else each for each in captures.frames]
+
+
+def _updated(captures: Captures, view: View, candidate: KeptFrame | None, moment: Moment) -> Captures:
+    """Brings the kept frames up to date with the view and the pixel size."""
+    size = moment.setup.pixel_size_mm
+    is_resized = size != captures.setup_mm
+    frames = captures.frames
+    if view.lasts and not (captures.view.lasts and view.number == captures.view.number):
+        frames = tuple(each.replace(kept=each.kept.in_view(view)) for each in frames)
+    if is_resized and captures.setup_mm is None:
+        frames = tuple(each if each.kept.scale.pixel_size_mm else each.rescaled(size) for each in frames)
+    captures = captures.replace(
+        frames=frames,
+        view=view,
+        tried=captures.tried if view.number == captures.view.number and not is_resized else {},
+        discarded=captures.discarded if moment.frozen else (),
+        setup_mm=size,
+        steps_since_resize=0 if is_resized else captures.steps_since_resize + 1,
+    )
+    return _with_checked_scales(captures, candidate, moment.given.mm) if candidate and moment.given else captures
+
+
+def _with_checked_scales(captures: Captures, seen: KeptFrame, size_mm: float) -> Captures:
+    """Tells a corrected pixel size from a change of zoom, by comparing an anatomy with its kept frame.
+
+    A fetus keeps its size, so the two frames imply the kept one's pixel size. If that is the new size, then the picture
+    was not zoomed, and every frame that shared the old size takes the new one.
+    """
+    earlier = captures.of(seen.label)
+    if earlier is None or not (seen.span and earlier.kept.span):
+        return captures
+    own_mm = earlier.given.mm if earlier.given else None
+    # A bone's apparent length changes as the probe turns, so it tells only just after the size has changed.
+    if own_mm == size_mm == earlier.given_mm or (seen.is_bone and captures.steps_since_resize >= STEPS_PER_SECOND):
+        return captures
+    implied_mm = size_mm * seen.span / earlier.kept.span
+    sizes = [size for size in (earlier.given_mm, own_mm, size_mm) if size and agrees(implied_mm, (size,))]
+    likeliest = min(sizes, key=lambda size: abs(math.log(size / implied_mm)), default=None)
+    # A size that was only assumed is withdrawn if a good frame contradicts it.
+    if likeliest == earlier.given_mm or (likeliest is None and (own_mm or not seen.is_good)):
+        return captures
+    later_mm = None if likeliest == own_mm else likeliest
+    shared = earlier.given, earlier.later_mm
+    frames = (each.rescaled(later_mm) if (each.given, each.later_mm) == shared else each for each in captures.frames)
+    return captures.replace(frames=tuple(frames))
+
+
+def _with_likely_scale(candidate: KeptFrame, captures: Captures, moment: Moment) -> KeptFrame:
+    """Guesses the frame's scale, since its ruler is read only if it is worth trying."""
+    rival = captures.of(candidate.label)
+    return candidate.replace(scale=reconcile(moment.given, rival.ruler if rival else None))
+
+
+def _is_worth_trying(captures: Captures, candidate: KeptFrame) -> bool:
+    """Compares by the encoder's estimates alone, which cost nothing."""
+    rival = captures.of(candidate.label)
+    rank = None
+    if rival is not None:
+        rank = (rival.kept.replace(marking=None) if rival.kept.rank.has_calipers else rival.kept).rank
+    is_wanted = candidate.label not in captures.discarded
+    return is_wanted and candidate.rank.beats(rank) and candidate.rank.beats(captures.tried.get(candidate.label))

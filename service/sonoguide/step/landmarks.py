@@ -1,31 +1,54 @@
 """Runs the landmarks model on a frame, and returns the outlines and measurements that a client sees."""
 
+from typing import NamedTuple
+
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.imaging.crops import CroppedFrame
-from sonoguide.messages import Landmarks
+from sonoguide.messages import Landmarks, Outline
+from sonoguide.releases.manifest import Scoring
 from sonoguide.step import measuring
 from sonoguide.step.assessment import Assessment
-from sonoguide.step.measuring import PixelSize
+from sonoguide.step.measuring import Marking
 from sonoguide.step.models import Models
+from sonoguide.step.scale import Scale
 from sonoguide.step.segmentation import Segmentation
 
 
-def find_landmarks(models: Models, assessment: Assessment, target: Target, pixel_size: PixelSize | None) -> Landmarks:
-    """Outlines and measures the anatomy on screen. If there is none, says why the target is not measured."""
+class Tracing(NamedTuple):
+    """The outlines and calipers of the anatomy in one frame, in pixels."""
+
+    anatomy: Anatomy
+    outlines: list[Outline]
+    marking: Marking
+
+    def landmarks(self, scale: Scale, missing: list[str], scoring: Scoring) -> Landmarks:
+        """Returns the tracing as a client sees it, with the lengths that this scale gives."""
+        measurements, withheld = measuring.measure(self.anatomy, self.marking, scale.pixel_size_mm, scoring, scale.note)
+        return Landmarks(
+            outlines=self.outlines,
+            missing=missing,
+            head_circumference_mm=next((each.mm for each in measurements if each.name == "hc"), None),
+            measurements=measurements,
+            withheld=withheld,
+            pixel_size_mm=scale.pixel_size_mm,
+            scale=scale.source,
+        )
+
+
+def trace(models: Models, assessment: Assessment, target: Target) -> Tracing:
+    """Outlines the anatomy on screen and places its calipers. If there is none, says why the target has no calipers."""
     anatomy = assessment.anatomy or ANATOMIES[target]
     is_visible = anatomy.outline.name in assessment.visible
-    segmentation = segment(models, assessment.cropped, anatomy) if is_visible else None
-    measurements, withheld = measuring.measure(
-        anatomy, assessment.plane, segmentation, pixel_size, models.manifest.scoring
-    )
-    return Landmarks(
-        outlines=measuring.outlines_of(anatomy, assessment.visible, segmentation) if segmentation else [],
-        missing=assessment.missing(target, models.manifest),
-        head_circumference_mm=next((each.mm for each in measurements if each.name == "hc"), None),
-        measurements=measurements,
-        withheld=withheld,
-    )
+    segmentation = segment(models, assessment.judged, anatomy) if is_visible else None
+    outlines = measuring.outlines_of(anatomy, assessment.visible, segmentation) if segmentation else []
+    return Tracing(anatomy, outlines, measuring.mark(anatomy, assessment.plane, segmentation, models.manifest.scoring))
+
+
+def find_landmarks(models: Models, assessment: Assessment, target: Target, scale: Scale) -> Landmarks:
+    """Outlines and measures the anatomy on screen."""
+    manifest = models.manifest
+    return trace(models, assessment, target).landmarks(scale, assessment.missing(target, manifest), manifest.scoring)
 
 
 def segment(models: Models, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:

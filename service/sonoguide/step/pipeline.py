@@ -15,18 +15,20 @@ from sonoguide.messages import FrameReference, Region, Setup, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step import preparation
 from sonoguide.step.assessment import Assessment, assess
-from sonoguide.step.capture import capture
+from sonoguide.step.capture import Captures, Moment, Outcome, consider
 from sonoguide.step.evidence import evidence_of
-from sonoguide.step.landmarks import find_landmarks
+from sonoguide.step.landmarks import trace
 from sonoguide.step.models import Models
 from sonoguide.step.observations import Observation
 from sonoguide.step.preparation import PendingStep, PreparedStep
+from sonoguide.step.scale import reconcile
 from sonoguide.step.skill import score_skill
 from sonoguide.step.state import ScanState
 from sonoguide.telemetry.metrics import Metrics
+from sonoguide.timing import STEPS_PER_SECOND
 
-_UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
-_NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
+UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
+NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
 
 
 class StepResult(NamedTuple):
@@ -51,9 +53,9 @@ class Pipeline:
         self._owner = manifest.state_owner
         self._target_inputs = {name: target_input(name, manifest.contract.targets) for name in ANATOMIES}
 
-    def new_scan(self, target: Target, setup: Setup) -> ScanState:
-        """Returns the state of a scan that has had no packet yet."""
-        return ScanState(target=target, setup=setup, owner=self._owner)
+    def new_scan(self, target: Target, setup: Setup, *, is_still: bool = False) -> ScanState:
+        """Returns the state of a scan that has had no packet yet. A still always gets a closer look."""
+        return ScanState(target=target, setup=setup, owner=self._owner, captures=Captures(is_still=is_still))
 
     def step(self, state: ScanState, observation: Observation) -> StepResult:
         """Runs `begin` and `finish` on one packet, for a caller that may block."""
@@ -121,17 +123,26 @@ class Pipeline:
         probe, gaze, track = guidance.finish(prediction, evidence, include, prepared.cropped.crop, live=prepared.live)
         notes = state.timeline.timestamps.notes
         if guidance.is_upside_down and assessment.anatomy is not None:
-            notes.append(_NOT_UPSIDE_DOWN if state.setup.upside_down else _UPSIDE_DOWN)
+            notes.append(NOT_UPSIDE_DOWN if state.setup.upside_down else UPSIDE_DOWN)
 
-        side_mm = include.pixel_size_mm or state.setup.pixel_size_mm
-        pixel_size = (side_mm, side_mm) if side_mm else None
-        landmarks = find_landmarks(self.models, assessment, state.target, pixel_size) if include.landmarks else None
-        kept = None
+        moment = _moment(prepared)
+        outcome = Outcome(state.captures, assessment)
         if state.before_jump is None:  # a frame whose time has jumped may be a stray one, which the next step undoes
-            frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
-            kept = capture(self.models, state.captured, assessment, frame, landmarks, pixel_size)
-        if kept is not None:
-            state = state.replace(captured=(*(each for each in state.captured if each.label != kept.label), kept))
+            outcome = consider(self.models, state.captures, assessment, moment)
+        assessment = outcome.assessment
+        # A closer look is taken only now and then, so a scan's score would jump if it counted. A still's cannot.
+        if state.captures.is_still:
+            skill, frame_scores = score_skill(assessment, state.target, state.frame_scores, manifest)
+        measured = outcome.measured
+        landmarks = None
+        if include.landmarks:
+            tracing, scale = measured = measured or (
+                trace(self.models, assessment, state.target),
+                reconcile(moment.given, moment.ruler(assessment)),
+            )
+            landmarks = tracing.landmarks(scale, skill.missing, manifest.scoring)
+        if prepared.live and measured and measured[1].note:  # a clip has one set of notes, and its file's own scale
+            notes.append(measured[1].note)
 
         step = Step(
             sequence=state.sequence,
@@ -143,12 +154,20 @@ class Pipeline:
             probe=probe,
             gaze=gaze,
             landmarks=landmarks,
-            capture=kept is not None and kept.is_good,
+            capture=outcome.captured is not None and outcome.captured.kept.is_good,
             region=_region(prepared.cropped.crop) if include.region else None,
             notes=notes,
         )
         frame_scores = state.frame_scores if prepared.frozen else frame_scores
-        return StepResult(step, state.replace(frame_scores=frame_scores, track=track, reset=None), assessment)
+        state = state.replace(frame_scores=frame_scores, track=track, captures=outcome.captures, reset=None)
+        return StepResult(step, state, assessment)
+
+
+def _moment(prepared: PreparedStep) -> Moment:
+    state = prepared.state
+    frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
+    has_settled = state.stillness.steady_steps == STEPS_PER_SECOND // 2 or state.captures.view.steps == STEPS_PER_SECOND
+    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, has_settled)
 
 
 def _region(crop: Crop) -> Region:

@@ -4,10 +4,7 @@ from typing import Literal, NamedTuple
 
 from sonoguide.imaging.geometry import Geometry
 from sonoguide.imaging.ruler import Ruler
-from sonoguide.messages import Landmarks, Withheld
-from sonoguide.step.measuring import NO_SCALE
-
-Source = Literal["file", "ruler", "given"]
+from sonoguide.messages import ScaleSource
 
 TOLERANCE = 1.06  # sizes that experts take from the same ruler by hand differ by up to 5%
 
@@ -31,22 +28,13 @@ class Scale(NamedTuple):
     """The size of a frame's pixels, and where it came from."""
 
     pixel_size_mm: float | None = None
-    source: Source | None = None
+    source: ScaleSource | None = None
     note: str | None = None  # which sources disagree or, with no size, why there is none
-
-    @property
-    def pixel_size(self) -> tuple[float, float] | None:
-        """Returns a pixel's width and height in millimetres, as measuring takes them."""
-        return (self.pixel_size_mm, self.pixel_size_mm) if self.pixel_size_mm else None
-
-    def explain(self, landmarks: Landmarks) -> Landmarks:
-        """Returns the landmarks, with the note as the reason for each length that lacked a scale."""
-        return with_reason(landmarks, self.note or NO_SCALE)
 
 
 def reconcile(given: Given | None, ruler: Ruler | None, geometry: Geometry = Geometry()) -> Scale:  # noqa: B008
     """Returns the scale to measure by. Its note names each source that disagrees with it."""
-    readings: dict[Source, tuple[float, ...]] = {
+    readings: dict[ScaleSource, tuple[float, ...]] = {
         "given": (given.mm,) if given else (),
         "file": (geometry.pixel_size_mm,) if geometry.pixel_size_mm else (),
         "ruler": ruler.readings_mm if ruler else (),
@@ -71,13 +59,7 @@ def agrees(size_mm: float, readings_mm: tuple[float, ...]) -> bool:
     return any(1 / TOLERANCE <= size_mm / reading <= TOLERANCE for reading in readings_mm)
 
 
-def with_reason(landmarks: Landmarks, reason: str) -> Landmarks:
-    """Returns the landmarks, with this reason for each length that was withheld for lack of a scale."""
-    withheld = [Withheld(name=w.name, reason=reason) if w.reason == NO_SCALE else w for w in landmarks.withheld]
-    return landmarks.model_copy(update={"withheld": withheld})
-
-
-def _choose(given: Given | None, ruler_mm: tuple[float, ...], geometry: Geometry) -> Source | None:
+def _choose(given: Given | None, ruler_mm: tuple[float, ...], geometry: Geometry) -> ScaleSource | None:
     priority = given.priority if given else None
     if priority == "correction" or (priority == "override" and geometry.overridable):
         return "given"
@@ -98,7 +80,7 @@ def _unknown_spacing(ruler_mm: tuple[float, ...], given: Given | None) -> str:
     return f"{doubt} Give the pixel size."
 
 
-def _says(source: Source, sizes_mm: tuple[float, ...]) -> str:
+def _says(source: ScaleSource, sizes_mm: tuple[float, ...]) -> str:
     subject = {"given": "the given pixel size is", "file": "the file states", "ruler": "the ruler shows"}[source]
     return f"{subject} {_listed(sizes_mm)}"
 

@@ -9,10 +9,10 @@ from pydantic import BaseModel
 from sonoguide.anatomy import Target
 from sonoguide.guidance.track import Track
 from sonoguide.imaging.crops import Crop
+from sonoguide.imaging.motion import Stillness
 from sonoguide.messages import Reset, Setup
 from sonoguide.records import StateRecord
-from sonoguide.step.capture import KeptFrame
-from sonoguide.step.freezing import Stillness
+from sonoguide.step.capture import Captures
 from sonoguide.step.state_migrations import STATE_FORMAT, migrate
 from sonoguide.step.timeline import Timeline
 
@@ -41,7 +41,7 @@ class ScanState(StateRecord, frozen=True, kw_only=True):
     track: Track = Track()
     before_jump: tuple[Track, tuple[float, ...]] | None = None  # to restore if the last frame's time was wrong
     reset: Reset | None = None  # to tell the client at the next step
-    captured: tuple[KeptFrame, ...] = ()  # the best frame of each plane, which a restart keeps
+    captures: Captures = Captures()  # the best frame of each plane, which a restart keeps
     replies: tuple[Reply, ...] = ()
     receipts: bytes = b""  # one for each recent packet, whether or not its reply is kept
 

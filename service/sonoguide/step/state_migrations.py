@@ -2,6 +2,10 @@
 
 from typing import Any
 
+import numpy as np
+
+from sonoguide.step.measuring import Calipers
+
 STATE_FORMAT = 4
 
 _RENAMED_IN_FORMAT_4 = {
@@ -10,7 +14,7 @@ _RENAMED_IN_FORMAT_4 = {
     "before_jump": "before_jump",
     "odd": "bad_intervals",
 }
-_BINARY_FIELDS = {"network", "cells", "imu", "gaze", "first", "step", "receipts"}
+_BINARY_FIELDS = {"network", "cells", "imu", "gaze", "step", "receipts"}
 _FROM_URL_SAFE_BASE64 = str.maketrans("-_", "+/")
 
 
@@ -22,7 +26,7 @@ def migrate(fields: Any) -> Any:
     if stored_format < 3:
         fields = _to_format_3(fields)
     if stored_format < 4:
-        fields = _to_format_4(fields) | {"format": 4}
+        fields = _to_format_4(fields) | {"format": 4, "captures": _captures(fields)}
     return fields
 
 
@@ -41,3 +45,24 @@ def _to_format_4(value: Any, name: str = "") -> Any:
     if isinstance(value, list):
         return list(map(_to_format_4, value))
     return value.translate(_FROM_URL_SAFE_BASE64) if isinstance(value, str) and name in _BINARY_FIELDS else value
+
+
+def _captures(fields: dict[str, Any]) -> dict[str, Any]:
+    """Converts kept frames, which held lengths in millimetres, to frames with calipers and a scale."""
+    setup_mm = fields.get("setup", {}).get("pixel_size_mm")
+    return {"frames": [_capture(frame, setup_mm) for frame in fields.get("captured", [])], "setup_mm": setup_mm}
+
+
+def _capture(frame: dict[str, Any], setup_mm: float | None) -> dict[str, Any]:
+    if not (lengths := frame.get("measurements")):
+        reasons = [each["reason"] for each in frame.get("withheld", [])]
+        return {"kept": frame | {"marking": {"reason": reasons[0]} if reasons else None}}
+    points = [np.array([(point["x"], point["y"]) for point in each["calipers"]]) for each in lengths]
+    sizes = [each["mm"] / Calipers.at("", ends).pixels for each, ends in zip(lengths, points, strict=True)]
+    # The lengths were calibrated by a few percent and the calipers were not, so the calipers are moved to match.
+    size = setup_mm if setup_mm and abs(sizes[0] / setup_mm - 1) < 0.04 else sizes[0]
+    calipers = [
+        {"name": each["name"], "points": (ends.mean(axis=0) + (ends - ends.mean(axis=0)) * own / size).tolist()}
+        for each, ends, own in zip(lengths, points, sizes, strict=True)
+    ]
+    return {"kept": frame | {"marking": {"calipers": calipers}, "scale": [size, "given"]}, "given": [size, "shared"]}

@@ -231,6 +231,7 @@ class ReviewCaptureRequest(_message.Message):
     LABEL_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
     SEQUENCE_FIELD_NUMBER: _builtins.int
+    PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     label: _builtins.str
     """The plane's label."""
@@ -238,6 +239,8 @@ class ReviewCaptureRequest(_message.Message):
     """"discard" forgets the frame. "keep" stops any later frame from replacing it."""
     sequence: _builtins.int
     """The captured frame's. With it, a call that is late or is sent twice cannot affect another frame."""
+    pixel_size_mm: _builtins.float
+    """With "keep", the frame's scale. It overrides every other source."""
     def __init__(
         self,
         *,
@@ -245,13 +248,19 @@ class ReviewCaptureRequest(_message.Message):
         label: _builtins.str = ...,
         action: _builtins.str = ...,
         sequence: _builtins.int | None = ...,
+        pixel_size_mm: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_sequence", b"_sequence", "sequence", b"sequence"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "_sequence", b"_sequence", "pixel_size_mm", b"pixel_size_mm", "sequence", b"sequence"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_sequence", b"_sequence", "action", b"action", "label", b"label", "sequence", b"sequence", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm", "_sequence", b"_sequence", "action", b"action", "label", b"label", "pixel_size_mm", b"pixel_size_mm", "sequence", b"sequence", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
+    _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
     _WhichOneofReturnType__sequence: _TypeAlias = _typing.Literal["sequence"]  # noqa: Y015
     _WhichOneofArgType__sequence: _TypeAlias = _typing.Literal["_sequence", b"_sequence"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pixel_size_mm) -> _WhichOneofReturnType__pixel_size_mm | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__sequence) -> _WhichOneofReturnType__sequence | None: ...
 
 Global___ReviewCaptureRequest: _TypeAlias = ReviewCaptureRequest  # noqa: Y015

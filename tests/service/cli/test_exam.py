@@ -109,3 +109,51 @@ def test_a_refusal_is_one_line_that_names_the_cause(command, arguments, cause):
     write(".", {"head.png": png("head")})
     assert cause in command("exam", *arguments)[0]
     assert not list(Path().glob("out/*"))
+
+
+def test_corrections_come_from_a_file_and_the_terminal_marks_them(command):
+    write("scan", study())
+    ends = [{"x": 80, "y": 100}, {"x": 230, "y": 100}]
+    Path("fixes.json").write_text(
+        json.dumps([{"clip": 2, "name": "fl", "calipers": ends}, {"clip": 1, "exclude": True}]), "utf-16"
+    )
+    status, printed, _ = command(
+        "exam", "scan", "--corrections", "fixes.json", "--lmp", "2025-05-26", "--exam-date", "2025-10-27"
+    )
+    assert status == 0
+    assert re.search(rf"Femur length: {150 * pixel_size_mm('femur'):.1f} mm .*percentile.*Corrected by hand", printed)
+    assert re.search(r"File 2 \(clip 1\) .*: abdomen; .*from the file; excluded", printed)
+    assert "Age from dates: 22 w 0 d, from the last period." in printed
+
+
+def test_each_patient_gets_her_own_dates_from_a_table_or_her_files(command):
+    for number, (name, tags) in enumerate({"007": {}, "Ada": {}, "Cy": {"LastMenstrualDate": "20250609"}}.items()):
+        write(
+            f"clinic/{name}",
+            {"a.dcm": scaled_dicom("head", f"1.2.{number}", PatientID=name, StudyDate="20251027", **tags)},
+        )
+    Path("dates.csv").write_text("Our clinic\n\nFolder;GA;LMP\n7;22+3;\n;;\nADA;;26.05.2025\n", "utf-8")
+    status, printed, warned = command("exam", "--each", "clinic", "--dates", "dates.csv", "--json")
+    assert (status, [json.loads(line)["exam"]["given_age_days"] for line in printed.splitlines()]) == (
+        0,
+        [157, 154, 140],
+    )
+    assert "'clinic/Cy' has no row" in warned
+    assert "--dates" in command("exam", "--each", "clinic", "--age", "22w")[0]
+
+
+def test_a_report_that_fails_stops_nothing_else(command):
+    write("clinic/a", {"head.png": png("head")})
+    write("clinic/b", study())
+    status, _, warned = command("exam", "--each", "clinic", "--output", "out", "--format", "dicom", "--format", "csv")
+    assert (status, "DICOM" in warned) == (1, True)
+    assert sorted(path.name for path in Path("out").glob("exam-*")) == ["exam-001.csv", "exam-002.csv", "exam-002.dcm"]
+    assert len(table("out/comparison.csv")) == 2
+
+
+def test_files_with_a_study_each_can_be_joined(command):
+    write("scan", {f"{name}.dcm": scaled_dicom(name, f"1.2.{at}") for at, name in enumerate(ANATOMIES)})
+    assert "--join-studies" in command("exam", "scan")[2]
+    assert json.loads(command("exam", "scan", "--join-studies", "--json")[1])["weight_g"] == pytest.approx(
+        500, rel=0.15
+    )

@@ -9,25 +9,27 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 from tests.support import scans
-from tests.support.exams import AGE_DAYS, LENGTHS_MM, lengths, pixel_size_mm, planes, png, scaled_dicom, still
+from tests.support.exams import (
+    AGE_DAYS,
+    LENGTHS_MM,
+    exam_of,
+    lengths,
+    pixel_size_mm,
+    planes,
+    png,
+    post,
+    scaled_dicom,
+    still,
+)
 from tests.support.medical_files import PATIENT, dicom, region, structured_report
 
 from sonoguide import limits
-from sonoguide.anatomy import ANATOMIES
+from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES
 from sonoguide.imaging import frames
 from sonoguide.step.faults import REMEDIES
 
 TRUE_MM = dict(LENGTHS_MM.values())
 HEAD = ANATOMIES["head"].standard_plane.label
-
-
-def post(server, *clips, accept="*/*", **data):
-    files = [("clip", ("Doe Jane.bin", clip)) for clip in clips]
-    return server.http.post("/v1/exams", files=files, data=data, headers={"accept": accept})
-
-
-def exam_of(server, *clips, **data):
-    return post(server, *clips, **data).raise_for_status().json()
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +48,7 @@ def test_a_study_gives_a_checklist_lengths_an_age_and_a_weight(exam):
     assert planes(exam)["thorax"]["status"] == "missing"
     assert {name: lengths(exam)[name] for name in TRUE_MM} == pytest.approx(TRUE_MM, rel=0.06)
     assert all(each["low_mm"] < each["mm"] < each["high_mm"] for each in exam["measurements"])
-    assert [each["name"] for each in exam["measurements"] if each["percentile"] is not None] == ["hc", "ac", "fl"]
+    assert [each["name"] for each in exam["measurements"] if each["percentile"] is not None] == list(MEASUREMENT_TITLES)
     assert exam["age_days"] == pytest.approx(AGE_DAYS, abs=7)
     assert exam["weight_g"] == pytest.approx(500, rel=0.15)
 
@@ -126,7 +128,7 @@ def test_the_report_shows_the_exams_numbers_and_no_name(server, study, exam):
     rows = {row["name"]: row for row in csv.DictReader(io.StringIO(table)) if row["kind"] == "measurement"}
     assert {name: float(row["value"]) for name, row in rows.items()} == lengths(exam)
     assert all(f"<b>{mm:.1f}</b>" in html for mm in lengths(exam).values())
-    assert (html.count('class="picture"'), html.count('class="chart"'), html.count('class="caliper"')) == (3, 3, 7)
+    assert (html.count('class="picture"'), html.count('class="chart"'), html.count('class="caliper"')) == (3, 5, 7)
     assert not re.search(
         f"Doe Jane|{re.escape(PATIENT)}|<script|https?:",
         html + table + server.log.read_text("utf-8").replace("http:", ""),
@@ -137,5 +139,27 @@ def test_lines_give_the_progress_and_then_the_documents(server, study, exam):
     lines = post(server, *study, accept="application/x-ndjson", age_days=AGE_DAYS, previews=True).text.splitlines()
     events = list(map(json.loads, lines))
     assert [event["progress"] for event in events] == [0.25, 0.5, 0.75, 1]
+    for file in events[-1]["exam"]["files"]:
+        assert (
+            file["pictures"][0]["preview"]["jpeg"] == events[-1]["exam"]["pictures"][file["label"]]["preview"]["jpeg"]
+        )
+        file["pictures"][0]["preview"] = None
     assert events[-1]["exam"] | {"pictures": {}} == exam
     assert events[-1]["html"] == post(server, *study, accept="text/html", age_days=AGE_DAYS).text
+
+
+def test_an_exam_takes_a_region_and_an_image_that_is_upside_down(server):
+    size = pixel_size_mm("head")
+    upright = lengths(exam_of(server, png("head"), pixel_size_mm=size))
+    screen = frames.encode_png(np.hstack([still("femur"), still("head")])[::-1].copy())
+    found = exam_of(server, screen, pixel_size_mm=size, region="0.5,0,1,1", upside_down=True)
+    assert lengths(found) == pytest.approx(upright, rel=1e-3)
+    assert not any("upside down" in note for note in found["notes"])
+
+
+def test_the_age_comes_from_the_files_and_the_structured_report_over_rest(server):
+    dated = scaled_dicom("head", StudyDate="20251027", LastMenstrualDate="20250526")
+    exam = exam_of(server, dated)
+    assert (exam["given_age_days"], exam["given_age_source"], exam["exam_date"]) == (154, "dicom", "2025-10-27")
+    report = post(server, dated, accept="application/dicom")
+    assert (report.headers["content-type"], report.content[128:132]) == ("application/dicom", b"DICM")

@@ -1,14 +1,23 @@
 """Auto-capture, a session's exam so far, and a setup that changes in mid-scan."""
 
+import json
+from datetime import date
+
 import numpy as np
 import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
 from tests.support import scans
 from tests.support.exams import AGE_DAYS, LENGTHS_MM, lengths, pixel_size_mm, planes, png, still
+from tests.support.kept_frames import MANIFEST
+from tests.support.servers import FORMATS
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.client import open_scan
 from sonoguide.errors import SonoguideError
-from sonoguide.messages import Packet
+from sonoguide.exams.live import live_exam
+from sonoguide.messages import Dates, Packet, Setup
+from sonoguide.step.state import ScanState
 
 HEAD = ANATOMIES["head"].standard_plane.label
 
@@ -94,3 +103,82 @@ async def test_a_client_reopens_a_lost_session_with_its_latest_setup(server, tou
         step = await scan.step(Packet.model_validate(tour[1] | {"include": {"landmarks": True}}))
     assert step.reset == "state_lost"
     assert step.landmarks.head_circumference_mm == pytest.approx(196, rel=0.03)
+
+
+def exam_after(server, session_id, *packets, **dates):
+    for each in packets:
+        server.post(session_id, each).raise_for_status()
+    return server.http.get(f"/v1/sessions/{session_id}/exam", params=dates).raise_for_status().json()
+
+
+def held(target, first, count=4, zoom=1, **extra):
+    """Packets of one view, of which the first has the extra fields."""
+    box = [side / 2 * (1 + sign / zoom) for sign in (-1, 1) for side in (320, 240)]
+    pictures = (Image.fromarray(still(target, seed=seed)) for seed in range(count))
+    zoomed = (np.asarray(each.transform((320, 240), Image.EXTENT, box, Image.BICUBIC)) for each in pictures)
+    return [packet(first + at, pixels, **({} if at else extra)) for at, pixels in enumerate(zoomed)]
+
+
+@pytest.mark.parametrize("first_size", [None, 1.28 * pixel_size_mm("head")], ids=["late", "corrected"])
+@pytest.mark.parametrize("frames_after", [0, 1, 4])
+def test_the_exam_follows_a_late_or_corrected_scale(server, first_size, frames_after):
+    session_id = server.open(pixel_size_mm=first_size)
+    before = exam_after(server, session_id, *held("abdomen", 1), *held("head", 5))
+    assert lengths(before).get("hc") == (first_size and pytest.approx(250, rel=0.03))
+    setup = {"pixel_size_mm": pixel_size_mm("head")}
+    after = exam_after(
+        server, session_id, *held("head", 9, frames_after, setup=setup) or [{"sequence": 9, "setup": setup}]
+    )
+    assert lengths(after)["hc"] == pytest.approx(196, rel=0.03)
+    assert lengths(after)["ac"] == pytest.approx(172 * pixel_size_mm("head") / pixel_size_mm("abdomen"), rel=0.06)
+    assert {each["scale"] for each in after["measurements"]} == {"given"}
+
+
+@pytest.mark.parametrize("lag", [0, 1])
+def test_a_change_of_zoom_leaves_earlier_lengths_alone_even_if_its_size_comes_early(server, lag):
+    session_id = server.open(pixel_size_mm=pixel_size_mm("head"))
+    before = lengths(exam_after(server, session_id, *held("abdomen", 1), *held("head", 5)))
+    setup = {"pixel_size_mm": pixel_size_mm("head") / 0.8}
+    after = exam_after(server, session_id, *held("head", 9, lag, setup=setup), *held("head", 10, zoom=0.8, setup=setup))
+    assert lengths(after)["ac"] == before["ac"]
+    assert lengths(after)["hc"] == pytest.approx(before["hc"], rel=0.03)
+
+
+def test_a_discarded_capture_returns_only_once_the_picture_moves(server):
+    session_id = server.open(pixel_size_mm=pixel_size_mm("femur"))
+    frozen = [scans.with_frame(each, frozen=True) for each in held("femur", 1)]
+    assert "fl" in lengths(exam_after(server, session_id, *frozen[:2]))
+
+    def review(**fields):
+        return server.http.post(f"/v1/sessions/{session_id}/captures", json={"label": "femur"} | fields)
+
+    assert review(action="discard", sequence=99).status_code == 204
+    assert "fl" in lengths(exam_after(server, session_id))
+    assert [review(action="discard").status_code for _ in range(2)] == [204, 204]
+    assert planes(exam_after(server, session_id, *frozen[2:]))["femur"]["status"] == "missing"
+    assert review(action="keep").json()["error"]["code"] == "no_capture"
+    assert review(action="keep", label="knee").status_code == 422
+    assert planes(exam_after(server, session_id, *held("femur", 5)))["femur"]["best"]["sequence"] >= 5
+
+
+async def test_the_client_keeps_rescales_and_discards_a_capture(server):
+    async with open_scan(server.grpc) as scan:
+        await scan.step(Packet.model_validate(packet(1, gaussian_filter(still("head"), 3))))
+        await scan.keep(HEAD, 1, pixel_size_mm("head"))
+        steps = [await scan.step(Packet.model_validate(each)) for each in held("head", 2)]
+        exam = await scan.exam(lmp=date(2025, 5, 26), exam_date="2025-10-27")
+        assert not any(step.capture for step in steps)
+        assert (exam.given_age_days, exam.given_age_source, exam.exam_date) == (154, "lmp", date(2025, 10, 27))
+        assert (exam.measurements[0].frame.sequence, exam.measurements[0].mm) == (1, pytest.approx(196, rel=0.04))
+        await scan.discard(HEAD)
+        assert (await scan.exam(age="22w")).measurements == []
+        assert (await scan.step(Packet.model_validate(packet(6, still("head"))))).capture
+
+
+def test_the_lengths_that_an_earlier_release_captured_are_unchanged_and_follow_a_new_scale():
+    stored = (FORMATS / "session-0.4.0.json").read_bytes()
+    state = ScanState.from_json(bytes(ScanState.from_json(stored)))
+    earlier = lengths(json.loads(stored)["captured"][0])
+    assert lengths(live_exam(state, MANIFEST, Dates()).model_dump()) == pytest.approx(earlier, rel=1e-4)
+    halved = state.replace(setup=Setup(pixel_size_mm=state.setup.pixel_size_mm / 2))
+    assert live_exam(halved, MANIFEST, Dates()).measurements[0].mm == pytest.approx(earlier["hc"] / 2, rel=1e-4)

@@ -11,7 +11,7 @@ from sonoguide.imaging.frames import Size
 from sonoguide.imaging.grid import pixel_positions
 from sonoguide.messages import Plane
 from sonoguide.releases.manifest import Calibration, Scoring
-from sonoguide.step.measuring import measure, outlines_of
+from sonoguide.step.measuring import mark, measure, outlines_of
 from sonoguide.step.segmentation import Segmentation
 
 FRAME = Size(800, 450)
@@ -46,11 +46,13 @@ def segmented(mask, anatomy="head", frame=LIT, crop=WHOLE):
     return Segmentation(crop, frame, {outline: mask} | dict.fromkeys(inner, 0 * mask))
 
 
-def measured(segmentation, anatomy="head", pixel_size=(0.2, 0.2), **probabilities):
+def measured(segmentation, anatomy="head", pixel_size=0.2, scoring=SCORING, **probabilities):
     """The lengths by name, or the reason that there are none."""
     probabilities = probabilities or {ANATOMIES[anatomy].standard_plane.label: 1}
     plane = Plane(label=max(probabilities, key=probabilities.get), probabilities=probabilities)
-    taken, withheld = measure(ANATOMIES[anatomy], plane, segmentation, pixel_size, SCORING)
+    taken, withheld = measure(
+        ANATOMIES[anatomy], mark(ANATOMIES[anatomy], plane, segmentation, scoring), pixel_size, scoring
+    )
     assert [each.name for each in (*taken, *withheld)] == [each.name for each in ANATOMIES[anatomy].measurements]
     return {each.name: each for each in taken} or withheld[0].reason
 
@@ -63,6 +65,7 @@ def test_an_ellipse_is_measured_in_the_frames_own_pixels(a, roundness, angle):
     assert [found[name].mm for name in ("hc", "ofd", "bpd")] == pytest.approx(
         [0.2 * ramanujan, 0.4 * a, 0.4 * b], rel=0.004
     )
+    assert (found["bpd"].convention, found["hc"].convention) == ("outer to outer", None)
     first, second = found["bpd"].calipers
     assert np.hypot(first.x - second.x, first.y - second.y) == pytest.approx(2 * b, rel=0.005)
     assert found["hc"].high_mm / found["hc"].mm == pytest.approx(1 + 1.645 * 0.05 / 1.96, abs=1e-4)  # two sonographers
@@ -74,9 +77,12 @@ def test_a_bone_is_measured_from_end_to_end(length, angle):
     assert found["fl"].mm == pytest.approx(0.2 * length, rel=0.01)
 
 
-def test_pixels_need_not_be_square():
-    found = measured(segmented(ellipse(200, 100), "abdomen"), "abdomen", (0.1, 0.2))
-    assert found["ac"].mm == pytest.approx(40 * np.pi, rel=0.003)
+def test_a_calibrated_length_is_still_what_its_calipers_show():
+    scoring = SCORING.model_copy(update={"calibrations": {"fl": Calibration(scale=0.9, error=0.02)}})
+    found = measured(segmented(bone(300), "femur"), "femur", scoring=scoring)["fl"]
+    first, second = found.calipers
+    assert found.mm == pytest.approx(0.2 * np.hypot(first.x - second.x, first.y - second.y))
+    assert found.mm == pytest.approx(54, rel=0.01)
 
 
 @pytest.mark.parametrize("upside_down", [False, True])
@@ -86,7 +92,7 @@ def test_a_second_look_keeps_the_frames_own_pixels(upside_down):
 
     first = look(WHOLE._replace(upside_down=upside_down))
     both = look(first.close_up(ANATOMIES["head"].outline)).averaged_with(first)
-    found = measured(both, pixel_size=(0.5, 0.5))["hc"]
+    found = measured(both, pixel_size=0.5)["hc"]
     assert np.mean([(p.x, p.y) for p in found.calipers], axis=0) == pytest.approx([600, 120], abs=0.3)
     assert found.mm == pytest.approx(189.8, rel=0.005)
 
@@ -121,12 +127,12 @@ def test_only_a_whole_anatomy_is_measured(anatomy, mask, frame, reason):
 @pytest.mark.parametrize(
     ("conditions", "reason"),
     [
-        ({"brain_transcerebellar": 1}, "this is brain_transcerebellar"),
-        ({"unknown": 1}, "this is unknown"),
+        ({"brain_transcerebellar": 1}, "this frame shows the transcerebellar plane"),
+        ({"unknown": 1}, "this frame shows no plane"),
         ({"brain_transthalamic": 0.55, "brain_transcerebellar": 0.45}, "not sure"),
         ({"pixel_size": None}, "no scale"),
-        ({"pixel_size": (2, 2)}, "No fetus"),
-        ({"pixel_size": (0.02, 0.02)}, "No fetus"),
+        ({"pixel_size": 2}, "No fetus"),
+        ({"pixel_size": 0.02}, "No fetus"),
     ],
 )
 def test_a_whole_head_is_withheld_with_the_reason(conditions, reason):

@@ -13,11 +13,11 @@ from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.messages import FrameReference
 from sonoguide.releases.contract import Layout
 from sonoguide.releases.manifest import Calibration, Scoring, SkillDefinition
-from sonoguide.step.capture import judge
 from sonoguide.step.landmarks import segment
 from sonoguide.step.measuring import raw_lengths
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.segmentation import Segmentation
+from sonoguide.step.selection import judge
 from sonoguide_trainer.augment.painting import size_of, to_floats
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.served import ServedRelease
@@ -69,7 +69,7 @@ def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
     """Returns the scoring with each plane's minimum score for a good frame, which nearly all good stills reach."""
     scores = defaultdict(list)
     for still in (still for still in stills if still.plane in served.manifest.contract.scored_planes):
-        kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0), served.manifest, chosen=True)
+        kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0), served.manifest)
         if kept and kept.is_good and kept.label == still.plane:
             scores[kept.label].append(kept.score)
     min_scores = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}

@@ -95,8 +95,7 @@ class _Scans:
         """Unlike the generated one, it leaves a stream's requests as bytes, to be counted before they are parsed."""
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in pb.DESCRIPTOR.services_by_name["ScanService"].methods:
-            if not (answer := getattr(self, method.name, None)):
-                continue
+            answer = getattr(self, method.name)
             serialize = getattr(pb, method.output_type.name).SerializeToString
             if method.client_streaming:
                 handlers[method.name] = grpc.stream_stream_rpc_method_handler(answer, None, serialize)
@@ -117,8 +116,13 @@ class _Scans:
 
     async def GetExam(self, request: pb.GetExamRequest, context: Context) -> pb.GetExamResponse:
         async with self._call("get_exam", context) as tenant:
-            exam = await self._service.exam(request.session_id, converters.age_from_proto(request), tenant)
+            exam = await self._service.exam(request.session_id, converters.dates_from_proto(request), tenant)
             return pb.GetExamResponse(exam=converters.exam_to_proto(exam))
+
+    async def ReviewCapture(self, request: pb.ReviewCaptureRequest, context: Context) -> pb.ReviewCaptureResponse:
+        async with self._call("review_capture", context) as tenant:
+            await self._service.review_capture(request.session_id, converters.review_from_proto(request), tenant)
+            return pb.ReviewCaptureResponse()
 
     async def Scan(self, requests: AsyncIterator[bytes], context: Context) -> None:
         backlog = Backlog[_Request]().through(_arrivals(requests))

@@ -1,4 +1,4 @@
-"""The only place where protobuf meets the service's own messages. Both have the same field names."""
+"""Converts between protobuf's messages and the service's own, which have the same field names."""
 
 from itertools import chain
 from typing import Any, TypeVar
@@ -8,22 +8,24 @@ from pydantic import ValidationError
 
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import Exam, ExamOptions, Message, NewSession, Packet, Step
+from sonoguide.messages import CaptureReview, Dates, Exam, Message, NewSession, Packet, Step
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
 
 
 def new_session_from_proto(request: pb.OpenSessionRequest) -> NewSession:
+    """Returns a validated request for a session."""
     return _validated(NewSession, _fields(request, target=request.target or DEFAULT_TARGET))
 
 
 def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
+    """Returns a request for a session as protobuf."""
     return pb.OpenSessionRequest(**request.model_dump())
 
 
 def packet_from_proto(packet: pb.Packet) -> Packet:
-    """The samples are spelt out, since there are many and a walk over their descriptors is slow."""
+    """Returns a validated packet. Its many samples are converted directly, since the general way is slow."""
     imu = [
         {"time_us": sample.time_us, "orientation": {"w": (q := sample.orientation).w, "x": q.x, "y": q.y, "z": q.z}}
         for sample in packet.imu
@@ -33,11 +35,13 @@ def packet_from_proto(packet: pb.Packet) -> Packet:
 
 
 def packet_to_proto(packet: Packet) -> pb.Packet:
+    """Returns a packet as protobuf, without its lost gaze samples."""
     seen = [sample for sample in packet.gaze if sample.x is not None and sample.y is not None]
     return pb.Packet(**packet.model_copy(update={"gaze": seen}).model_dump())
 
 
 def step_to_proto(step: Step) -> pb.Step:
+    """Returns a step as protobuf."""
     fields = step.model_dump(exclude_none=True)
     probe = fields.get("probe", {})
     gaze = fields.get("gaze", {})
@@ -49,6 +53,7 @@ def step_to_proto(step: Step) -> pb.Step:
 
 
 def step_from_proto(step: pb.Step) -> Step:
+    """Returns the step that a server sent."""
     fields = _fields(step)
     if "gaze" in fields and not step.gaze.centres:
         del fields["gaze"]["centres"]
@@ -57,15 +62,23 @@ def step_from_proto(step: pb.Step) -> Step:
     return Step.model_validate(fields)
 
 
-def age_from_proto(request: pb.GetExamRequest) -> int | None:
-    return _validated(ExamOptions, {"age_days": _fields(request).get("age_days")}).age_days
+def dates_from_proto(request: pb.GetExamRequest) -> Dates:
+    """Returns the validated dates in a request for an exam."""
+    return _validated(Dates, _without_session(request))
+
+
+def review_from_proto(request: pb.ReviewCaptureRequest) -> CaptureReview:
+    """Returns a validated decision on a captured frame."""
+    return _validated(CaptureReview, _without_session(request))
 
 
 def exam_to_proto(exam: Exam) -> pb.Exam:
+    """Returns an exam as protobuf."""
     return pb.Exam(**exam.model_dump(mode="json", exclude_none=True))
 
 
 def exam_from_proto(exam: pb.Exam) -> Exam:
+    """Returns the exam that a server sent."""
     return Exam.model_validate(_fields(exam))
 
 
@@ -76,8 +89,12 @@ def _validated(kind: type[AnyMessage], fields: dict[str, Any]) -> AnyMessage:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
 
 
+def _without_session(request: Proto) -> dict[str, Any]:
+    return {name: value for name, value in _fields(request).items() if name != "session_id"}
+
+
 def _fields(message: Proto, **fields: Any) -> dict[str, Any]:
-    """Unlike protobuf's JSON mapping, this leaves bytes and 64-bit integers as they are."""
+    """Returns a message's fields. Unlike protobuf's JSON mapping, this leaves bytes and 64-bit integers as they are."""
     for field in message.DESCRIPTOR.fields:
         if field.name in fields or (field.has_presence and not message.HasField(field.name)):
             continue

@@ -50,7 +50,7 @@ FAILURES: dict[int | str, dict[str, Any]] = {
 def problem_of(cause: Exception, metrics: Metrics) -> Problem:
     error = errors.public_error(cause)
     metrics.errors.labels("rest", error.code).inc()
-    return Problem(code=error.code, message=error.message)
+    return Problem(code=error.code, message=error.message, studies=error.studies)
 
 
 def handle_errors(app: FastAPI, metrics: Metrics) -> None:

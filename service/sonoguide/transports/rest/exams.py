@@ -1,32 +1,39 @@
-"""The route for exams: as JSON, as a document, or line by line with its progress."""
+"""The REST route for an exam of files. It answers with JSON, with a document, or line by line with its progress."""
 
 from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from pydantic import ConfigDict, Field, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from sonoguide import limits
-from sonoguide.errors import TooLarge
-from sonoguide.exams.files import exam_files
+from sonoguide.errors import InvalidInput
+from sonoguide.exams.corrections import read_corrections
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
-from sonoguide.transports.rest.exam_job import FORMATS, exam_body
+from sonoguide.transports.rest.exam_job import DICOM, FORMATS, HTML, exam_body, too_many_files
 from sonoguide.transports.rest.gate import EXAMS
 from sonoguide.transports.rest.jobs import answer_with_job
 from sonoguide.transports.rest.media_types import JSON, LINES
 from sonoguide.transports.rest.uploads import is_blank, upload_router
 
+_MAX_FIELD_BYTES = 2**17  # enough for hundreds of corrections
+
 
 class ExamForm(ExamOptions):
+    """The form of an exam: its files and its options."""
+
     model_config = ConfigDict(extra="ignore")  # a form may carry its submit button
 
     clip: Annotated[list[UploadFile], Field(min_length=1)]
-    """Stills, clips and DICOM files, in any mix."""
+    """Stills, clips, DICOM files and zips of them, in any mix."""
     pixel_size_mm: list[PixelSize | None] = Field(default=[])
     """For files that state no scale: once for all, or once for each, where it may be blank."""
+    corrections: str = "[]"  # type: ignore[assignment]
+    """A JSON list of changes, each with `clip` and any of `exclude`, `label`, `fetus`, `pixel_size_mm`, or `name` with
+    `calipers`. `time_us` and `pane` pick a frame."""
 
     @model_validator(mode="before")
     @classmethod
@@ -38,23 +45,29 @@ class ExamForm(ExamOptions):
 
 
 def exam_routes(service: Service) -> APIRouter:
-    router = upload_router(limits.EXAM_FILES, _too_many_files)
-    description = f"By `Accept`: the exam, its report or its table; or with `{LINES}`, one `ExamEvent` a line."
-    answers = {"description": description, "content": {kind: {} for kind in (*FORMATS, LINES)}}
+    """Returns the route POST /v1/exams."""
+    router = upload_router(limits.EXAM_FILES, too_many_files, _MAX_FIELD_BYTES)
+    kinds = (LINES, *FORMATS, DICOM)
+    description = f"By `Accept`: the exam or one of its reports; or with `{LINES}`, one `ExamEvent` a line."
+    answers = {"description": description, "content": {kind: {} for kind in kinds}}
 
     @router.post(EXAMS, response_model=IllustratedExam, responses=FAILURES | {200: answers})
     async def assess_exam(
         request: Request, form: Annotated[ExamForm, Form(media_type="multipart/form-data")]
     ) -> Response:
         accepted = request.headers.get("accept", "")
-        kind = next((kind for kind in (LINES, *FORMATS) if kind in accepted), JSON)
-        files = exam_files([partial(nullcontext, part.file) for part in form.clip], form.pixel_size_mm)
-        options = ExamOptions(age_days=form.age_days, previews=form.previews or kind not in (JSON, LINES))
-        job = partial(exam_body, files, options, kind)
+        kind = next((kind for kind in kinds if kind in accepted), JSON)
+        openers: list[Any] = [partial(nullcontext, part.file) for part in form.clip]
+        job = partial(exam_body, openers, form.pixel_size_mm, _options(form, kind), kind)
         return await answer_with_job(request, service, job, kind, service.metrics.exams, ExamEvent)
 
     return router
 
 
-def _too_many_files() -> TooLarge:
-    return TooLarge("too_many_files", f"An exam may have at most {limits.EXAM_FILES} files.")
+def _options(form: ExamForm, kind: str) -> ExamOptions:
+    fields = {name: getattr(form, name) for name in ExamOptions.model_fields}
+    fields |= {"corrections": read_corrections(form.corrections), "previews": form.previews or kind == HTML}
+    try:
+        return ExamOptions.model_validate(fields)
+    except ValidationError as error:
+        raise InvalidInput.from_validation("bad_request", error.errors()) from None

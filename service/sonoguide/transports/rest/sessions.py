@@ -1,30 +1,35 @@
-"""The routes of a live scan."""
+"""The REST routes of a live scan."""
 
 import json
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import ValidationError
+from pydantic import ConfigDict, ValidationError
 from pydantic_core import from_json
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import AgeDays, Exam, NewSession, Packet, Session, Step
+from sonoguide.messages import CaptureReview, Dates, Exam, NewSession, Packet, Session, Step
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, too_many_samples
 
-# Commas part JSON's values, and base64 has none, so they can be counted before anything is parsed.
+# Commas separate JSON's values and base64 has none, so counting them bounds the samples before anything is parsed.
 _IMU_COMMAS = 5
 _GAZE_COMMAS = 3
 _MAX_COMMAS = (_IMU_COMMAS + _GAZE_COMMAS) * limits.SENSOR_SAMPLES_PER_PACKET + 100
 
 
+class _DatesQuery(Dates):
+    model_config = ConfigDict(extra="ignore")  # a client may add a parameter to get past a cache
+
+
 def session_routes(service: Service) -> APIRouter:
+    """Returns the routes under /v1/sessions."""
     router = APIRouter(prefix="/v1/sessions", responses=FAILURES, route_class=_StrictJsonRoute)
 
     @router.post("")
@@ -36,8 +41,12 @@ def session_routes(service: Service) -> APIRouter:
         return await service.step(session_id, packet, request.scope["tenant"])
 
     @router.get("/{session_id}/exam")
-    async def get_exam(request: Request, session_id: str, age_days: AgeDays | None = None) -> Exam:
-        return await service.exam(session_id, age_days, request.scope["tenant"])
+    async def get_exam(request: Request, session_id: str, dates: Annotated[_DatesQuery, Query()]) -> Exam:
+        return await service.exam(session_id, dates, request.scope["tenant"])
+
+    @router.post("/{session_id}/captures", status_code=204)
+    async def review_capture(request: Request, session_id: str, review: CaptureReview) -> None:
+        await service.review_capture(session_id, review, request.scope["tenant"])
 
     @router.delete("/{session_id}", status_code=204)
     async def close_session(request: Request, session_id: str) -> None:
@@ -70,7 +79,7 @@ class _StrictJsonRequest(Request):
 
     async def json(self) -> Any:
         body = await self.body()
-        if self._commas > _IMU_COMMAS * MANY_SAMPLES and "session_id" in self.path_params:
+        if self._commas > _IMU_COMMAS * MANY_SAMPLES and self.url.path.endswith("/steps"):
             return await convert_in_thread(partial(_packet, body))  # FastAPI takes a packet as it is
         try:
             return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)

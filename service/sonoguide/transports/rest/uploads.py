@@ -17,7 +17,7 @@ _OTHER_FIELDS = 64
 _FIELD_BYTES = 4096
 
 
-def upload_router(max_files: int, too_many: Callable[[], SonoguideError]) -> APIRouter:
+def upload_router(max_files: int, too_many: Callable[[], SonoguideError], field_bytes: int = _FIELD_BYTES) -> APIRouter:
     """For routes whose form has at most that many files."""
 
     class UploadRoute(APIRoute):
@@ -36,7 +36,7 @@ def upload_router(max_files: int, too_many: Callable[[], SonoguideError]) -> API
 
     return APIRouter(
         route_class=UploadRoute,
-        form_limits={"max_files": max_files, "max_fields": max_files + _OTHER_FIELDS, "max_part_size": _FIELD_BYTES},
+        form_limits={"max_files": max_files, "max_fields": max_files + _OTHER_FIELDS, "max_part_size": field_bytes},
     )
 
 

@@ -1,3 +1,0 @@
-"""Gives the session state its record of stillness."""
-
-from sonoguide.imaging.motion import Stillness as Stillness

@@ -1,0 +1,76 @@
+"""A clip, an exam of that clip and a live scan of its frames choose the same frame."""
+
+import io
+from contextlib import nullcontext
+from functools import partial
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.ndimage import gaussian_filter
+from tests.support import scans
+from tests.support.exams import pixel_size_mm, still
+
+from sonoguide.anatomy import anatomy_of
+from sonoguide.cli.options import local_pipeline
+from sonoguide.exams.clip_files import ClipFiles
+from sonoguide.exams.clips import analyze_clip
+from sonoguide.exams.files import exam_of
+from sonoguide.exams.live import live_exam
+from sonoguide.exams.studies import ExamFile
+from sonoguide.messages import ClipOptions, Dates, ExamOptions, Setup
+from sonoguide.step.observations import LazyFrame, Observation
+from sonoguide.step.scale import Given
+
+
+@pytest.fixture(scope="module")
+def chosen():
+    """Returns the index of the frame that all three choose of the target, or None."""
+    pipeline = local_pipeline(None, None)
+
+    def index(pictures, target):
+        size = pixel_size_mm(target)
+        file = io.BytesIO(scans.video(pictures, 6))
+        *_, last = analyze_clip(pipeline, ClipFiles(file), ClipOptions(target=target, pixel_size_mm=size))
+        times = [last.summary.best and last.summary.best.time_us]
+        state = pipeline.new_scan("head", Setup(pixel_size_mm=size))
+        for number, pixels in enumerate(pictures):
+            state = pipeline.step(state, Observation(number, LazyFrame(round(number * 1e6 / 6), pixels.view))).state
+        of_file = exam_of(pipeline, [ExamFile(partial(nullcontext, file), Given(size, "single"))], ExamOptions())
+        for exam in (of_file, live_exam(state, pipeline.manifest, Dates())):
+            own = (x.best for x in exam.planes if x.best and anatomy_of(x.label) and anatomy_of(x.label).name == target)
+            times.append(next((best.time_us for best in own), None))
+        (found,) = {None if time is None else round(time * 6 / 1e6) for time in times}
+        return found
+
+    return index
+
+
+def views(target, count, blur=0):
+    return [gaussian_filter(still(target, seed=seed), blur) for seed in range(count)]
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_one_good_frame_beats_the_poor_ones_around_it(chosen, place):
+    pictures = views("abdomen", 3, blur=3)
+    pictures.insert(place, still("abdomen"))
+    assert chosen(pictures, "abdomen") == place
+
+
+def test_a_view_that_lasts_beats_a_frame_that_flashes_by(chosen):
+    pictures = [*views("head", 3), still("abdomen"), *views("head", 3), *views("abdomen", 1, blur=3) * 8]
+    assert chosen(pictures, "abdomen") >= 7
+
+
+def test_a_blurred_frame_between_two_views_is_no_plane(chosen):
+    assert chosen([*views("head", 3), *views("abdomen", 1, blur=3), *views("head", 3)], "abdomen") is None
+
+
+@pytest.mark.parametrize("place", [0, 3])
+def test_the_longest_good_femur_is_best(chosen, place):
+    def shortened(pixels):
+        return np.pad(Image.fromarray(pixels).resize((280, 240)), ((0, 0), (20, 20)))
+
+    pictures = list(map(shortened, views("femur", 3)))
+    pictures.insert(place, still("femur"))
+    assert chosen(pictures, "femur") == place
