@@ -45,15 +45,15 @@ def entries_of(file: BinaryIO) -> list[ZipInfo]:
     check_not_document(file)
     with _archive(file) as archive:
         entries = archive.infolist()
-    if len(entries) > MAX_ENTRIES:
-        raise _too_many_entries()
     if sum(entry.compress_size for entry in entries) > file.seek(0, io.SEEK_END):  # the entries overlap
         raise damaged("zip")
     return entries
 
 
 def check_expansion(entries: Sequence[ZipInfo], zipped_bytes: int) -> None:
-    """Refuses entries that would expand too far. `zipfile` never gives more than the size that an entry states."""
+    """Refuses too many entries, or ones that would expand too far. No entry can give more than the size it states."""
+    if len(entries) > MAX_ENTRIES:
+        raise _too_many_entries()
     if sum(entry.file_size for entry in entries) > min(MAX_EXPANDED_BYTES, _ANY_RATIO_BYTES + MAX_RATIO * zipped_bytes):
         limit = f"{MAX_EXPANDED_BYTES >> 30} GiB, and to at most {MAX_RATIO} times their own size"
         raise TooLarge("clip_too_large", f"Zips may expand to at most {limit}. Unzip the files first.")
@@ -150,4 +150,4 @@ def _refusing_damage() -> Iterator[None]:
 
 
 def _too_many_entries() -> TooLarge:
-    return TooLarge("clip_too_large", f"A zip may have at most {MAX_ENTRIES:,} entries. Unzip it first.")
+    return TooLarge("clip_too_large", f"Zips may have at most {MAX_ENTRIES:,} entries. Unzip the files first.")

@@ -16,7 +16,6 @@ from tests.support.scans import video
 
 from sonoguide.cli.folders import files_among
 from sonoguide.errors import InvalidInput, SonoguideError, TooLarge
-from sonoguide.readers import zips
 from sonoguide.readers.archives import expand
 from sonoguide.readers.formats import read_clip
 
@@ -146,10 +145,11 @@ def test_a_member_never_gives_more_than_it_states():
         content_of(member)
 
 
-@pytest.mark.parametrize(("count", "name_length"), [(zips.MAX_ENTRIES + 1, 5), (40, 60_000)])
-def test_a_zip_with_too_long_a_listing_is_refused(count, name_length):
+@pytest.mark.parametrize(("copies", "count", "name_length"), [(1, 2001, 5), (2, 1001, 5), (1, 40, 60_000)])
+def test_zips_with_too_long_a_listing_are_refused(copies, count, name_length):
+    content = zipped({f"{number:0{name_length}}": b"" for number in range(count)}, zipfile.ZIP_STORED)
     with pytest.raises(TooLarge, match="2,000 entries"):
-        expanded(zipped({f"{number:0{name_length}}": b"" for number in range(count)}, zipfile.ZIP_STORED))
+        expanded(*[content] * copies)
 
 
 def test_a_zip_of_one_clip_is_that_clip_and_a_zip_of_several_is_not():
