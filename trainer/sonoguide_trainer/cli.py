@@ -195,7 +195,7 @@ def adapt_skill_command(
     config: Config = None,
     work: Work = Path("work"),
 ) -> None:
-    """Adapt the landmarks and the skill score to a site's annotated clips, and publish them if they are better."""
+    """Adapt the landmarks and the skill score to a site's annotated clips or stills, and publish them if better."""
     output = _output(output, model_repository)
     base = Release.read(model_repository or shipped_repository())
     recipe = load_recipe(config, base.recipe)

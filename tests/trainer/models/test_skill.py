@@ -1,9 +1,12 @@
+import re
 import shutil
 import zipfile
 
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
+from rich.console import Console
 from tests.support import servers
 from tests.support.toy_data import SHAPES, cvat_tracks, write_clips
 
@@ -13,11 +16,17 @@ from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.manifest import SkillDefinition
 from sonoguide.releases.repository import read_manifest
+from sonoguide.sensors import rotations
+from sonoguide.simulation import phantom
 from sonoguide.step.skill import window_score
 from sonoguide_trainer.datasets.cvat import read_annotated_clips
 from sonoguide_trainer.evaluation.skill import SequenceResult, skill_measures, surface_distance
+from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import generalised_dice_loss, normalised
 from sonoguide_trainer.models.skill.pairs import counted_mean
+from sonoguide_trainer.recipe import Bilevel
+from sonoguide_trainer.release.files import Release
+from sonoguide_trainer.workflows.adapt_skill import adapt
 
 SIZE = Size(320, 240)
 
@@ -111,6 +120,77 @@ def test_a_bad_export_is_named(tmp_path, annotations, cause):
         read_annotated_clips(tmp_path, SIZE)
 
 
+def write_stills(folder, names, shapes=SHAPES, mode="annotation"):
+    """Writes a "CVAT for images" export of the phantom's head."""
+    drawn = "".join(f'<{shape} label="{label}"/>' for label, shape in shapes.items())
+    labels = "".join(f"<label><name>{label}</name></label>" for label in shapes)
+    images = "".join(f'<image id="{number}" name="{name}">{drawn}</image>' for number, name in enumerate(names))
+    for seed, name in enumerate(names):
+        (folder / "images" / name).parent.mkdir(parents=True, exist_ok=True)
+        pixels = phantom.render("head", rotations.from_degrees([0, 0, 0]), np.random.default_rng(seed))
+        (folder / "images" / name).write_bytes(frames.encode_png(pixels))
+    meta = f"<meta><task><mode>{mode}</mode><labels>{labels}</labels></task></meta>"
+    (folder / "annotations.xml").write_text(f"<annotations>{meta}{images}</annotations>")
+
+
+def test_each_image_of_an_export_with_no_frame_rate_is_a_still(tmp_path):
+    write_stills(tmp_path / "stills", ["anna/a.png", "beth/a.png", "B.2.png"])
+    (tmp_path / "clips.csv").write_text("clip,patient\nstills,all")
+    together = read_annotated_clips(tmp_path, SIZE)
+    assert [(len(still.frames), len(still.originals), still.anatomy) for still in together] == [(1, 1, "head")] * 3
+    (tmp_path / "clips.csv").write_text("clip,patient,image\nstills,b,beth\\a.png\nstills,c,b.2\nstills,a,anna/a")
+    apart = read_annotated_clips(tmp_path, SIZE)
+    assert [still.patient for still in apart] == ["b", "c", "a"]
+    np.testing.assert_array_equal([x.frames for x in apart], [together[at].frames for at in (1, 2, 0)])
+    (tmp_path / "clips.csv").write_text("clip,patient,image\nstills,a,a.png\nstills,b,z.png")
+    with pytest.raises(InvalidInput, match=r"(?s)line 2: 2 of the export's images .* line 3: none of"):
+        read_annotated_clips(tmp_path, SIZE)
+
+
+def test_a_clip_under_a_second_gives_a_frame_to_calibrate_on(tmp_path):
+    write_stills(tmp_path / "short", [f"frame_{number:06}.png" for number in range(12)], mode="interpolation")
+    (tmp_path / "clips.csv").write_text("clip,patient,frame_rate\nshort,a,30")
+    (clip,) = read_annotated_clips(tmp_path, SIZE)
+    ((pixels, outline),) = clip.originals
+    assert 1 < len(clip.frames) < 6
+    assert (pixels.shape, (outline > 0).sum()) == (outline.shape, pytest.approx(23250, rel=0.02))
+
+
+def test_adapting_names_every_problem_at_once(tmp_path):
+    write_stills(tmp_path / "video", ["frame_000000.png", "frame_000001.png"], {"HC": SHAPES["HC"]}, "interpolation")
+    write_stills(tmp_path / "foreign", ["a.png"], {"nose": SHAPES["HC"]})
+    (tmp_path / "clips.csv").write_text("clip,patient,label,split\nvideo,a,high,\nforeign,,,all\nabsent.zip,c,,")
+    with pytest.raises(InvalidInput, match="There are 7 problems") as refusal:
+        adapt(None, Release.read(servers.REPOSITORY), tmp_path, 0.5, None)
+    causes = [
+        "line 2: the 'label' cell",
+        "line 2: .* needs a frame_rate",
+        "line 3: it needs a patient",
+        "line 3: its split",
+        "line 3: .* labels are: 'nose'",
+        "line 4: it is no CVAT",
+        "needs 3 patients .* has 0. .* no label for: csp, ventricle",
+    ]
+    assert all(map(re.search, causes, refusal.value.message.splitlines()[1:]))
+
+
+@pytest.mark.slow
+def test_a_release_adapts_on_stills_and_short_clips(tmp_path):
+    write_stills(tmp_path / "stills", ["a.png", "b.png", "c.png"])
+    write_stills(tmp_path / "short", ["frame_000000.png", "frame_000001.png"], mode="interpolation")
+    rows = ["clip,patient,image,frame_rate", "stills,a,a.png,", "stills,b,b.png,", "stills,c,c.png,", "short,c,,6"]
+    (tmp_path / "clips.csv").write_text("\n".join(rows))
+    runner = Runner(tmp_path / "work", 0, Accelerator(cpu=True), Console(quiet=True))
+    recipe = Bilevel(steps=3, batch_size=2, learning_rate=2e-5, selection_batches=1)
+    adapted = adapt(runner, Release.read(servers.REPOSITORY), tmp_path, 0.5, recipe)
+    before, after = adapted.measures.values()
+    assert 0.9 < before["Dice, head"] != after["Dice, head"]
+    assert np.isfinite([before["MSE"], after["MSE"]]).all()
+    assert "R_top1" not in after  # no held-out clip has two windows to choose between
+    assert all(clip.originals for clip in adapted.clips)
+
+
+@pytest.mark.slow
 def test_a_release_adapts_to_a_sites_way_of_marking(tmp_path):
     write_clips(tmp_path / "site", [""] * 4, tilt_deg=4)  # further off, the head is smaller than its one ellipse
     repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")

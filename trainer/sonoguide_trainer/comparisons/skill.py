@@ -63,9 +63,10 @@ def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str,
     at_its_size = skill.sequences_of(
         HEAD.name, StillCache(tests, release.recipe.landmarks.size), corpus.recipe.evaluation.sequences
     )
-    tables["The release's pair; sequences simulated from the same stills"] = {
-        "the release": skill.measures(release.skill_pair(), release.encode, at_its_size)
-    }
+    if at_its_size:
+        tables["The release's pair; sequences simulated from the same stills"] = {
+            "the release": skill.measures(release.skill_pair(), release.encode, at_its_size)
+        }
     return tables
 
 

@@ -12,7 +12,6 @@ from scipy.stats import spearmanr
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
-from sonoguide.errors import InvalidInput
 from sonoguide.releases.manifest import Score, SkillDefinition
 from sonoguide.step.skill import window_score
 from sonoguide.timing import STEPS_PER_SECOND
@@ -93,10 +92,11 @@ def as_trained(pair: SkillPair, encode: Callable[[Pixels], Floats] | None) -> Pr
 def run_sequences(
     predict: Predictor, scans: Sequence[FrameSequence], definition: SkillDefinition
 ) -> list[SequenceResult]:
-    """Returns each sequence's predicted skill and true overlaps. A sequence no longer than a window is left out."""
+    """Returns each sequence's predicted skill and true overlaps. One shorter than a window rests on its last frame."""
     results = []
-    for scan in (scan for scan in scans if scan.length > definition.span_steps):
-        pictures, masks = scan.stacked(range(scan.length))
+    for scan in scans:
+        steps = np.arange(max(scan.length, definition.span_steps)).clip(max=scan.length - 1)
+        pictures, masks = scan.stacked(steps.tolist())
         probabilities, scores = predict(pictures, scan.plane)
         landmarks = SCORED_PLANES[scan.plane].landmarks
         found = np.stack([probabilities[name] for name in landmarks], axis=1) > 0.5
@@ -117,8 +117,7 @@ def measures(
     pair: SkillPair, encode: Callable[[Pixels], Floats] | None, scans: Sequence[FrameSequence]
 ) -> dict[str, float]:
     """Returns the measures of both predictors."""
-    if not (results := run_sequences(as_trained(pair, encode), scans, pair.definition)):
-        raise InvalidInput("missing_data", "No held-out clip is longer than the skill window.")
+    results = run_sequences(as_trained(pair, encode), scans, pair.definition)
     return task_measures(results) | skill_measures(results, pair.definition)
 
 
@@ -144,7 +143,7 @@ def skill_measures(
     truths = np.concatenate([_windows(case.overlaps.mean(1), definition) for case in results])
     scores = np.concatenate([getattr(case, by) for case in results])
     outcomes = []
-    for case in results:
+    for case in (case for case in results if len(case.scores) > 1):  # one window leaves nothing to choose from
         top = np.argsort(-getattr(case, by), kind="stable")[:5]
         gains = _windows(case.overlaps.mean(1), plain)[top] - case.overlaps.mean()
         apart = np.maximum(np.maximum(top - case.chosen, case.chosen - (top + definition.span_steps - 1)), 0)
@@ -154,7 +153,7 @@ def skill_measures(
         "MSE": _mean((scores - truths) ** 2) if by == "scores" else np.nan,
         CONSTANT_MSE: float(truths.var()),
         "Spearman": float(spearmanr(scores, truths).statistic) if np.ptp(scores) and np.ptp(truths) else 0.0,
-        **dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True)),
+        **(dict(zip(names, np.mean(outcomes, axis=0).tolist(), strict=True)) if outcomes else {}),
     }
 
 

@@ -1,7 +1,8 @@
 """Sequences of frames and masks at 6 Hz, simulated from a still or a volume, or read from a real clip."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -9,12 +10,13 @@ from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.arrays import Floats, Pixels
+from sonoguide.imaging.frames import Size
 from sonoguide.releases.manifest import SkillDefinition
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide_trainer.augment.faults import ADDED_FAULTS, add_fault
-from sonoguide_trainer.augment.painting import to_floats
+from sonoguide_trainer.augment.painting import Image, size_of, to_floats
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
-from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.augment.still_cache import Layers, StillCache
 from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.cvat import AnnotatedClip
 from sonoguide_trainer.datasets.stills import Still
@@ -26,6 +28,8 @@ from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.scene import Scene
 
 STEPS = 5 * STEPS_PER_SECOND
+
+_Warped = Callable[[Warp], tuple[Image, Layers]]  # gives a still's image and masks under a warp
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,24 @@ def from_still(still_cache: StillCache, still: Still, rng: Generator, other: Sti
 
     Away from one good moment the frames have faults, and may show the `other` still.
     """
-    size = still_cache.size
+    elsewhere = partial(still_cache.warped, other) if other else None
+    return _drifting(partial(still_cache.warped, still), elsewhere, still_cache.size, still.anatomy, rng)
+
+
+def from_annotated_still(clip: AnnotatedClip, rng: Generator) -> FrameSequence:
+    """Simulates a probe that drifts over a clip of one frame, as `from_still` does."""
+
+    def warped(warp: Warp) -> tuple[Image, Layers]:
+        masks = np.stack([warp.apply(mask) for mask in clip.masks[0]])
+        masks[~np.array(clip.labelled)] = np.nan
+        return warp.apply(clip.frames[0]), masks
+
+    return replace(_drifting(warped, None, size_of(clip.frames), clip.anatomy, rng), label=clip.label)
+
+
+def _drifting(
+    still: _Warped, other: _Warped | None, size: Size, anatomy: Target | None, rng: Generator
+) -> FrameSequence:
     chosen = int(rng.integers(STEPS))
     seed = int(rng.integers(2**62))
     steady = Warp.draw(rng, size, strength=0.4)
@@ -70,12 +91,12 @@ def from_still(still_cache: StillCache, still: Still, rng: Generator, other: Sti
         away = min(max(abs(step - chosen) - 2, 0) / ramp, 1)
         shift = (drift * (step - chosen) / STEPS_PER_SECOND / 2).astype(np.float32)
         shown = other if other is not None and away == 1 else still
-        image, layers = still_cache.warped(shown, steady.moved(shift))
+        image, layers = shown(steady.moved(shift))
         for fault in faults_by_side[side] if away else []:
             image = add_fault(image, fault, away * worst[side], np.random.default_rng([seed, side]))
         return style.apply(image, np.random.default_rng([seed, 2, step])), layers
 
-    return FrameSequence(at, STEPS, chosen, _standard_plane(still.anatomy))
+    return FrameSequence(at, STEPS, chosen, _standard_plane(anatomy))
 
 
 def from_volume(scene: Scene, rng: Generator) -> FrameSequence:
@@ -133,7 +154,8 @@ class SequenceSampler:
         """Draws a sequence from a clip, a volume or a still."""
         examples = self._examples
         if examples is None or (self._clips and rng.random() < self._sampling.from_clip):
-            return from_clip(self._clips[rng.integers(len(self._clips))])
+            clip = self._clips[rng.integers(len(self._clips))]
+            return from_clip(clip) if len(clip.frames) > 1 else from_annotated_still(clip, rng)
         if not self._stills or (self._volumes and rng.random() < self._sampling.from_volume):
             volume = self._volumes[rng.integers(len(self._volumes))]
             return from_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)

@@ -12,12 +12,13 @@ import numpy as np
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.manifest import Calibration, DataSource, Manifest
-from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
+from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_site
 from sonoguide_trainer.datasets.splits import hash_fraction
 from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.keys import Key, Part
+from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.quantisation import CALIBRATION_FRAMES
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
@@ -26,6 +27,8 @@ from sonoguide_trainer.recipe import Bilevel
 from sonoguide_trainer.release.calibration import MarkedImage, calibrations
 from sonoguide_trainer.release.files import Release, graphs_of, skill_files
 from sonoguide_trainer.sampling import sequences
+
+_MIN_PATIENTS = 3  # one for each predictor, and one to score them on
 
 
 class Adaptation(NamedTuple):
@@ -48,18 +51,10 @@ class Adaptation(NamedTuple):
 
 def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilevel) -> Adaptation:
     """Trains on a `share` of the site's patients, and measures on the rest."""
+    clips = _checked_clips(base, site)
     pair = base.skill_pair()
     encode = base.encode
-    clips = read_annotated_clips(site, base.manifest.preparation.landmarks_size)
-    if unknown_names := {
-        clip.anatomy for clip in clips if not base.manifest.contract.anatomies[clip.anatomy].landmarks
-    }:
-        raise InvalidInput("old_release", f"The release does not outline the {min(unknown_names)}. Train a new one.")
     patients = sorted({clip.patient for clip in clips if all(clip.labelled)}, key=hash_fraction)
-    if len(patients) < 3:
-        raise InvalidInput(
-            "missing_data", "Adapting needs at least 3 patients with all of their anatomy's landmarks labelled."
-        )
     training_patients = patients[: min(max(round(share * len(patients)), 2), len(patients) - 1)]
     for_task = [clip for clip in clips if clip.patient in training_patients[::2] or clip.patient not in patients]
     for_skill = [clip for clip in clips if clip.patient in training_patients[1::2]]
@@ -77,7 +72,7 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
     settings = {"bilevel": Part(recipe, only={"sampling"}), "seed": runner.seed}
     key = Key("site windows", digests, settings, model=base.manifest.release)
     train_pair(runner, key, pair, recipe, *windows)
-    amount = f"{len(for_task) + len(for_skill)} clips"
+    amount = f"{len(for_task) + len(for_skill)} clips or stills"
     source = DataSource(
         name="A site's clips", kind="real", amount=amount, trains=("landmarks", "skill"), note="The user's own."
     )
@@ -104,3 +99,23 @@ def publish_adaptation(base: Release, adaptation: Adaptation, output: Path) -> M
     unscaled = {name: Calibration(error=math.hypot(each.error, each.scale - 1)) for name, each in old.items()}
     scoring = base.manifest.scoring.model_copy(update={"calibrations": unscaled | fresh})
     return base.publish_changed(files, adaptation.source, [], output, scoring=scoring)
+
+
+def _checked_clips(base: Release, folder: Path) -> list[AnnotatedClip]:
+    """Reads a site's clips, and refuses them once, with every problem that would stop the adaptation."""
+    clips, problems, unread_rows = read_site(folder, base.manifest.preparation.landmarks_size)
+    members = base.manifest.contract.anatomies
+    for name in sorted({clip.anatomy for clip in clips}):
+        if name not in members or not members[name].landmarks:
+            problems.add(InvalidInput("old_release", f"The release does not outline the {name}. Train a new one."))
+    patients = len({clip.patient for clip in clips if all(clip.labelled)})
+    # A row that could not be read may be one more patient, once its own problem is fixed.
+    if unread_rows is not None and patients + unread_rows < _MIN_PATIENTS:
+        message = f"Adapting needs {_MIN_PATIENTS} patients with every landmark labelled, and has {patients}."
+        if lacking := [name for at, name in enumerate(LANDMARKS) if not all(clip.labelled[at] for clip in clips)]:
+            message += f" Some CVAT tasks have no label for: {', '.join(lacking)}."
+        elif sum(len(clip.frames) == 1 for clip in clips) > patients:
+            message += " If one export holds several patients' stills, give each still a row with an 'image' column."
+        problems.add(InvalidInput("missing_data", message))
+    problems.raise_all()
+    return clips
