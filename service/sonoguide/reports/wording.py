@@ -1,5 +1,7 @@
 """Puts results into the words that the terminal, the video and the reports share."""
 
+import math
+
 from sonoguide.anatomy import MEASUREMENT_TITLES
 from sonoguide.messages import Measurement, Probe, ProbeStatus
 
@@ -39,7 +41,13 @@ def percentile_text(percentile: float) -> str:
     return "under 1" if percentile < 1 else "over 99" if percentile > 99 else f"{percentile:.0f}"
 
 
+def quality_text(quality: float) -> str:
+    """Returns a plane's quality to two places. It is rounded down, so that a poor plane never reads 0.50."""
+    return f"{math.floor(round(100 * quality, 6)) / 100:.2f}"
+
+
 def length_text(length: Measurement) -> str:
-    """Returns a length with its name and its interval, on one line."""
+    """Returns a length with its name, its convention and its interval, on one line."""
     interval = f"90% interval {length.low_mm:.1f}–{length.high_mm:.1f}"
-    return f"{MEASUREMENT_TITLES[length.name]}: {length.mm:.1f} mm ({interval})"
+    convention = f", {length.convention}" if length.convention else ""
+    return f"{MEASUREMENT_TITLES[length.name]}{convention}: {length.mm:.1f} mm ({interval})"

@@ -1,4 +1,4 @@
-"""An exam as documents to hand over. None holds a file's name."""
+"""Writes an exam as documents to hand over. None of them holds a file's name."""
 
 from collections.abc import Callable
 
