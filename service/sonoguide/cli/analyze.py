@@ -88,7 +88,7 @@ def _analyze_one(
     show = partial(bar.update, bar.add_task(f"Analysing {title}", total=None))
     try:
         with writing(results) as write, bar:
-            for event in filter(None, analyze_clip(pipeline, files, clip_options)):
+            for event in analyze_clip(pipeline, files, clip_options):
                 transcript.add(event)
                 write(event)
                 if event.progress is not None:

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import itertools
 import re
 import shutil
@@ -12,6 +13,7 @@ from tests.support.scans import assert_same
 
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging import frames
+from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.repository import read_manifest
@@ -28,10 +30,12 @@ from sonoguide_trainer.models.planes.clusters import (
     with_held_out_gaussian,
 )
 from sonoguide_trainer.models.planes.distillation import distillation_losses
-from sonoguide_trainer.models.planes.network import Classifier
-from sonoguide_trainer.workflows.add_planes import NewPlane, add_planes
+from sonoguide_trainer.models.planes.network import Classifier, to_descriptors
+from sonoguide_trainer.release.files import Release
+from sonoguide_trainer.workflows.add_planes import NewPlane, add_planes, describe_planes
 
 WIDTH = 262
+MAX_UNKNOWN_LOSS = 0.03  # the command's default
 
 
 def cluster(label, seed, shift=0.0):
@@ -113,7 +117,7 @@ def write_plane(folder, draw, count=12):
 
 
 def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan, server):
-    for name, options in (("4CH", ["--output=models"]), ("3VV view", ["--model-repository=models"])):
+    for name, options in (("4CH", ["--output=models"]), ("3VV view", ["--model-repository=models", "--no-checklist"])):
         write_plane(tmp_path / name / name, lambda rng, name=name: new_view(name, rng))
         result = servers.sonoguide("train", "add-planes", name, *options, cwd=tmp_path)
         assert "Estimated forgetting" in result.stdout, result.stderr
@@ -123,6 +127,7 @@ def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan,
     shipped = read_manifest(servers.REPOSITORY)
     grown = read_manifest(repository)
     assert grown.labels == (*shipped.labels, "4ch", "3vv_view")
+    assert grown.checklist == [*shipped.checklist, "4ch"]
     assert [name for name in MODELS if grown.models[name] != shipped.models[name]] == ["classifier"]
     assert not any(b"Jane" in path.read_bytes() for path in repository.rglob("*.*") if path.is_file())
     assert len(servers.sonoguide("models", "--model-repository", repository).stdout.splitlines()) == 4
@@ -181,6 +186,41 @@ def test_a_release_that_forgets_is_not_published(real_data, tmp_path):
         "4ch",
         "thorax",
     }
+
+
+def test_a_plane_that_would_draw_in_other_views_is_noticed():
+    known = dataclasses.replace(first_stage()[0], slack=torch.tensor(2.0))
+    folds = torch.arange(60) % 5
+
+    def plane(label, seed):
+        return NewPlane(label, cluster(label, seed).descriptors.unflatten(0, (60, 10)), folds)
+
+    assert add_planes(known, [plane("apart", 5)], "analytic").unknown_loss == 0
+    assert add_planes(known, [plane("twin of unknown", 2)], "analytic").unknown_loss > MAX_UNKNOWN_LOSS
+    assert add_planes(known, [plane("new", 5), plane("unknown", 5)], "analytic").unknown_loss > MAX_UNKNOWN_LOSS
+
+
+@pytest.mark.slow
+def test_an_added_plane_leaves_other_real_views_unknown(real_data, tmp_path):
+    """The encoder has seen no profile, so it puts them among the other views."""
+    profiles = sorted((real_data / "profiles").glob("*.jpg"))
+    (tmp_path / "profile").mkdir()
+    for path in profiles[:40]:
+        shutil.copy(path, tmp_path / "profile")
+    base = Release.read(servers.REPOSITORY)
+    planes = describe_planes(base, read_new_planes(tmp_path, base.image_size), np.random.default_rng(0))
+    addition = add_planes(base.statistics(), planes, "analytic")
+
+    def share_called_profile(paths):
+        pictures = (frames.decode(io.BytesIO(path.read_bytes())) for path in paths)
+        features = [base.encode(Crop.whole(x).prepare(x, base.manifest.preparation.encoder_size)) for x in pictures]
+        answers = Classifier(addition.statistics)(to_descriptors(torch.from_numpy(np.array(features)), base.layout))
+        return (answers.argmax(1) == addition.statistics.labels.index("profile")).float().mean().item()
+
+    others = [still.path for still in read_stills(real_data) if still.is_unknown and still.split != "test"]
+    assert share_called_profile(profiles[40:]) >= 0.7
+    assert share_called_profile(others) <= MAX_UNKNOWN_LOSS
+    assert addition.unknown_loss <= MAX_UNKNOWN_LOSS
 
 
 def test_gaze_is_read_beside_its_image_and_a_bad_file_is_named(tmp_path):

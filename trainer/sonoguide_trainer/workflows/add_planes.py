@@ -27,8 +27,10 @@ from sonoguide_trainer.models.planes.clusters import (
     add_clusters,
     estimated_forgetting,
     held_out_samples,
+    stand_ins,
     with_held_out_gaussian,
     with_labels,
+    with_min_leads,
 )
 from sonoguide_trainer.models.planes.distillation import pr_aucs
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE, Classifier, PlaneStatistics, to_descriptors
@@ -57,6 +59,7 @@ class Addition:
     statistics: PlaneStatistics
     right: dict[str, list[bool]]  # whether a head that had not seen an image's patient recognised it
     forgetting: dict[str, float]
+    unknown_loss: float  # the share of other views that the added planes draw in
 
     @property
     def mean_forgetting(self) -> float:
@@ -120,8 +123,10 @@ def add_planes(
         return add_clusters(known, clusters, method)
 
     # The first fold is never learnt, so that a later addition's forgetting can be estimated from it.
-    final = learnt_without(0)
-    trials = [final, *map(learnt_without, range(1, max(int(plane.folds.max()) for plane in planes) + 1))]
+    trials = list(map(learnt_without, range(max(int(plane.folds.max()) for plane in planes) + 1)))
+    leads = _held_out_leads(trials, planes)
+    trials = [with_min_leads(trial, leads) for trial in trials]
+    final = trials[0]
     classifiers = list(map(Classifier, trials))
     found = {
         plane.label: torch.cat(
@@ -135,7 +140,36 @@ def add_planes(
     final = _with_pr_aucs(final, old_planes | found, first_new=len(known.labels))
     for plane in (plane for plane in planes if plane.label not in known.labels):
         final = with_held_out_gaussian(final, plane.label, plane.descriptors[plane.folds == 0].flatten(0, 1))
-    return Addition(final, right, estimated_forgetting(known, final))
+    return Addition(final, right, estimated_forgetting(known, final), _unknown_loss(known, final, found))
+
+
+def _held_out_leads(trials: Sequence[PlaneStatistics], planes: Sequence[NewPlane]) -> dict[int, Tensor]:
+    """Returns each added cluster's leads over `unknown`, on every view of the patients that a trial left out."""
+    classifiers = list(map(Classifier, trials))
+    return {
+        index: torch.cat(
+            [
+                each.leads(plane.descriptors[plane.folds == fold].flatten(0, 1))[:, index]
+                for fold, each in enumerate(classifiers)
+            ]
+        )
+        for index, plane in enumerate(planes, start=len(trials[0].owners) - len(planes))
+        if plane.label != UNKNOWN
+    }
+
+
+def _unknown_loss(before: PlaneStatistics, after: PlaneStatistics, found: Mapping[str, Tensor]) -> float:
+    """Returns the share of other views that get an added label.
+
+    It is the worse of two figures: on stand-ins for the release's unknown images, and on the user's own, if any.
+    """
+    samples = stand_ins(before, before.means[~before.is_plane])
+    samples = samples[Classifier(before)(samples).argmax(1) == before.labels.index(UNKNOWN)]
+    added = torch.tensor([label in found and label != UNKNOWN for label in after.labels])
+    # Samples lie further from every plane than real images do, so the limits on distance would flatter the estimate.
+    unlimited = replace(after, limits=after.limits * 1000)
+    answers = [Classifier(unlimited)(samples), *([found[UNKNOWN]] if UNKNOWN in found else [])]
+    return max((added[each.argmax(1)].float().mean().item() for each in answers if len(each)), default=0)
 
 
 def _with_pr_aucs(statistics: PlaneStatistics, probabilities: Mapping[str, Tensor], first_new: int) -> PlaneStatistics:
@@ -145,9 +179,17 @@ def _with_pr_aucs(statistics: PlaneStatistics, probabilities: Mapping[str, Tenso
 
 
 def publish_addition(
-    base: Release, addition: Addition, planes: Sequence[NewPlane], output: Path, *, promote: bool
+    base: Release,
+    addition: Addition,
+    planes: Sequence[NewPlane],
+    output: Path,
+    *,
+    promote: bool,
+    checklist: bool = True,
 ) -> Manifest:
-    """Publishes `base` with the new classifier, and returns the manifest."""
+    """Publishes `base` with the new classifier. With `checklist`, exams ask for the new planes."""
+    added = [plane.label for plane in planes if plane.label not in base.manifest.labels]
+    optional = {*base.manifest.optional_planes, *([] if checklist else added)}
     amount = ", ".join(f"{len(plane.descriptors)} images of {plane.label}" for plane in planes)
     source = DataSource(name="Added planes", kind="real", amount=amount, trains=("classifier",), note="The user's own.")
     scores = [
@@ -163,4 +205,5 @@ def publish_addition(
         output,
         promote=promote,
         labels=addition.statistics.labels,
+        optional_planes=tuple(label for label in addition.statistics.labels if label in optional),
     )

@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from sonoguide.anatomy import UNKNOWN
 from sonoguide_trainer.models.planes.distillation import distillation_losses, stand_in_loss
 from sonoguide_trainer.models.planes.network import (
+    NO_MIN_LEAD,
     Classifier,
     GazeStrand,
     PlaneStatistics,
@@ -23,6 +25,7 @@ _SHAPE_DIRECTIONS = 112
 _HELD_OUT_FACTORS = 40
 _HELD_OUT_SAMPLES = 2000
 _DISTILLATION_STEPS = 200
+_DOUBTED_SHARE = 0.1  # of an added plane's augmented images, which are harder than its own
 _STAND_INS = 200  # the samples that stand in for each old cluster's images
 
 
@@ -76,6 +79,7 @@ def add_clusters(known: PlaneStatistics, clusters: Sequence[Cluster], method: Me
         covariance_sum=grown.covariance_sum + sum(cluster.descriptors.T.cov(correction=0) for cluster in real),
         covariance_count=grown.covariance_count + len(real),
         founding=None if grown.founding is None else torch.cat([grown.founding, torch.zeros(len(clusters)).bool()]),
+        min_leads=None if grown.min_leads is None else pad(grown.min_leads, (0, len(clusters)), value=NO_MIN_LEAD),
     )
     if method == "distillation":
         return _distilled(known, grown, clusters)
@@ -103,6 +107,7 @@ def with_labels(known: PlaneStatistics, labels: tuple[str, ...]) -> PlaneStatist
         known,
         labels=labels,
         owners=places[known.owners][kept],
+        min_leads=None if known.min_leads is None else known.min_leads[kept],
         **{name: getattr(known, name)[kept] for name in ("means", "weights", "biases")},
         **{name: getattr(known, name)[kept[known.is_plane]] for name in ("shapes", "limits")},
         **{name: getattr(blank, name) for name in ("pr_aucs", "witness_means", "witness_factors")},
@@ -130,6 +135,25 @@ def held_out_samples(known: PlaneStatistics, count: int) -> dict[str, Tensor]:
     return {label: mean + draws @ factors for label, mean, factors in gaussians if not mean.isnan().any()}
 
 
+def stand_ins(known: PlaneStatistics, means: Tensor) -> Tensor:
+    """Returns samples of the clusters with these means, which stand in for their images."""
+    repeated = means.repeat(_STAND_INS, 1)
+    noise = torch.randn(repeated.shape, generator=torch.Generator().manual_seed(0))
+    return repeated + noise @ torch.linalg.inv(known.whitening)
+
+
+def with_min_leads(known: PlaneStatistics, leads: dict[int, Tensor]) -> PlaneStatistics:
+    """Takes from added clusters the part of the head start over `unknown` that their held-out images do not need.
+
+    The head start suits the first planes, which the encoder learnt. To the encoder, an added plane is one unknown view
+    among others, so with the whole head start it would draw in its neighbours. `leads` are by the cluster's index.
+    """
+    min_leads = torch.full([len(known.owners)], NO_MIN_LEAD) if known.min_leads is None else known.min_leads.clone()
+    for index, held_out in leads.items():
+        min_leads[index] = held_out.quantile(_DOUBTED_SHARE).clamp(0, float(known.head_start / known.temperature))
+    return replace(known, min_leads=min_leads)
+
+
 def estimated_forgetting(before: PlaneStatistics, after: PlaneStatistics) -> dict[str, float]:
     """Returns the accuracy that each old plane loses, as estimated on samples of its held-out Gaussian."""
     heads = [(Classifier(statistics), statistics.labels) for statistics in (before, after)]
@@ -147,7 +171,7 @@ def _shape(descriptors: Tensor) -> Tensor:
     _, spreads, directions = torch.linalg.svd(rows - rows.mean(0), full_matrices=False)
     count = min(_SHAPE_DIRECTIONS, len(rows) // 4)
     shape = directions[:count].T * (1 - (spreads[count] / spreads[:count].clamp(min=1e-9)) ** 2).clamp(0, 0.998).sqrt()
-    return torch.nn.functional.pad(shape, (0, _SHAPE_DIRECTIONS - count)).half().float()  # rounded as it will be stored
+    return pad(shape, (0, _SHAPE_DIRECTIONS - count)).half().float()  # rounded as it will be stored
 
 
 def _radius(descriptors: Tensor) -> Tensor:
@@ -163,10 +187,8 @@ def _distilled(before: PlaneStatistics, grown: PlaneStatistics, clusters: Sequen
     centre = before.means.mean(0)
     whitening = before.whitening
     temperature = before.temperature
-    means = before.means.repeat(_STAND_INS, 1)
-    noise = torch.randn(means.shape, generator=torch.Generator().manual_seed(0))
-    rows = torch.cat([descriptors, means + noise @ torch.linalg.inv(whitening)])
-    inputs = torch.nn.functional.pad((rows - centre) @ whitening, (0, 1), value=1)
+    rows = torch.cat([descriptors, stand_ins(before, before.means)])
+    inputs = pad((rows - centre) @ whitening, (0, 1), value=1)
     old_logits = (rows @ before.weights.T + before.biases) / temperature
     # A new cluster starts as the mean of the old ones, since only differences between logits have a meaning.
     start = torch.cat([old_logits, old_logits.mean(1, keepdim=True).expand(-1, len(clusters))], dim=1)

@@ -15,6 +15,7 @@ from sonoguide_trainer.models.encoder.network import APPEARANCE_WIDTH
 from sonoguide_trainer.models.layers import Frames
 
 GAZE_MAP_SIZE = Size(40, 32)
+NO_MIN_LEAD = -1e4
 
 Descriptors = Float[Tensor, "batch width"]
 GazeMaps = Float[Tensor, "batch map_rows map_columns"]
@@ -113,6 +114,8 @@ class PlaneStatistics:
     logistic_owners: Int[Tensor, " first_labels"] | None = None  # a retired plane's row belongs to `unknown`
     evidence: Float[Tensor, "labels landmarks"] | None = None  # 1 for the outline that a frame of that plane must show
     kin_temperature: Tensor | None = None  # softens the choice among one anatomy's planes
+    # How far an added cluster's logit must be above those of all unknown clusters. It is NO_MIN_LEAD for the others.
+    min_leads: Float[Tensor, " clusters"] | None = None
 
     @property
     def is_plane(self) -> Tensor:
@@ -172,13 +175,20 @@ class Classifier(nn.Module):
             constants["logistic_membership"] = one_hot[statistics.logistic_owners]
             constants["kin"] = torch.maximum(outlines @ outlines.T, one_hot)
             constants["kin_power"] = torch.ones(1) / (statistics.kin_temperature or 1)
+        if statistics.min_leads is not None:
+            constants["min_leads"] = statistics.min_leads
+        constants["unknown_clusters"] = torch.eye(len(planes))[:, ~planes]
         self.constants = nn.ParameterDict({name: nn.Parameter(x, requires_grad=False) for name, x in constants.items()})
 
     def forward(self, descriptors: Descriptors) -> Probabilities:
         """Returns each label's probability. A frame that is far from every likely plane goes to `unknown`."""
         shares, distance_ratio = self.clusters(descriptors)
         constants = self.constants
-        by_label = shares @ constants["membership"]
+        memberships = constants["membership"]
+        by_label = shares @ memberships
+        if "min_leads" in constants:
+            doubted = shares * (constants["min_leads"] - self.leads(descriptors)).sigmoid()
+            by_label = by_label + doubted @ (constants["unknown"] - memberships)
         if "logistic" in constants:
             logits = descriptors @ constants["logistic"][:-1] + constants["logistic"][-1]
             first = logits.softmax(1) @ constants["logistic_membership"]
@@ -204,10 +214,18 @@ class Classifier(nn.Module):
             probabilities, ((share - _AMBIGUOUS_SHARES[0]) / (_AMBIGUOUS_SHARES[1] - _AMBIGUOUS_SHARES[0])).clamp(0, 1)
         )
 
+    def leads(self, descriptors: Descriptors) -> Float[Tensor, "batch clusters"]:
+        """Returns how far each cluster's logit is above that of the likeliest unknown cluster."""
+        logits = self._logits(descriptors)
+        return logits - (logits @ self.constants["unknown_clusters"]).amax(1, keepdim=True)
+
+    def _logits(self, descriptors: Descriptors) -> Float[Tensor, "batch clusters"]:
+        return (descriptors - self.constants["centre"]) @ self.constants["weights"] + self.constants["biases"]
+
     def clusters(self, descriptors: Descriptors) -> tuple[Float[Tensor, "batch clusters"], Float[Tensor, "batch 1"]]:
         """Returns each cluster's probability, and the nearest likely plane's distance over its limit."""
         constants = self.constants
-        shares = ((descriptors - constants["centre"]) @ constants["weights"] + constants["biases"]).softmax(1)
+        shares = self._logits(descriptors).softmax(1)
         distance_ratio = (
             cluster_distances(descriptors - constants["means"], constants["shapes"]).T / constants["limits"]
         )
