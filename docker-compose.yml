@@ -14,6 +14,9 @@ services:
     command: [serve, --redis-url, "redis://redis:6379", --triton-url, "triton:8001", --model-repository, /models]
     environment:
       SONOGUIDE_API_KEYS_FILE: /run/secrets/api_key
+      # A worker can use two cores and 1 GB at most, however large the machine is. For more scans, add workers.
+      SONOGUIDE_WORKERS: ${SONOGUIDE_WORKERS:-1}
+      SONOGUIDE_THREADS: "2"
     secrets: [api_key]
     volumes: ["${SONOGUIDE_MODEL_REPOSITORY:-./model_repository}:/models:ro"]
     tmpfs: ["/tmp:size=3g"]  # uploads never reach a disk

@@ -16,6 +16,7 @@ spec:
             - { name: SONOGUIDE_MODEL_REPOSITORY, value: /models }
             - { name: SONOGUIDE_API_KEYS_FILE, value: /keys/keys }
             - { name: SONOGUIDE_DRAIN_SECONDS, value: "10" }
+            - { name: SONOGUIDE_THREADS, value: "2" }  # One worker cannot use a large node. Replicas can.
           ports:
             - { name: http, containerPort: 8080 }
             - { name: grpc, containerPort: 50051 }
@@ -23,8 +24,9 @@ spec:
           livenessProbe: { httpGet: { path: /healthz, port: http }, timeoutSeconds: 5 }
           readinessProbe: { httpGet: { path: /readyz, port: http }, periodSeconds: 2, timeoutSeconds: 6 }
           resources:
-            requests: { cpu: "1", memory: 512Mi }
-            limits: { memory: 7Gi }  # of which uploads may take 3
+            requests: { cpu: "1", memory: 1Gi }
+            # Uploads may take 3Gi. There is no CPU limit, since a clip that used it up would stall the live scans.
+            limits: { memory: 5Gi }
           volumeMounts:
             - { name: models, mountPath: /models, subPath: repository, readOnly: true }
             - { name: keys, mountPath: /keys, readOnly: true }

@@ -15,15 +15,22 @@ EXAM_FILES = 500  # in one request
 QUATERNION_NORM_ERROR = 0.1
 SESSION_IDLE_SECONDS = 900
 SESSIONS_IN_PROCESS = 10_000
-STEPS_AT_ONCE = 256
-CLIPS_AT_ONCE = 8
-JOBS_AT_ONCE = 2
-JOB_NICENESS = 10
+CLIPS_AT_ONCE = 8  # These may be uploading, waiting for a job process, or running.
 PRACTICE_AT_ONCE = 8
 STREAMS_AT_ONCE = 2_000
 PACKETS_WAITING = 256  # on one stream
-BYTES_WAITING = 32 * 2**20
-LARGE_BODIES_BYTES = 3 * PACKET_BYTES  # of all the large REST packets in progress
+BATCH_SIZE = 8  # A larger batch would save little, and every step of a batch waits for the last.
+HEAVY_FRAME_BYTES = 2 * 2**20  # A larger frame is stepped alone, on the threads that find landmarks.
+SMALL_PACKET_BYTES = 2**18  # A sender may always hold this much, however little room is left.
+REFUSED_BYTES_PER_SECOND = 2 * 2**20  # A stream of large packets that are refused is read no faster.
+
+# These are the defaults of `sonoguide serve`'s settings, which `docs/operating.md` explains.
+MAX_DEFAULT_THREADS = 4
+STEPS_AT_ONCE = 256
+QUEUE_DELAY_MS = 3
+HELD_MB = 96
+JOBS_AT_ONCE = 2
+JOB_NICENESS = 15
 
 IDLE_SECONDS = 15  # for a body that does not come, or a reply that is not read
 MIN_BYTES_PER_SECOND = 4096

@@ -64,6 +64,15 @@ class Running:
                 with suppress(psutil.NoSuchProcess):
                     member.resume()
 
+    def peak_mb(self):
+        """Returns the sum of its own and its children's peak memory, since it was last asked."""
+        total = 0
+        for member in self.family():
+            folder = Path(f"/proc/{member.pid}")
+            total += int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
+            (folder / "clear_refs").write_text("5")
+        return total * 1024 / 1e6
+
     def family(self):
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]

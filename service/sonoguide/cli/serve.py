@@ -43,7 +43,7 @@ def serve(
         int, _flag("WORKERS", "Processes on these ports. Several need Redis.", min=1)
     ] = Settings.workers,
     threads: Annotated[
-        int | None, _flag("THREADS", "For each worker's steps. By default, its share of the CPU quota.", min=1)
+        int | None, _flag("THREADS", "For each worker's steps. By default, its share of the cores, up to 4.", min=1)
     ] = None,
     api_keys_file: Annotated[
         Path | None, _file("API_KEYS_FILE", "One key a line. Or set SONOGUIDE_API_KEYS, with commas.")
@@ -57,6 +57,12 @@ def serve(
         Path | None, _file("TLS_CLIENT_CA", "Admit only clients that this authority signed.")
     ] = None,
     max_steps: Annotated[int, _flag("MAX_STEPS", "Steps at once; more are refused.", min=1)] = Settings.max_steps,
+    max_queue_ms: Annotated[
+        float, _flag("MAX_QUEUE_MS", "New scans are refused while the mean queue delay is over this.", min=1)
+    ] = Settings.max_queue_ms,
+    max_held_mb: Annotated[
+        int, _flag("MAX_HELD_MB", "MiB of packets that a worker holds before it makes senders wait.", min=80)
+    ] = Settings.max_held_mb,
     max_jobs: Annotated[
         int, _flag("MAX_JOBS", "Clips and exams that run at once, each in a process. Others wait.", min=1)
     ] = Settings.max_jobs,
@@ -96,6 +102,8 @@ def serve(
         tls_key=tls_key,
         tls_client_ca=tls_client_ca,
         max_steps=max_steps,
+        max_queue_ms=max_queue_ms,
+        max_held_mb=max_held_mb,
         max_jobs=max_jobs,
         job_niceness=job_niceness,
         drain_seconds=drain_seconds,

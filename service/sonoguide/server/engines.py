@@ -68,4 +68,4 @@ def _in_process(open_engine: Callable[[], Engine], manifest: Manifest, metrics: 
 def _prepare_job_process() -> None:
     for name in _JOB_MODULES:
         import_module(f"sonoguide.{name}")
-    runtime.tune()
+    runtime.tune(max_reused_bytes=4 * 2**20)

@@ -79,7 +79,8 @@ async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
     async with running(settings, worker_metrics) as server:
-        runtime.tune()
+        runtime.tune(max_reused_bytes=16 * 2**20)
+        server.service.budget.when_overdrawn = runtime.release_free_memory
         logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
         if await received.get() == signal.SIGTERM:
             # A load balancer needs time to see that the replica is unready. A second signal ends the wait.

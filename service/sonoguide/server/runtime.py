@@ -1,25 +1,30 @@
-"""Sets the interpreter and the C library up for a process that serves live scans beside long jobs."""
+"""Tunes the interpreter and the C library's memory allocator for a process that runs for a long time."""
 
 import ctypes
 import gc
 import platform
 import sys
 
-_SWITCH_SECONDS = 0.0005
-_SKIPPED_FULL_COLLECTIONS = 300  # at the default of 10, bulky packets brought on a stall of 40 ms every few seconds
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD = -1
 _M_MMAP_THRESHOLD = -3
-_OWN_MAPPING_BYTES = 4 * 2**20
 
 
-def tune() -> None:
-    """Call it once everything is loaded."""
-    gc.freeze()  # a full collection would otherwise walk every imported object, and stall the scans
-    gc.set_threshold(*gc.get_threshold()[:2], _SKIPPED_FULL_COLLECTIONS)
-    # A step takes the interpreter's lock dozens of times, and beside a busy thread waits this long each time.
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    if platform.libc_ver()[0] == "glibc":
-        # Left to itself, it keeps the large frames that each thread has freed: a quarter of the peak with large clips.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, _OWN_MAPPING_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 4 * _OWN_MAPPING_BYTES)
+def tune(max_reused_bytes: int) -> None:
+    """Call this once everything is loaded. Freed blocks up to the given size are kept for reuse.
+
+    Fresh memory costs a page fault for every 4 kB, which is most of the time that a large packet takes to read.
+    But kept blocks raise the peak, by a quarter with clips of large frames.
+    """
+    gc.freeze()  # A full collection would otherwise walk every imported object, and stall the scans.
+    gc.set_threshold(*gc.get_threshold()[:2], 300)  # At the default of 10, bulky packets caused stalls of 40 ms.
+    sys.setswitchinterval(0.0005)  # A step takes the interpreter's lock dozens of times, and may wait this long each.
+    if _GLIBC:
+        _GLIBC.mallopt(_M_MMAP_THRESHOLD, max_reused_bytes)
+        _GLIBC.mallopt(_M_TRIM_THRESHOLD, 4 * max_reused_bytes)
+
+
+def release_free_memory() -> None:
+    """Gives the blocks that the allocator has kept back to the system."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)

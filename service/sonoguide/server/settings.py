@@ -28,6 +28,8 @@ class Settings:
     tls_key: Path | None = None
     tls_client_ca: Path | None = None
     max_steps: int = limits.STEPS_AT_ONCE
+    max_queue_ms: float = limits.QUEUE_DELAY_MS
+    max_held_mb: int = limits.HELD_MB
     max_jobs: int = limits.JOBS_AT_ONCE
     job_niceness: int = limits.JOB_NICENESS
     drain_seconds: float = 2

@@ -27,7 +27,15 @@ async def open_service(settings: Settings, *, following: bool = False) -> AsyncI
     engines = Engines(settings)
     engine, loader = await asyncio.to_thread(engines.open, manifest)
     service = Service(
-        manifest, engine, store, settings.max_steps, settings.threads, settings.max_jobs, settings.job_niceness
+        manifest,
+        engine,
+        store,
+        threads=settings.threads,
+        max_steps=settings.max_steps,
+        max_queue_ms=settings.max_queue_ms,
+        max_held_mb=settings.max_held_mb,
+        max_jobs=settings.max_jobs,
+        job_niceness=settings.job_niceness,
     )
     service.jobs.loader = loader
     follower = None

@@ -10,11 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
 
-from joblib import cpu_count
-
 from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.server import lifecycle
 from sonoguide.server.settings import Settings
+from sonoguide.serving.service import default_threads
 from sonoguide.telemetry import logs
 from sonoguide.telemetry.silence import libraries_silenced, stderr_inherited, without_text
 from sonoguide.telemetry.worker_metrics import WorkerMetrics
@@ -37,7 +36,7 @@ def serve(settings: Settings) -> None:
         lifecycle.listener(settings, settings.grpc_port) as grpc,
     ):
         settings = replace(settings, http_port=http.getsockname()[1], grpc_port=grpc.getsockname()[1])
-    settings = replace(settings, threads=settings.threads or -(-cpu_count() // settings.workers))
+    settings = replace(settings, threads=settings.threads or default_threads(settings.workers))
     with TemporaryDirectory(prefix="sonoguide-metrics-") as folder:
         _supervise(settings, Path(folder))
 

@@ -1,4 +1,4 @@
-"""What the transports call: sessions kept in a store, long jobs, and the limits on work in progress."""
+"""The service that every transport calls. It steps the sessions in a store, within the limits on load."""
 
 import asyncio
 import re
@@ -20,11 +20,11 @@ from sonoguide.exams.live import live_exam, reviewed
 from sonoguide.messages import CaptureReview, Dates, Exam, NewSession, Packet, Step
 from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
-from sonoguide.serving.admission import Admission, Seat
 from sonoguide.serving.batching import Batcher
 from sonoguide.serving.jobs import Jobs
+from sonoguide.serving.limiter import ByteBudget, Limiter, Permit
 from sonoguide.step.observations import Observation
-from sonoguide.step.pipeline import Pipeline, StepResult
+from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.preparation import PendingStep
 from sonoguide.step.state import ScanState
 from sonoguide.stores import SessionStore
@@ -34,7 +34,7 @@ Work = Literal["requests", "steps", "clips", "practice"]
 Result = TypeVar("Result")
 
 _SESSION_ID = re.compile("[0-9a-f]{32}")
-_REMEMBERED_SECONDS = 2
+_REMEMBERED_SECONDS = 2  # A session that was saved here this recently is not loaded again.
 
 
 class _Session(NamedTuple):
@@ -42,51 +42,64 @@ class _Session(NamedTuple):
     state: ScanState
 
 
+def default_threads(workers: int = 1) -> int:
+    """Returns a worker's share of the cores, within a container's CPU quota and what one Python process can use."""
+    return min(-(-cpu_count() // workers), limits.MAX_DEFAULT_THREADS)
+
+
 class Service:
-    """A `tenant` stands for an API key. Each has sessions of its own, and cannot see another's."""
+    """Opens, steps and closes sessions. A `tenant` stands for an API key, and cannot see another's sessions."""
 
     def __init__(
         self,
         manifest: Manifest,
         engine: Engine,
         store: SessionStore,
-        max_steps: int = limits.STEPS_AT_ONCE,
+        *,
         threads: int | None = None,
+        max_steps: int = limits.STEPS_AT_ONCE,
+        max_queue_ms: float = limits.QUEUE_DELAY_MS,
+        max_held_mb: int = limits.HELD_MB,
         max_jobs: int = limits.JOBS_AT_ONCE,
         job_niceness: int = limits.JOB_NICENESS,
     ) -> None:
-        threads = threads or cpu_count()  # it heeds a container's quota
+        threads = threads or default_threads()
         self.metrics = Metrics()
         self.draining = False
         self.store = store
-        self.admission = Admission(threads, self.metrics)
-        self._batcher = Batcher(threads)
-        self._landmarks_batcher = Batcher(threads)  # so that a plain step never waits for a thread behind these
+        self.limiter = Limiter(self.metrics, max_queue_ms / 1000)
+        self.budget = ByteBudget(max_held_mb * 2**20)
+        self.metrics.held_bytes.set_function(lambda: self.budget.total)
         self.jobs = Jobs(self.metrics, max_jobs, job_niceness)
+        self._batcher = Batcher(self.limiter, threads, limits.BATCH_SIZE)
+        self._heavy_batcher = Batcher(self.limiter, threads, 1)  # A plain step then never waits behind a heavy one.
+        self._is_timing_loop = False
         self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
-        self._most = {
+        self._max_in_flight = {
             "requests": 2 * max_steps,
             "steps": max_steps,
             "clips": limits.CLIPS_AT_ONCE,
             "practice": limits.PRACTICE_AT_ONCE,
         }
         self._in_flight: Counter[str] = Counter()
-        for kind in self._most:
+        for kind in self._max_in_flight:
             self.metrics.in_flight.labels(kind).set_function(partial(self._in_flight.__getitem__, kind))
         self.switch_to(manifest, engine)
 
     @property
     def manifest(self) -> Manifest:
+        """The release being served."""
         return self.pipeline.manifest
 
     def switch_to(self, manifest: Manifest, engine: Engine) -> None:
-        """Work in progress ends on the release that it began with."""
+        """Serves another release from now on. Work in progress ends on the release that it began with."""
         self.pipeline = Pipeline(manifest, engine, self.metrics)
         self.release_tried = True
         self.metrics.release.info({"release": manifest.release})
 
     async def open_session(self, request: NewSession, tenant: str = "") -> str:
-        self.admission.check_room()
+        """Opens a session and returns its id, unless there is no room for another scan."""
+        self.limiter.check_room()
         session_id = secrets.token_hex(16)
         state = self.pipeline.new_scan(request.target, request.setup)
         await self.store.create(_key(session_id, tenant), state)
@@ -94,8 +107,9 @@ class Service:
         return session_id
 
     async def close_session(self, session_id: str, tenant: str = "") -> None:
+        """Deletes a session."""
         self._saved_here.pop(key := _key(session_id, tenant), None)
-        self.admission.leave(key)
+        self.limiter.leave(key)
         if not await self.store.delete(key):
             raise _no_such_session()
 
@@ -121,37 +135,36 @@ class Service:
         """Steps a session once for each packet, however often it is sent. A `dropped` frame is not looked at."""
         started = time.perf_counter()
         key = _key(session_id, tenant)
-        with self.admitted("steps"), self.admission.seated(key, landmarks=packet.include.landmarks) as seat:
-            if dropped:
-                self.admission.note_drop(seat)
-            advance = partial(self._advance, key, seat, packet, dropped, started)
-            # If the packet follows the last one here, the save alone can show that no other replica came between.
-            known = self._saved_here.pop(key, None)
-            if known and _follows(packet, known.state) and (step := await advance(known)):
-                return step
-            if step := await advance(await self._load(key)):
-                return step
-            message = "The session changed meanwhile. Send one packet at a time."
-            # The winner may have been an earlier try of this very packet.
-            return self._repeated((await self._load(key)).state, packet, Conflict("concurrent_step", message))
+        self._time_loop()
+        async with self.limiter.admitted(key, _is_heavy(packet)) as permit:
+            with self.in_flight("steps"):
+                advance = partial(self._advance, key, permit, packet, dropped, started)
+                # If the packet follows the last one here, the save alone shows that no other replica came between.
+                known = self._saved_here.pop(key, None)
+                if known and _follows(packet, known.state) and (step := await advance(known)):
+                    return step
+                if step := await advance(await self._load(key)):
+                    return step
+                message = "The session changed meanwhile. Send one packet at a time."
+                # The winner may have been an earlier try of this very packet.
+                return self._repeated((await self._load(key)).state, packet, Conflict("concurrent_step", message))
 
     async def practise(self, key: str, step: Callable[[Pipeline], Result]) -> Result:
-        """Runs a step of a virtual scan, which needs room as a real one does."""
-        with self.admission.seated(key) as seat:
-            started = time.monotonic()
-            result = await asyncio.to_thread(step, self.pipeline)
-            seat.charge(time.monotonic() - started, time.monotonic())
-            return result
+        """Runs a step of a virtual scan, which is admitted as a real one is."""
+        async with self.limiter.admitted(key):
+            return await asyncio.to_thread(step, self.pipeline)
 
     async def is_ready(self) -> bool:
+        """Returns whether a step could succeed now."""
         if self.draining or not self.release_tried:
             return False
         return all(await asyncio.gather(asyncio.to_thread(self.pipeline.engine.is_ready), self.store.is_ready()))
 
     @contextmanager
-    def admitted(self, kind: Work) -> Iterator[None]:
-        if self._in_flight[kind] >= self._most[kind]:
-            raise Overloaded("overloaded", f"The service is at its limit for {kind}: {self._most[kind]} at once.")
+    def in_flight(self, kind: Work) -> Iterator[None]:
+        """Counts a piece of work while it is in progress, and refuses it if there is too much of its kind."""
+        if self._in_flight[kind] >= (limit := self._max_in_flight[kind]):
+            raise Overloaded("overloaded", f"The service is at its limit for {kind}: {limit} at once.")
         self._in_flight[kind] += 1
         try:
             yield
@@ -159,9 +172,9 @@ class Service:
             self._in_flight[kind] -= 1
 
     async def _advance(
-        self, key: str, seat: Seat, packet: Packet, dropped: bool, started: float, session: _Session
+        self, key: str, permit: Permit, packet: Packet, dropped: bool, started: float, session: _Session
     ) -> Step | None:
-        """None if the stored session was no longer `session` when the step was to be saved."""
+        """Steps and saves the session. Returns None if the store no longer held `session` by then."""
         state = session.state
         pipeline = self.pipeline
         if packet.sequence <= state.sequence:
@@ -170,7 +183,8 @@ class Service:
         if packet.acknowledged is not None and packet.acknowledged > state.sequence:
             state = state.restarted("state_lost").replace(timeline=state.timeline.replace(clock=None, before_jump=None))
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
-        step, state, _ = await self._finish(pipeline, begun, seat) if isinstance(begun, PendingStep) else begun
+        batcher = self._heavy_batcher if permit.is_heavy else self._batcher
+        step, state, _ = await batcher.finish(pipeline, begun, permit) if isinstance(begun, PendingStep) else begun
         state = replies.with_reply(state, packet, step)
         saving = time.perf_counter()
         revision = await self.store.replace(key, session.revision, state)
@@ -181,23 +195,24 @@ class Service:
         self.metrics.count_step(key, step, started)
         return step
 
-    async def _finish(self, pipeline: Pipeline, pending: PendingStep, seat: Seat) -> StepResult:
-        started = time.perf_counter()
-        landmarks = pending.include.landmarks
-        is_live = seat.claim_step()
-        charge = partial(self.admission.charge, seat, landmarks=landmarks)
-        batcher = self._landmarks_batcher if landmarks else self._batcher
-        result = await batcher.finish(pipeline, pending, charge, is_live=is_live)
-        if is_live and not landmarks:
-            self.admission.note_latency(time.perf_counter() - started)
-        return result
+    def _time_loop(self) -> None:
+        """Times one round of the event loop, whose queue fills if there are many packets and few steps."""
+
+        def record(started: float) -> None:
+            self._is_timing_loop = False
+            seconds = time.thread_time() - started  # CPU time leaves out a pause of the whole process.
+            self.limiter.record(2 * seconds, seconds)  # A packet waits for the loop on its way in and on its way out.
+
+        if not self._is_timing_loop:
+            self._is_timing_loop = True
+            asyncio.get_running_loop().call_soon(record, time.thread_time())
 
     async def _load(self, key: str) -> _Session:
         started = time.perf_counter()
         stored = await self.store.load(key)
         self.metrics.time_stage("load", started)
         if stored is None:
-            self.admission.leave(key)
+            self.limiter.leave(key)
             raise _no_such_session()
         if isinstance(stored.state, ScanState):
             return _Session(stored.revision, stored.state)
@@ -211,6 +226,13 @@ class Service:
             raise otherwise
         self.metrics.count_repeat()
         return step
+
+
+def _is_heavy(packet: Packet) -> bool:
+    """Returns whether the packet's step would take as long as several plain ones."""
+    frame = packet.frame
+    image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
+    return packet.include.landmarks or len(image) > limits.HEAVY_FRAME_BYTES
 
 
 def _follows(packet: Packet, state: ScanState) -> bool:

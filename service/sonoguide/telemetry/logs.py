@@ -1,10 +1,12 @@
-"""One JSON object a line. Only Sonoguide's own messages are written out, since a library's may quote its input."""
+"""Writes the server's log as one JSON object a line, each with the id of its request."""
 
 import json
 import logging
 import secrets
 from contextvars import ContextVar
 from datetime import UTC, datetime
+
+from sonoguide.telemetry.silence import is_own
 
 REQUEST_ID_HEADER = "x-request-id"
 
@@ -18,21 +20,21 @@ def begin_request() -> str:
 
 
 def log_as_json() -> None:
+    """Sends the log to standard error. Call it inside `libraries_silenced`, which withholds libraries' text."""
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonFormatter())
+    handler.addFilter(lambda record: is_own(record) or record.levelno >= logging.ERROR)
     logging.basicConfig(handlers=[handler], force=True)
-    logging.captureWarnings(True)
     logging.getLogger("sonoguide").setLevel(logging.INFO)
 
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        ours = record.name.partition(".")[0] == "sonoguide"
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": record.getMessage() if ours else f"Withheld: logged at {record.filename}:{record.lineno}",
+            "message": record.getMessage(),
             "request_id": request_id.get(),
         }
         return json.dumps(line | getattr(record, "fields", {}))

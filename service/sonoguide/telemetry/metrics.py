@@ -30,7 +30,8 @@ class Metrics:
         self.exams = Counter("sonoguide_exams", "Exams of files assessed.", registry=registry)
         self.errors = Counter("sonoguide_errors", "Failed requests.", ["transport", "code"], registry=registry)
         self.in_flight = Gauge("sonoguide_in_flight", "Work in progress.", ["kind"], registry=registry)
-        self.load = Gauge("sonoguide_load", "The live scans' share of the measured capacity.", registry=registry)
+        self.load = Gauge("sonoguide_load", "The queue delay as a share of its limit.", registry=registry)
+        self.held_bytes = Gauge("sonoguide_held_bytes", "Bytes of packets held or reserved.", registry=registry)
         self.turned_out = Counter("sonoguide_scans_turned_out", "Scans refused in mid-scan.", registry=registry)
         stage_seconds = Histogram(
             "sonoguide_stage_seconds",

@@ -5,7 +5,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from itertools import repeat
-from pathlib import Path
 
 import grpc
 import numpy as np
@@ -37,16 +36,6 @@ def still(scan):
     return frames.encode_png(scan.frames[-1])
 
 
-def peak_mb(server):
-    """Returns the sum of the peaks of the server and its job processes, since it was last asked."""
-    total = 0
-    for member in server.family():
-        process = Path(f"/proc/{member.pid}")
-        total += int((process / "status").read_text().partition("VmHWM:")[2].split()[0])
-        (process / "clear_refs").write_text("5")
-    return total * 1024 / 1e6
-
-
 def clips_in_flight(server):
     return server.metrics()["sonoguide_in_flight", "clips"]
 
@@ -57,13 +46,13 @@ def test_millions_of_samples_are_refused_before_they_are_parsed(impatient):
     samples = pb.Packet(imu=[pb.ImuSample()]).SerializeToString() * 8_000_000
     flood = start + pb.Frame(encoded=samples).SerializeToString()  # field 2 of a request, too
     body = b'{"sequence": 7, "imu": [' + b"{}," * 8_000_000 + b"{}]}"
-    peak_mb(impatient)
-    before = peak_mb(impatient)
+    impatient.peak_mb()
+    before = impatient.peak_mb()
     with grpc.insecure_channel(impatient.grpc) as channel:
         scan = channel.stream_stream("/sonoguide.v1.ScanService/Scan", None, pb.ScanResponse.FromString)
         refused, answered = scan(iter([flood, start]))
     response = impatient.http.post(f"/v1/sessions/{session_id}/steps", content=body, headers=JSON)
-    assert peak_mb(impatient) < before + 100
+    assert impatient.peak_mb() < before + 100
     assert (refused.error.sequence, refused.error.code, answered.step.sequence) == (7, "bad_request", 7)
     assert response.json()["error"] == {"code": "bad_request", "message": refused.error.message}
     assert "10,000 samples" in refused.error.message
@@ -134,23 +123,26 @@ def test_a_stream_that_nobody_reads_is_ended(impatient, scan):
     assert failure.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
 
 
-def test_large_packets_share_a_budget_that_leaves_small_ones_alone(server):
+def test_large_packets_wait_for_room_and_small_ones_do_not(server):
     large = {"content": b" " * (limits.PACKET_BYTES - 2) + b"{}", "headers": JSON}
-    with ExitStack() as stack:
-        for _ in range(limits.LARGE_BODIES_BYTES // limits.PACKET_BYTES):
-            stack.enter_context(sent(server, "/v1/sessions", withheld=1, **large))
-        assert server.http.post("/v1/sessions", **large).status_code == 429
-        assert server.open()
-    server.wait_until(lambda: server.http.post("/v1/sessions", **large).status_code == 200)
+    with ThreadPoolExecutor() as pool:
+        with sent(server, "/v1/sessions", withheld=1, **large), sent(server, "/v1/sessions", withheld=1, **large):
+            waiting = pool.submit(server.http.post, "/v1/sessions", **large)
+            server.wait_until(lambda: server.metrics()["sonoguide_in_flight", "requests"] == 3)
+            assert server.metrics()["sonoguide_held_bytes",] == 2 * limits.PACKET_BYTES
+            assert server.open()
+            assert not waiting.done()
+        assert waiting.result().status_code == 200
+    server.wait_until(lambda: server.metrics()["sonoguide_held_bytes",] == 0)
 
 
 def test_eight_clips_of_the_largest_frames_fit_in_a_replicas_memory(impatient):
     clip = scans.video([np.zeros((3072, 4096), np.uint8)] * 11, 30, "mpeg4", "yuv420p")
-    peak_mb(impatient)
+    impatient.peak_mb()
     with ThreadPoolExecutor(limits.CLIPS_AT_ONCE) as pool:
         statuses = set(pool.map(lambda _: impatient.clip(clip=clip).status_code, range(limits.CLIPS_AT_ONCE)))
     assert statuses == {200}
-    assert peak_mb(impatient) < 1000
+    assert impatient.peak_mb() < 1000
 
 
 def test_a_full_temporary_folder_is_the_services_fault_and_is_logged(impatient):

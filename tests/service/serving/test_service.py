@@ -79,7 +79,9 @@ async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine
     assert json.loads(bytes(state))["format"] == 4
     assert state.track.network == base64.urlsafe_b64decode(stored["track"]["network"])
     assert state.timeline.clock.frame_us == stored["sampler"]["clock"]["frame_us"]
-    assert [frame.label for frame in state.captured] == [frame["label"] for frame in stored.get("captured", [])]
+    assert [each.kept.label for each in state.captures.frames] == [
+        frame["label"] for frame in stored.get("captured", [])
+    ]
     assert state.stillness.digest == (stored.get("frame_digest") or stored["stillness"]["digest"])
     crop = stored.get("view") or stored.get("crop")
     assert (state.crop and json.loads(json.dumps(state.crop[:3]))) == (crop and crop[:3])

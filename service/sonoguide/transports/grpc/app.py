@@ -1,29 +1,24 @@
-"""The gRPC server and its scan service."""
+"""Builds the gRPC server, and answers the calls of its scan service."""
 
-import asyncio
 import logging
-import time
 from collections.abc import AsyncIterator
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import grpc
-from cachetools import LRUCache
 from google.protobuf.message import DecodeError
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from sonoguide import errors, limits
-from sonoguide.messages import Packet
-from sonoguide.serving.backlog import Arrival, Backlog
 from sonoguide.serving.service import Service
 from sonoguide.telemetry import logs
 from sonoguide.transports.auth import Keys
-from sonoguide.transports.grpc import converters, wire
+from sonoguide.transports.grpc import converters
 from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.transports.grpc.health import SCAN_SERVICE, Health
-from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, too_many_samples
+from sonoguide.transports.grpc.streams import ScanStream, reported
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 logger = logging.getLogger(__name__)
@@ -31,32 +26,20 @@ logger = logging.getLogger(__name__)
 Context = grpc.aio.ServicerContext[Any, Any]
 
 _HEALTH_SERVICE = health_pb2.DESCRIPTOR.services_by_name["Health"].full_name
-_HOLD_SECONDS = 0.5  # for a client to see an error and stop sending
-
-
-class _Request(NamedTuple):
-    message: pb.ScanRequest
-    has_too_many_samples: bool
-
-
-class _Hold(NamedTuple):
-    """Packets on their way behind one that is to be sent again fail with it. They would otherwise overtake it."""
-
-    sequence: int
-    code: str
-    message: str
-    until: float
 
 
 def create_server(service: Service, keys: Keys, *, shared: bool) -> grpc.aio.Server:
+    """Returns a server with no port yet. With `shared`, other workers may listen on the same port."""
     server = grpc.aio.server(
         interceptors=[_KeyCheck(service, keys)],
         options=[
             ("grpc.max_receive_message_length", limits.PACKET_BYTES),
-            ("grpc.so_reuseport", int(shared)),  # by default, a second server shares a port in silence
-            ("grpc.keepalive_time_ms", 30_000),  # ends the streams of scanners that vanished
-            ("grpc.keepalive_permit_without_calls", 1),  # or a client's pings between its scans would evict it
-            ("grpc.http2.min_ping_interval_without_data_ms", 500 * limits.PING_SECONDS),  # half, for jitter
+            ("grpc.http2.bdp_probe", 0),  # The probe would let each stream send megabytes that nobody has asked for.
+            ("grpc.http2.lookahead_bytes", limits.SMALL_PACKET_BYTES),
+            ("grpc.so_reuseport", int(shared)),  # By default, a second server would silently share the port.
+            ("grpc.keepalive_time_ms", 30_000),  # Pings end the streams of scanners that have vanished.
+            ("grpc.keepalive_permit_without_calls", 1),  # A client may also ping between its scans.
+            ("grpc.http2.min_ping_interval_without_data_ms", 500 * limits.PING_SECONDS),  # Half allows for jitter.
         ],
         maximum_concurrent_rpcs=limits.STREAMS_AT_ONCE,
     )
@@ -83,7 +66,7 @@ class _KeyCheck(grpc.aio.ServerInterceptor):
 
     async def _refuse(self, error: Exception, _: object, context: Context) -> None:
         logs.begin_request()
-        await _abort(context, _reported(error, self._service))
+        await _abort(context, reported(error, self._service))
 
 
 class _Scans:
@@ -92,7 +75,7 @@ class _Scans:
         self._keys = keys
 
     def handler(self) -> grpc.GenericRpcHandler:
-        """Unlike the generated one, it leaves a stream's requests as bytes, to be counted before they are parsed."""
+        """Returns a handler that, unlike the generated one, leaves a stream's requests as bytes, to be counted."""
         handlers: dict[str, grpc.RpcMethodHandler[Any, Any]] = {}
         for method in pb.DESCRIPTOR.services_by_name["ScanService"].methods:
             answer = getattr(self, method.name)
@@ -124,44 +107,10 @@ class _Scans:
             await self._service.review_capture(request.session_id, converters.review_from_proto(request), tenant)
             return pb.ReviewCaptureResponse()
 
-    async def Scan(self, requests: AsyncIterator[bytes], context: Context) -> None:
-        backlog = Backlog[_Request]().through(_arrivals(requests))
-        holds: LRUCache[str, _Hold] = LRUCache(limits.PACKETS_WAITING)
-        async with self._call("scan", context) as tenant, aclosing(backlog):
-            async for arrival, dropped in backlog:
-                response = await self._answer(arrival, tenant, holds, dropped=dropped)
-                try:
-                    async with asyncio.timeout(limits.IDLE_SECONDS):
-                        await context.write(response)
-                except TimeoutError:
-                    raise errors.Stalled("reply_stalled", "The stream's replies were not being read.") from None
-                except grpc.aio.InternalError:  # the client has gone, which is no fault of the service's
-                    return
-
-    async def _answer(
-        self, arrival: Arrival[_Request], tenant: str, holds: LRUCache[str, _Hold], *, dropped: bool
-    ) -> pb.ScanResponse:
-        sequence = arrival.request.message.packet.sequence
-        hold = holds.pop(arrival.session_id, None)
-        if hold and sequence > hold.sequence and arrival.at < hold.until:
-            holds[arrival.session_id] = hold
-            return _failure(sequence, _reported(errors.Unavailable(hold.code, hold.message), self._service))
-        try:
-            packet = await self._packet(arrival.request)
-            step = await self._service.step(arrival.session_id, packet, tenant, dropped=dropped)
-            return pb.ScanResponse(step=converters.step_to_proto(step))
-        except Exception as cause:
-            error = _reported(cause, self._service)
-            if error.retryable:
-                holds[arrival.session_id] = _Hold(sequence, error.code, error.message, time.monotonic() + _HOLD_SECONDS)
-            return _failure(sequence, error)
-
-    async def _packet(self, request: _Request) -> Packet:
-        if request.has_too_many_samples:
-            raise too_many_samples()
-        packet = request.message.packet
-        convert = partial(converters.packet_from_proto, packet)
-        return await convert_in_thread(convert) if len(packet.imu) + len(packet.gaze) > MANY_SAMPLES else convert()
+    async def Scan(self, _: object, context: Context) -> None:
+        async with self._call("scan", context) as tenant:
+            with suppress(grpc.aio.InternalError):  # The client has gone, which is no fault of the service's.
+                await ScanStream(self._service, context, tenant).serve()
 
     @asynccontextmanager
     async def _call(self, route: str, context: Context) -> AsyncIterator[str]:
@@ -171,37 +120,15 @@ class _Scans:
             yield _tenant(self._keys, context.invocation_metadata())
         except DecodeError:
             await _abort(
-                context, _reported(errors.InvalidInput("bad_request", "A message is not protobuf."), self._service)
+                context, reported(errors.InvalidInput("bad_request", "A message is not protobuf."), self._service)
             )
         except Exception as cause:
             if not context.done():
-                await _abort(context, _reported(cause, self._service))
-
-
-async def _arrivals(requests: AsyncIterator[bytes]) -> AsyncIterator[Arrival[_Request]]:
-    async for data in requests:
-        parse = partial(wire.parsed_request, data)
-        request = _Request(*(await convert_in_thread(parse) if wire.is_bulky(data) else parse()))
-        packet = request.message.packet
-        frame_us = packet.frame.time_us if packet.HasField("frame") else None
-        yield Arrival(request, request.message.session_id, frame_us, len(data))
-
-
-def _failure(sequence: int, error: errors.SonoguideError) -> pb.ScanResponse:
-    return pb.ScanResponse(
-        error=pb.Error(sequence=sequence, code=error.code, message=error.message, retryable=error.retryable)
-    )
+                await _abort(context, reported(cause, self._service))
 
 
 def _tenant(keys: Keys, metadata: Any) -> str:
     return keys.tenant(dict(metadata or ()).get("authorization"))
-
-
-def _reported(cause: Exception, service: Service) -> errors.SonoguideError:
-    error = errors.public_error(cause)
-    service.metrics.errors.labels("grpc", error.code).inc()
-    logger.info("Refused", extra={"fields": {"code": error.code}})
-    return error
 
 
 async def _abort(context: Context, error: errors.SonoguideError) -> None:

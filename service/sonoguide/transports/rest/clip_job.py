@@ -12,5 +12,5 @@ from sonoguide.transports.rest.media_types import LINES
 
 def clip_body(files: ClipFiles, options: ClipOptions, kind: str, pipeline: Pipeline) -> Iterator[bytes]:
     """Analyses a clip, and yields the response's body with one piece for each event."""
-    for index, event in enumerate(filter(None, analyze_clip(pipeline, files, options))):
+    for index, event in enumerate(analyze_clip(pipeline, files, options)):
         yield event.model_dump_json().encode() + b"\n" if kind == LINES else json_piece(event, is_first=not index)

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Send
@@ -13,27 +12,23 @@ from sonoguide.errors import Stalled
 _PIECE_BYTES = 2**16
 
 
-def steady_receive(receive: Receive, rest_after: Callable[[float], float] | None = None) -> Receive:
-    """Waiting spends the client's patience, and bytes earn it back, so a trickle ends as silence does."""
-    patience: float = limits.IDLE_SECONDS
+def steady_receive(receive: Receive) -> Receive:
+    """Wraps `receive` so that a body that stops, or only trickles, fails with `body_stalled`."""
+    patience: float = limits.IDLE_SECONDS  # Waiting uses this up, and bytes earn it back.
     is_whole = False
-    handed_over_at: float | None = None
 
     async def received() -> Message:
-        nonlocal patience, is_whole, handed_over_at
-        if is_whole:  # all that can still come is the client's leaving
+        nonlocal patience, is_whole
+        if is_whole:  # All that can still come is the client's leaving.
             return await receive()
-        if rest_after and handed_over_at and (rest := rest_after(time.monotonic() - handed_over_at)):
-            await asyncio.sleep(rest)
         asked_at = time.monotonic()
         try:
             async with asyncio.timeout(patience):
                 message = await receive()
         except TimeoutError:
             raise Stalled("body_stalled", "The request's body stopped arriving, or came too slowly.") from None
-        handed_over_at = time.monotonic()
         earned = len(message.get("body", b"")) / limits.MIN_BYTES_PER_SECOND
-        patience = min(patience - (handed_over_at - asked_at) + earned, limits.IDLE_SECONDS)
+        patience = min(patience - (time.monotonic() - asked_at) + earned, limits.IDLE_SECONDS)
         is_whole = not message.get("more_body")
         return message
 

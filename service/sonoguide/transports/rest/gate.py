@@ -1,5 +1,6 @@
 """Everything that is checked before a body is read: its origin, its key, its size and whether there is room."""
 
+import asyncio
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
@@ -16,7 +17,6 @@ CLIPS = "/v1/clips"
 EXAMS = "/v1/exams"
 UPLOADS = {CLIPS, EXAMS}  # the paths that take files, for a long job
 _UPLOAD_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
-_USUAL_BODY_BYTES = 2 * 2**20  # a packet this small is never refused for the sake of large ones
 _KEY_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, but it can offer subprotocols
 
 
@@ -30,7 +30,6 @@ class Gate:
         self._service = service
         self._keys = keys
         self._allowed_origins = allowed_origins
-        self._large_bodies_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -44,36 +43,41 @@ class Gate:
             return
         _check_size(length := int(headers.get("content-length", 0)), path)
         # Bodies on their way in would otherwise be a queue with no bound.
-        with self._service.admitted("clips" if path in UPLOADS else "requests"):
-            await self._with_body(scope, receive, steady_send(send), length)
+        with self._service.in_flight("clips" if path in UPLOADS else "requests"):
+            await self._with_body(scope, steady_receive(receive), steady_send(send), length)
 
     async def _with_body(self, scope: Scope, receive: Receive, send: Send, stated_length: int) -> None:
-        is_upload = scope["path"] in UPLOADS
-        receive = steady_receive(receive, self._service.admission.rest_after if is_upload else None)
-        received = 0
-        held = 0
+        """Reads a body only when there is room. Until then, TCP's flow control holds its sender back."""
+        budget = self._service.budget
+        is_upload = scope["path"] in UPLOADS  # An upload goes to a file, so it holds no memory.
+        sender = object()
+        received = held = 0
 
-        def hold(length: int) -> None:
+        async def hold(length: int) -> None:
             nonlocal held
-            if not is_upload and length > max(held, _USUAL_BODY_BYTES):
-                if self._large_bodies_bytes + length - held > limits.LARGE_BODIES_BYTES:
-                    raise Overloaded("overloaded", "The service is at its limit for large packets.")
-                self._large_bodies_bytes += length - held
+            if length > held and not is_upload:
+                try:
+                    async with asyncio.timeout(limits.IDLE_SECONDS):
+                        await budget.take(sender, length - held)
+                except TimeoutError:
+                    raise Overloaded("overloaded", "The service has no room for so large a packet.") from None
                 held = length
 
         async def counted() -> Message:
             nonlocal received
+            if is_upload and (load := self._service.limiter.load()) > 0.5:
+                await asyncio.sleep(0.02 * load)  # Parsing an upload takes the event loop's time from live scans.
             message = await receive()
             received += len(message.get("body", b""))
             _check_size(received, scope["path"])
-            hold(received)
+            await hold(received)
             return message
 
-        hold(stated_length)
         try:
+            await hold(stated_length)
             await self._app(scope, counted, send)
         finally:
-            self._large_bodies_bytes -= held
+            budget.leave(sender)
 
     def _check_origin(self, headers: Headers) -> None:
         """A key is proof enough. Without keys, any page that the user has open could otherwise drive the service."""

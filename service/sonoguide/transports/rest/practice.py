@@ -20,7 +20,7 @@ def practice_routes(service: Service) -> APIRouter:
     @router.websocket("/v1/practice")
     async def practise(socket: WebSocket, target: Target = DEFAULT_TARGET, seed: int | None = None) -> None:
         """Each message turns the virtual probe, and is answered with what it then sees. `seed` fixes the start."""
-        with service.admitted("practice"), suppress(WebSocketDisconnect):
+        with service.in_flight("practice"), suppress(WebSocketDisconnect):
             await socket.accept("sonoguide" if "sonoguide" in socket.scope["subprotocols"] else None)
             practice = Practice(target, seed and abs(seed))
             key = secrets.token_hex(8)

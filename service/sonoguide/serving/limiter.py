@@ -1,0 +1,155 @@
+"""Bounds a worker's load with two limits: one on how long live steps wait, and one on the bytes that it holds."""
+
+import asyncio
+import math
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from cachetools import TTLCache
+
+from sonoguide import limits
+from sonoguide.errors import Overloaded
+from sonoguide.telemetry.metrics import Metrics
+
+_DECAY_SECONDS = 0.3  # The queue delay is a mean over about this long.
+_MAX_LOAD = 4  # No delay counts as more than this many times the limit, so a burst or a stall is soon forgotten.
+_SHED_LOAD = 30  # At this many times the limit, the scans in progress are about to lose frames.
+_SHED_SECONDS = 2  # A stall's backlog clears sooner than this, so a stall turns no scan out.
+_TURN_SECONDS = 2  # A new scan waits no longer than this for its turn.
+_MIN_SCANS = {False: 8, True: 2}  # So many plain scans, and heavy ones, get in however slow the machine is.
+
+
+@dataclass
+class Permit:
+    """An admitted scan's right to send packets."""
+
+    admitted_at: float
+    seen_at: float = 0
+    is_heavy: bool = False  # Its latest packet asked for landmarks, or had a very large frame.
+    due_at: float = 0  # A live scanner would not make its next step before this.
+
+
+class Limiter:
+    """Admits new scans while the queue delay is under `max_delay`.
+
+    All of its state fades or expires by the clock, so that no stall can leave it refusing for good.
+    """
+
+    def __init__(self, metrics: Metrics, max_delay: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self.clock = clock
+        self._metrics = metrics
+        self._max_delay = max_delay
+        self._load = self._load_at = self._admit_at = self._shed_at = 0.0
+        self._permits: TTLCache[str, Permit] = TTLCache(math.inf, ttl=30, timer=clock)
+        metrics.load.set_function(self.load)
+
+    def load(self) -> float:
+        """Returns the recent queue delay as a share of its limit."""
+        return self._load * math.exp((self._load_at - self.clock()) / _DECAY_SECONDS)
+
+    def record(self, delay: float, seconds: float) -> None:
+        """Notes that a queue has had this delay for so many seconds. A lasting overload turns the newest scans out."""
+        now = self.clock()
+        if (load := self.load()) < _MAX_LOAD / 2:
+            self._shed_at = now + _SHED_SECONDS
+        elif now > self._shed_at and delay > _SHED_LOAD * self._max_delay:
+            self._shed_at = now + 0.1
+            if spare := self._active(True)[_MIN_SCANS[True] :] or self._active(False)[_MIN_SCANS[False] :]:
+                self.leave(spare[-1])
+                self._metrics.turned_out.inc()
+        self._load = min(load + min(delay / self._max_delay, _MAX_LOAD) * seconds / _DECAY_SECONDS, _MAX_LOAD)
+        self._load_at = now
+
+    def check_room(self) -> None:
+        """Raises `Overloaded` if a new plain scan would be refused now."""
+        if self.load() >= 1 and len(self._active(False)) >= _MIN_SCANS[False]:
+            raise _no_room()
+
+    @asynccontextmanager
+    async def admitted(self, key: str, is_heavy: bool = False) -> AsyncIterator[Permit]:
+        """Surrounds the work on each packet. A scan without a permit first waits for its turn, or is refused."""
+        permit = self._permits.get(key)
+        if is_new := permit is None:
+            await self._wait_for_turn(is_heavy)
+        permit = self._permits[key] = permit or Permit(self.clock())
+        permit.seen_at = self.clock()
+        permit.is_heavy = is_heavy
+        try:
+            yield permit
+        finally:
+            # A scan takes a while to show in the delay, so the next waits three times as long as this one's first step.
+            if is_new:
+                self._admit_at = min(self.clock() + 3 * (self.clock() - permit.admitted_at), self._admit_at)
+
+    def leave(self, key: str) -> None:
+        """Takes a scan's permit away."""
+        self._permits.pop(key, None)
+
+    async def _wait_for_turn(self, is_heavy: bool) -> None:
+        """Waiting scans get in at random. Those that came first together would also step together, and queue."""
+        deadline = self.clock() + _TURN_SECONDS
+        if len(self._active(is_heavy)) >= _MIN_SCANS[is_heavy]:
+            max_load = 0.25 if is_heavy else 1  # A heavy scan needs the room of several plain ones.
+            while self.load() < max_load and self.clock() < min(self._admit_at, deadline):  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            if self.load() >= max_load or self.clock() < self._admit_at:
+                raise _no_room()
+        self._admit_at = self.clock() + _TURN_SECONDS / 4
+
+    def _active(self, is_heavy: bool) -> list[str]:
+        """Returns the scans of one kind that are sending now, oldest first."""
+        since = self.clock() - _SHED_SECONDS
+        permits = self._permits.items()
+        active = {key: each.admitted_at for key, each in permits if each.is_heavy == is_heavy and each.seen_at > since}
+        return sorted(active, key=active.__getitem__)
+
+
+def _no_room() -> Overloaded:
+    return Overloaded("overloaded", "The service has no room for another scan. Try again, or another replica.")
+
+
+class ByteBudget:
+    """Bounds the bytes held for all senders, which are streams and requests. One that must wait is not read.
+
+    No sender may hold more than it leaves free, so large ones cannot take all the room from small ones.
+    """
+
+    def __init__(self, max_bytes: int) -> None:
+        self.total = 0
+        self.when_overdrawn: Callable[[], None] = lambda: None  # A large packet has come that was not expected.
+        self._max_bytes = max_bytes
+        self._held: Counter[object] = Counter()
+        self._waiting: dict[object, tuple[int, asyncio.Future[None]]] = {}
+
+    def fits(self, sender: object, size: int) -> bool:
+        """Returns whether the sender may take so many more bytes now."""
+        return self._held[sender] + size <= max(self._max_bytes - self.total - size, limits.SMALL_PACKET_BYTES)
+
+    async def take(self, sender: object, size: int) -> None:
+        """Waits until so many bytes fit, and counts them."""
+        if self.fits(sender, size):
+            self.add(sender, size)
+        else:
+            self._waiting[sender] = size, (granted := asyncio.get_running_loop().create_future())
+            await granted
+
+    def add(self, sender: object, size: int) -> None:
+        """Counts bytes that are already here. A negative size frees them."""
+        self._held[sender] += size
+        self.total += size
+        if size > limits.HEAVY_FRAME_BYTES and self.total > self._max_bytes:
+            self.when_overdrawn()
+        for waiter, (wanted, granted) in list(self._waiting.items()) if size < 0 else ():
+            if not granted.cancelled() and self.fits(waiter, wanted):
+                del self._waiting[waiter]
+                self.add(waiter, wanted)
+                granted.set_result(None)
+
+    def leave(self, sender: object) -> None:
+        """Frees all that the sender holds."""
+        self._waiting.pop(sender, None)
+        self.add(sender, -self._held[sender])
+        del self._held[sender]
