@@ -16,7 +16,7 @@ from sonoguide.step.selection import KeptFrame, Rank, View, judge
 from sonoguide.timing import STEPS_PER_SECOND
 
 
-class Capture(StateRecord, frozen=True):
+class Capture(StateRecord, frozen=True, omit_defaults=True):
     """A kept frame, with the sources of its scale."""
 
     kept: KeptFrame
@@ -37,7 +37,7 @@ class Capture(StateRecord, frozen=True):
         return self.replace(kept=self.kept.replace(scale=scale), later_mm=later_mm)
 
 
-class Captures(StateRecord, frozen=True):
+class Captures(StateRecord, frozen=True, omit_defaults=True):
     """A scan's kept frames, and what it needs in order to choose the next."""
 
     frames: tuple[Capture, ...] = ()

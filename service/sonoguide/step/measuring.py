@@ -32,7 +32,7 @@ _MIN_IMAGE_DEPTH_MM = 20
 _POINTS = TypeAdapter(list[Point])  # quicker than making each point
 
 
-class Calipers(StateRecord, frozen=True):
+class Calipers(StateRecord, frozen=True, omit_defaults=True):
     """The two ends of a length, or the ends of both axes of an ellipse, in the frame's pixels."""
 
     name: str
@@ -50,7 +50,7 @@ class Calipers(StateRecord, frozen=True):
         return math.dist(*self.points) if len(self.points) == 2 else Ellipse.on_axes(np.array(self.points)).perimeter
 
 
-class Marking(StateRecord, frozen=True):
+class Marking(StateRecord, frozen=True, omit_defaults=True):
     """The calipers on one frame, or the reason why there are none."""
 
     calipers: tuple[Calipers, ...] = ()

@@ -24,7 +24,7 @@ _EVIDENCE_TO_LAST = 1.19
 _MIN_EVIDENCE_PER_STEP = 0.1
 
 
-class View(StateRecord, frozen=True):
+class View(StateRecord, frozen=True, omit_defaults=True):
     """An unbroken run of steps that show one anatomy, one other plane, or none."""
 
     number: int = 0
@@ -47,8 +47,8 @@ class View(StateRecord, frozen=True):
         gain = max(_confidence(assessment, manifest) - 0.5, _MIN_EVIDENCE_PER_STEP)
         return view.replace(
             steps=view.steps + 1,
-            evidence=_EVIDENCE_TO_LAST if frozen else view.evidence + gain,
-            score=assessment.score_as(label),
+            evidence=_EVIDENCE_TO_LAST if frozen else min(round(view.evidence + gain, 3), _EVIDENCE_TO_LAST),
+            score=round(assessment.score_as(label), 4),
             score_before=1 if frozen or not self.number else view.score,
         )
 
@@ -68,7 +68,7 @@ class Rank(NamedTuple):
         return other is None or self > other._replace(merit=other.merit + (0.02 if other.is_good else 0.05))
 
 
-class KeptFrame(StateRecord, frozen=True):
+class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
     """What an exam remembers of a frame, judged as the plane that it shows. It holds no pixels."""
 
     label: str
@@ -147,7 +147,8 @@ def judge(
     wanted = (name for plane in planes if plane.label == label for name in plane.landmarks)
     missing = tuple(name for name in wanted if name in manifest.contract.landmarks and name not in assessment.visible)
     named = tuple(faults.named(assessment.severities))
-    score = assessment.score_as(label)
+    score = round(assessment.score_as(label), 4)  # it is stored at every step
+    width = assessment.cropped.crop.window.size.width
     return KeptFrame(
         label=label,
         frame=frame,
@@ -158,7 +159,7 @@ def judge(
         view=view.number,
         lasts=view.lasts,
         score_before=view.score_before,
-        span=assessment.extent.length * assessment.cropped.crop.window.size.width if assessment.extent else 0,
+        span=round(assessment.extent.length * width, 1) if assessment.extent else 0,
     )
 
 
