@@ -35,10 +35,6 @@ def files_among(paths: Sequence[Path], *, with_reports: bool = False) -> list[Lo
     return files
 
 
-def clips_among(paths: Sequence[Path]) -> list[Path]:
-    return [file.path for file in files_among(paths)]
-
-
 def is_collection(path: Path) -> bool:
     """Returns whether a path stands for several files: a folder, a zip or a DICOMDIR."""
     return path.is_dir() or _is_zip(path) or _is_dicom_index(path)
