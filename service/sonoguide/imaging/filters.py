@@ -16,30 +16,33 @@ Window = int | tuple[int, int]
 
 
 def mean(values: NDArray[Any], window: Window) -> Floats:
+    """Returns the mean of the window around each cell."""
     numbers = values.astype(np.float32, copy=False)
     return np.asarray(cv2.blur(numbers, _ones(window).shape[::-1], borderType=cv2.BORDER_REFLECT))
 
 
 def erode(values: NDArray[Any], window: Window) -> NDArray[Any]:
+    """Returns the minimum of the window around each cell."""
     return _morphed(values, cv2.MORPH_ERODE, window)
 
 
 def dilate(values: NDArray[Any], window: Window) -> NDArray[Any]:
+    """Returns the maximum of the window around each cell."""
     return _morphed(values, cv2.MORPH_DILATE, window)
 
 
 def opened(values: NDArray[Any], window: Window) -> NDArray[Any]:
-    """Without the peaks that are smaller than the window."""
+    """Removes the peaks that are smaller than the window."""
     return _morphed(values, cv2.MORPH_OPEN, window)
 
 
 def closed(values: NDArray[Any], window: Window) -> NDArray[Any]:
-    """Without the gaps that are smaller than the window."""
+    """Fills the gaps that are smaller than the window."""
     return _morphed(values, cv2.MORPH_CLOSE, window)
 
 
 def regions(mask: Mask) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
-    """Each cell's region, and each region's area. Region 0 is all that is outside the mask, and has no area."""
+    """Returns each cell's region number and each region's area. Region 0 is outside the mask, and has area 0."""
     count, numbers = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)
     return np.asarray(numbers, np.int32), np.bincount(numbers[mask], minlength=count)
 

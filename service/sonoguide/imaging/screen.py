@@ -4,9 +4,13 @@ from typing import NamedTuple
 
 from sonoguide.arrays import Pixels
 from sonoguide.imaging.filters import Mask
+from sonoguide.imaging.frames import Size
 from sonoguide.imaging.screens import echo_cells, find_crop
 
 __all__ = ["ScreenMap", "find_crop", "read_screen"]
+
+CELL = 4
+THUMBNAIL = Size(288, 192)
 
 
 class ScreenMap(NamedTuple):

@@ -1,4 +1,4 @@
-"""Whole screens, generated around a real image, to measure whether a capture gets the image's answer."""
+"""Draws a plain scanner screen around an image, for tests and scores. The screen model never trains on this layout."""
 
 import io
 
@@ -16,7 +16,7 @@ _SCREENS = (Size(800, 600), Size(1024, 768), Size(1280, 720), Size(1920, 1080))
 
 
 def on_screen(image: Pixels, rng: Generator) -> tuple[Pixels, Box]:
-    """With a header, menus, a grey scale and thumbnails, saved as a JPEG half of the time. Says where the image is."""
+    """Returns a screen with a header, menus, a grey bar and thumbnails, and the image's box. Half are compressed."""
     width, height = _SCREENS[rng.integers(len(_SCREENS))]
     screen = np.full((height, width), rng.choice([0, 0, 0, 16, 35]), np.uint8)
     bar = height // 12

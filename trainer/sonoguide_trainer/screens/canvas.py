@@ -18,12 +18,13 @@ class Canvas:
     pixels: Pixels
     echoes: Pixels  # the whole sector, with its fluid and shadows
     text: Pixels
+    marks: Pixels  # calipers and colour Doppler, which look like text but must be shown
     unsure: Pixels  # where a real still may have print of its own, so that `text` is incomplete
 
     @classmethod
     def blank(cls, size: Size, level: float = 0) -> "Canvas":
         """Returns a canvas of one grey level, with nothing on it."""
-        return cls(np.full(size[::-1], level, np.uint8), *np.zeros((3, *size[::-1]), np.uint8))
+        return cls(np.full(size[::-1], level, np.uint8), *np.zeros((4, *size[::-1]), np.uint8))
 
     @property
     def box(self) -> Box:
@@ -31,7 +32,7 @@ class Canvas:
 
     @property
     def layers(self) -> tuple[Pixels, ...]:
-        return self.pixels, self.echoes, self.text, self.unsure
+        return self.pixels, self.echoes, self.text, self.marks, self.unsure
 
     def cut(self, box: Box) -> "Canvas":
         """Returns a view of a part. Drawing on the view draws on this canvas."""

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.random import Generator
 
 from sonoguide.arrays import Points
+from sonoguide.imaging import filters
 from sonoguide_trainer.screens.canvas import Canvas, log_uniform, smooth_noise, to_pixels
 from sonoguide_trainer.screens.writing import Pen
 
@@ -58,18 +59,25 @@ def ruler(canvas: Canvas, x: int, depths: Points, pen: Pen, rng: Generator, *, n
 def calipers(canvas: Canvas, ends: Points, outline: Points, pen: Pen, rng: Generator) -> None:
     """Draws a cross at each end, and dots along the outline. A caliper's own number is not labelled as text."""
     level = rng.uniform(170, 255)
-    thickness = 1 + int(rng.random() < 0.3 and pen.size > 12)
+    thickness = 1 + int(rng.random() < 0.4 and pen.size > 10)
     path = ends if len(outline) == 2 else np.vstack([outline, outline[:1]])
     along = np.append(0, np.hypot(*np.diff(path, axis=0).T).cumsum())
     places = np.arange(0, along[-1], rng.uniform(0.25, 0.9) * max(pen.size, 10))
     dots = np.column_stack([np.interp(places, along, axis) for axis in path.T])
-    dash = rng.choice([0, 0, 0.4, 1], p=[0.4, 0.3, 0.2, 0.1])
+    dash = rng.choice([0, 0.4, 1], p=[0.75, 0.18, 0.07])
     width = thickness + int(not dash and rng.random() < 0.5)
+    ink = np.zeros_like(canvas.pixels)
     for start, stop in zip(dots, dots[:-1] + dash * np.diff(dots, axis=0), strict=False):
-        cv2.line(canvas.pixels, _point(start), _point(stop), level, width)
+        cv2.line(ink, _point(start), _point(stop), 255, width)
     marker = cv2.MARKER_CROSS if rng.random() < 0.7 else cv2.MARKER_TILTED_CROSS
     for end in ends:
-        cv2.drawMarker(canvas.pixels, _point(end), level, marker, round(pen.size * rng.uniform(0.6, 1.1)), thickness)
+        cv2.drawMarker(ink, _point(end), 255, marker, round(pen.size * rng.uniform(0.6, 1.3)), thickness)
+        if rng.random() < 0.2:
+            cv2.circle(ink, _point(end), thickness, 0, cv2.FILLED)
+    if pen.shadow:
+        canvas.pixels[np.roll(ink, (1, 1), (0, 1)) > 0] = 0
+    canvas.pixels[ink > 0] = level
+    canvas.marks |= filters.dilate(ink, 7)
     if rng.random() < 0.5:
         pen.write(canvas, str(rng.integers(1, 5)), *(ends[0] + pen.size * 0.5), is_private=False)
 
@@ -79,15 +87,21 @@ def doppler(canvas: Canvas, rng: Generator) -> None:
     size = canvas.box.size
     if min(size) < 12:
         return
-    grain = log_uniform(rng, 5, 40)
-    flow = smooth_noise(rng, size, grain * rng.uniform(1, 2), grain) + 0.25 * smooth_noise(rng, size, 4, 3)
-    colours = rng.uniform(30, 110) + 60 * (flow - 1) + rng.uniform(5, 40) * smooth_noise(rng, size, 7, 5)
-    np.copyto(canvas.pixels, to_pixels(colours), where=(flow > rng.uniform(0.6, 1.5)) & (canvas.echoes > 0))
-    slant = round(size.width * rng.uniform(0, 0.2))
-    corners = np.array(
-        [(slant, 0), (size.width - 1 - slant, 0), (size.width - 1, size.height - 1), (0, size.height - 1)]
+    grain = log_uniform(rng, 6, 40)
+    flow = smooth_noise(rng, size, grain * rng.uniform(0.6, 2), grain)
+    if rng.random() < 0.5:  # thin, branching vessels
+        flow = 1.4 - 2.5 * abs(flow) + 0.6 * smooth_noise(rng, size, 3 * grain, 3 * grain)
+    flow += rng.uniform(0, 0.35) * smooth_noise(rng, size, 4, 3)
+    colours = (
+        rng.uniform(30, 220) + rng.uniform(0, 80) * (flow - 1) + rng.uniform(0, 35) * smooth_noise(rng, size, 7, 5)
     )
-    cv2.polylines(canvas.pixels, [corners], True, rng.uniform(120, 255))
+    is_flow = (flow > rng.uniform(0.6, 1.5)) & (canvas.echoes > 0)
+    np.copyto(canvas.pixels, to_pixels(colours), where=is_flow)
+    canvas.marks[is_flow] = 255
+    slant = round(size.width * rng.choice([0, rng.uniform(0, 0.2)]))
+    right, bottom = size.width - 2, size.height - 2
+    corners = np.array([(1 + slant, 1), (right - slant, 1), (right, bottom), (1, bottom)])
+    cv2.polylines(canvas.pixels, [corners], True, rng.uniform(120, 255), int(rng.integers(1, 3)))
 
 
 def _point(position: Points) -> tuple[int, int]:

@@ -34,9 +34,9 @@ def whole_still(source: Canvas, size: Size, rng: Generator) -> Canvas:
 def new_sector(source: Canvas, size: Size, rng: Generator) -> tuple[Canvas, Pixels]:
     """Returns the middle of a still in the style of another scanner, and the mask of the sector to cut from it."""
     middle = source.cut(Box.of(source.pixels, MIDDLE))
-    if rng.random() < 0.35:  # an unzoomed image has finer detail than a still
+    if rng.random() < 0.5:  # an unzoomed image has finer detail than a still
         down, across = middle.pixels.shape
-        margins = [(rng.integers(length // 2), rng.integers(length // 2)) for length in (down, across)]
+        margins = [rng.integers(length * rng.choice([0.4, 1.1]), size=2) for length in (down, across)]
         middle = Canvas(*(np.pad(layer, margins, "reflect") for layer in middle.layers))
     image = middle.resized(size)
     if rng.random() < 0.25:
@@ -46,6 +46,11 @@ def new_sector(source: Canvas, size: Size, rng: Generator) -> tuple[Canvas, Pixe
         widest = np.arctan((1 - probe_width) * size.width / 2 / size.height)
         mask = fan(size, widest * rng.uniform(1, 1.4), probe_width, rng.choice([1, 1, 1.3]))
     image.pixels = _restyled(image.pixels, rng)
+    if rng.random() < 0.4:  # the skin, and the probe's own ringing, make bright lines along the top
+        depth = (mask > 0).cumsum(0)
+        lines = rng.uniform(0, 220, size.height + 1) * np.exp(-np.arange(size.height + 1) / log_uniform(rng, 4, 40))
+        under_probe = mask.argmax(0) <= mask[:, size.width // 2].argmax()
+        image.pixels = to_pixels(image.pixels + lines[depth] * under_probe * (1 + 0.2 * smooth_noise(rng, size, 7, 3)))
     return image, mask
 
 

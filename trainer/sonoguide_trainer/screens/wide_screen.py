@@ -54,10 +54,10 @@ def wide_screen(
     sector.pixels = _among_tissue(still, points, magnification, offset, size, rng)
     sector.echoes[:] = 255
     screen = Canvas.blank(SIZE)
-    screen.paste(sector, *corner, fan(size, np.radians(rng.uniform(32, 37)), 0.24))
+    screen.paste(sector, corner[0], corner[1], fan(size, np.radians(rng.uniform(32, 37)), 0.24))
     composed = WideScreen(screen, magnification, offset + corner)
 
-    pen = Pen(rng.integers(17, 22), contrast=rng.uniform(170, 240))
+    pen = Pen(int(rng.integers(17, 22)), contrast=rng.uniform(170, 240))
     ends = points if len(points) == 2 else points[[points[:, 0].argmin(), points[:, 0].argmax()]]
     if calipers:
         graphics.calipers(screen, composed.to_screen(ends), composed.to_screen(points), pen, rng)

@@ -34,6 +34,7 @@ class Pen:
     stretch: float = 1
     smooth: bool = True  # old scanners have no grey at the edges of their letters
     shadow: bool = False
+    may_be_dark: bool = True  # on a light ground; if not, it fades into bright echoes
     doubled: bool = False  # each line is written over its mirror image, which stands in for denser scripts
 
     @classmethod
@@ -41,12 +42,13 @@ class Pen:
         """Returns a pen with any of the training fonts."""
         family = _font_files()[rng.integers(len(_FONTS))]
         return cls(
-            max(round(size), 6),
+            max(round(size), 5),
             _OPENCV if rng.random() < 0.15 else family[rng.integers(len(family))],
             log_uniform(rng, min_contrast, 255) if rng.random() < 0.55 else rng.uniform(150, 255),
             rng.uniform(0.8, 1.35),
             size < 10 or rng.random() < 0.8,
             rng.random() < 0.15,
+            rng.random() < 0.6,
             rng.random() < 0.08,
         )
 
@@ -65,7 +67,8 @@ class Pen:
         ground = float(under.mean()) if under.size else 0
         if self.shadow:
             canvas.stamp(ink, x + 1 + self.size // 20, y + 1 + self.size // 20, ground - self.contrast)
-        box = canvas.stamp(ink, x, y, ground + (self.contrast if ground < 150 else -self.contrast))
+        is_dark = ground > (150 if self.may_be_dark else 200)
+        box = canvas.stamp(ink, x, y, ground - self.contrast if is_dark else ground + self.contrast)
         if is_private:
             box.cut(canvas.text)[:] = 255
         return box
@@ -91,7 +94,7 @@ def write_lines(canvas: Canvas, pen: Pen, rng: Generator, count: int, words: int
     """Writes up to `count` lines from the top of the canvas down. What does not fit is cut off."""
     spacing = pen.size * rng.uniform(0.95, 1.7)
     for top in np.arange(2, canvas.box.bottom - pen.size / 2, spacing)[:count]:
-        pen.write(canvas, pen.words(rng, rng.integers(1, words + 1)), 2, top)
+        pen.write(canvas, pen.words(rng, int(rng.integers(1, words + 1))), 2, top)
 
 
 @cache
