@@ -102,6 +102,12 @@ def test_each_twin_has_its_own_figures_charts_and_pictures(server, show):
     show(html, browsers.PHONE)
 
 
+def test_a_caliper_outside_the_picture_is_still_in_view(server, show):
+    corrections = [{"clip": 0, "name": "fl", "calipers": [{"x": 10, "y": 110}, {"x": 150, "y": 110}]}]
+    page = show(request(server, study()[2:], "text/html", corrections, region="0.2,0.1,0.9,0.9").text)
+    assert page.run("return document.querySelector('.picture').viewBox.baseVal.x") < 10
+
+
 def test_a_notes_text_stays_text_and_names_options_in_words(server, show):
     exam = IllustratedExam.model_validate(request(server, [png("head")]).json())
     page = show(exam_html(exam.model_copy(update={"notes": ["<b>a</b> & `lmp`"]})))

@@ -152,6 +152,11 @@ def test_an_anonymised_study_gets_a_valid_report_and_the_log_no_name(server, rep
     assert "Doe" not in server.log.read_text("utf-8")
 
 
+@pytest.mark.parametrize("day", ["0001-01-01", "9999-12-31"])
+def test_a_placeholder_for_the_day_gives_no_due_date(report_on, day):
+    assert not find(report_on([scaled_dicom("head")], age="22w", exam_date=day), "11778-8")
+
+
 def test_each_scanners_own_file_gets_a_valid_report(report_on, real_data):
     paths = sorted((real_data / "devices/dicom").iterdir())
     assert paths

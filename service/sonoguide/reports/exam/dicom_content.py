@@ -106,7 +106,7 @@ def _group(exam: IllustratedExam, length: ExamMeasurement, images: Images) -> It
     if length.corrected:
         details.append(items.text(codes.DCM.Comment, "A person placed the calipers or set the scale.", PROPERTY))
     picture = exam.picture_of(length.frame)
-    if length.frame.clip in images and picture and picture.frame_size:
+    if length.frame.clip is not None and length.frame.clip in images and picture and picture.frame_size:
         details.append(_calipers(length, images[length.frame.clip], picture.frame_size))
     group = [items.number(_LENGTHS[length.name][1], length.mm, "mm", details)]
     if length.percentile is not None:

@@ -28,6 +28,14 @@ def _ellipse(calipers: Sequence[Point]) -> tuple[float, ...]:
     return tuple(round(each, 1) for each in figures)
 
 
+def _view_box(window: tuple[int, int, int, int], lengths: Sequence[ExamMeasurement], margin: float) -> str:
+    """Returns an SVG's viewBox for a picture. It grows to show a caliper that lies at its edge or beyond."""
+    ends = [end for length in lengths for end in length.calipers]
+    xs = [*window[::2], *(end.x + side for end in ends for side in (-margin, margin))]
+    ys = [*window[1::2], *(end.y + side for end in ends for side in (-margin, margin))]
+    return f"{min(xs):g} {min(ys):g} {max(xs) - min(xs):g} {max(ys) - min(ys):g}"
+
+
 _templates = Environment(
     loader=FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -35,7 +43,12 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals |= {"statements": statements, "today": datetime.date.today, "titles": MEASUREMENT_TITLES}
+_templates.globals |= {
+    "statements": statements,
+    "today": datetime.date.today,
+    "titles": MEASUREMENT_TITLES,
+    "view_box": _view_box,
+}
 _templates.filters |= {
     "plane_title": wording.plane_title,
     "percentile_text": wording.percentile_text,

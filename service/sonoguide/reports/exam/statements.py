@@ -50,8 +50,11 @@ _CHANGES = {
 
 
 def due_date(exam: Exam) -> datetime.date | None:
-    """Returns the due date that follows from the day of the scan and the age from dates, if both are known."""
-    if exam.exam_date is None or exam.given_age_days is None:
+    """Returns the due date that follows from the day of the scan and the age from dates, if both are known.
+
+    A placeholder, such as a day in the year 9999, gives none.
+    """
+    if exam.exam_date is None or exam.given_age_days is None or not 1900 < exam.exam_date.year < 9999:
         return None
     return exam.exam_date + datetime.timedelta(days=_TERM_DAYS - exam.given_age_days)
 

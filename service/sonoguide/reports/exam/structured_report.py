@@ -24,7 +24,8 @@ def structured_report(exam: IllustratedExam, files: Sequence[Opener]) -> bytes:
     """Returns a DICOM file that is marked unverified. `files` has an opener for each of the exam's files, in order."""
     sources = _dicom_sources(exam, files)
     if not sources:
-        raise InvalidInput("bad_request", "A structured report belongs to a DICOM study, and no file is of one.")
+        message = "A structured report belongs to a DICOM study, and no file that the exam kept is of one."
+        raise InvalidInput("bad_request", message)
     # An anonymiser may have left an image without the UIDs that a reference to it needs.
     images = {clip: tags for clip, tags in sources.items() if all(tags.get(uid) for uid in _UIDS)}
     first = next(iter((images or sources).values()))
@@ -43,7 +44,8 @@ def structured_report(exam: IllustratedExam, files: Sequence[Opener]) -> bytes:
     )
     if not images:
         del report.CurrentRequestedProcedureEvidenceSequence
-    report.update({keyword: str(first.get(keyword) or "") for keyword in _COPIED})
+    for keyword in _COPIED:
+        setattr(report, keyword, str(first.get(keyword) or ""))
     report.save_as(file := io.BytesIO())
     return file.getvalue()
 
@@ -62,5 +64,6 @@ def _dicom_sources(exam: IllustratedExam, files: Sequence[Opener]) -> dict[int, 
 def _without_patient(tags: Dataset) -> Dataset:
     """Returns an image's UIDs alone. highdicom raises or logs on a name or a date that it dislikes, and quotes it."""
     image = Dataset()
-    image.update(dict.fromkeys(_COPIED) | {uid: tags.get(uid) or UID() for uid in _UIDS})
+    for keyword in (*_COPIED, *_UIDS):
+        setattr(image, keyword, (tags.get(keyword) or UID()) if keyword in _UIDS else None)
     return image
