@@ -97,29 +97,30 @@ class ClipScale:
         """Returns a stated scale only if it is true of this frame. One size cannot be true of every zoom."""
         assert stated.pixel_size_mm is not None
         index = max(bisect_right(self._stretches, time_us, key=lambda stretch: stretch.start_us) - 1, 0)
-        rulers = [stretch.ruler for stretch in self._stretches if stretch.ruler]
-        other_zooms = [each for each in rulers if ruler and not _are_alike(each, ruler)]
-        if not self._first_change and not other_zooms:
-            return stated
+        size = stated.pixel_size_mm
+        rulers = [each.readings_mm for each in (ruler, *(stretch.ruler for stretch in self._stretches)) if each]
+        own = ruler.readings_mm if ruler else ()
+        # A zoom between two views cannot be registered, but their rulers show it.
+        if not self._first_change and all(any(agrees(mm, other) for mm in rulers[0]) for other in rulers):
+            # If this frame's ruler is hidden, the first frame's can still show that the size is wrong.
+            return stated._replace(note=stated.note or self._disagreement(stated, self._stretches[0].ruler))
         change = self._first_change or "The zoom changes"
         if self.given and self.given.priority == "correction":
             return stated._replace(note=stated.note or f"{change}, but the corrected size is used for the whole clip.")
 
-        size = stated.pixel_size_mm
-        fits_elsewhere = any(agrees(size, each.readings_mm) for each in other_zooms)
-        if ruler and agrees(size, ruler.readings_mm) and (len(ruler.readings_mm) == 1 or not fits_elsewhere):
+        # A ruler with several readings cannot tell a zoom of two from none.
+        fits_another_zoom = any(agrees(size, other) and not all(agrees(mm, own) for mm in other) for other in rulers)
+        if agrees(size, own) and (len(own) == 1 or not fits_another_zoom):
             return stated
-        if ruler and len(ruler.readings_mm) == 1:
+        if len(own) == 1:
             note = f"{change}, so each part that the stated pixel size does not fit is measured by its own ruler."
-            return Scale(ruler.readings_mm[0], "ruler", note)
+            return Scale(own[0], "ruler", note)
         # A size is given for measuring, so it is of the start if nothing later can be measured.
         is_alone = index == 0 and not any(stretch.is_measurable for stretch in self._stretches[1:])
-        if stated.source == "given" and is_alone and not rulers and not ruler:
+        if stated.source == "given" and is_alone and not rulers:
             return stated._replace(note=f"{change}, so the given pixel size is used only before that.")
         return Scale(note=f"{change}, and no ruler shows which part the pixel size is true of. Cut the clip there.")
 
-
-def _are_alike(one: Ruler, other: Ruler) -> bool:
-    """Returns whether two rulers may be of the same zoom: one's readings are all among the other's."""
-    fewer, more = sorted((one.readings_mm, other.readings_mm), key=len)
-    return all(agrees(size, more) for size in fewer)
+    def _disagreement(self, stated: Scale, ruler: Ruler | None) -> str | None:
+        given = self.given._replace(priority="correction") if self.given and stated.source == "given" else None
+        return reconcile(given, ruler, self._geometry).note
