@@ -9,6 +9,7 @@ from sonoguide.reports.wording import advice, length_text
 from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
+SCALE_SOURCES = {"file": "from the file", "ruler": "from its ruler", "given": "as given"}
 
 
 def step_line(step: Step) -> str:
@@ -56,6 +57,8 @@ def _findings(landmarks: Landmarks) -> list[str]:
     lines = [f"Not seen in it: {', '.join(landmarks.missing)}."] if landmarks.missing else []
     for each in landmarks.measurements:
         lines.append(f"{length_text(each)}.")
+    if landmarks.measurements and landmarks.scale:
+        lines.append(f"A pixel is {landmarks.pixel_size_mm:.3g} mm, {SCALE_SOURCES[landmarks.scale]}.")
     for reason, withheld in groupby(landmarks.withheld, lambda each: each.reason):
         lines.append(f"Not measured: {', '.join(MEASUREMENT_TITLES[each.name].lower() for each in withheld)}. {reason}")
     return lines

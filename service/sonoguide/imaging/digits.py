@@ -16,7 +16,7 @@ Boxes = NDArray[np.int32]  # a row for each: left, top, width and height
 _GLYPH_SIZE = (12, 16)
 _MIN_HEIGHT = 6  # pixels; a smaller digit cannot be read
 _MIN_MATCH = 0.7  # a correlation
-_MIN_LEAD = 0.025
+_MIN_LEAD = 0.025  # over the next best digit
 
 
 def read_labels(pixels: Pixels, ticks: Ticks) -> dict[int, float]:
@@ -29,11 +29,12 @@ def read_labels(pixels: Pixels, ticks: Ticks) -> dict[int, float]:
 
 
 def _labels_in(strip: Pixels, ticks: Ticks, near_edge: int) -> dict[int, float]:
+    """Returns the numbers in a strip of the frame, which has the ticks at x = `near_edge`."""
     tallest = max(len(strip) // 24, 12)
     ink = top_hat(strip, tallest // 2 | 1, tallest // 2 | 1)
     brightest = cv2.dilate(ink, np.ones((7, 7), np.uint8))
     is_ink = (ink > brightest // 2) & (ink > 40)
-    boxes = cv2.connectedComponentsWithStats(is_ink.view(np.uint8))[2][1:, :4]
+    boxes: Boxes = np.asarray(cv2.connectedComponentsWithStats(is_ink.view(np.uint8))[2][1:, :4], np.int32)
     boxes = boxes[np.argsort(boxes[:, 0])]
     _, tops, widths, heights = boxes.T
     places = (tops + heights / 2 - ticks.top) / ticks.spacing
@@ -87,9 +88,8 @@ def _best_match(ink: Pixels) -> tuple[float, int]:
     """Returns how well a glyph matches the digit that is most like it, and that digit. A blob matches none."""
     matches = (_templates() @ _features(ink)).reshape(-1, 10).max(0)
     second, first = np.sort(matches)[-2:]
-    is_solid = (
-        cv2.distanceTransform(np.pad(ink > ink.max() // 2, 1).view(np.uint8), cv2.DIST_L2, 3).max() > len(ink) / 4 + 0.5
-    )
+    half_stroke = cv2.distanceTransform(np.pad(ink > ink.max() // 2, 1).view(np.uint8), cv2.DIST_L2, 3).max()
+    is_solid = half_stroke > len(ink) / 4 + 0.5
     return float(0 if is_solid or first - second < _MIN_LEAD else first), int(matches.argmax())
 
 
@@ -98,9 +98,9 @@ def _features(ink: Pixels) -> Floats:
     left, top, width, height = cv2.boundingRect((ink > ink.max() // 2).view(np.uint8))
     glyph = ink[top : top + max(height, 1), left : left + max(width, 1)].astype(np.float32)
     margin = max(round((0.55 * height - width) / 2), 0)  # a narrow 1 is not stretched to a block
-    glyph = cv2.copyMakeBorder(glyph, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
-    glyph = cv2.GaussianBlur(cv2.resize(glyph, _GLYPH_SIZE, interpolation=cv2.INTER_AREA), (0, 0), 0.8)
-    centred = (glyph - glyph.mean()).ravel()
+    padded = cv2.copyMakeBorder(glyph, 0, 0, margin, margin, cv2.BORDER_CONSTANT)
+    soft = cv2.GaussianBlur(cv2.resize(padded, _GLYPH_SIZE, interpolation=cv2.INTER_AREA), (0, 0), 0.8)
+    centred = (soft - soft.mean()).ravel()
     return np.asarray(centred / max(float(np.linalg.norm(centred)), 1e-6))
 
 

@@ -42,9 +42,16 @@ def find_ruler(pixels: Pixels, region: Corners | None = None) -> Ruler | None:
     """Returns what the frame's ruler says, or None if it has none. A `region` picks one pane of a split screen."""
     columns = [ticks for ticks in find_ticks(pixels) if not _is_of_another_pane(ticks, pixels, region)]
     readings = [tuple(float(mm / ticks.spacing) for mm in _spacings_mm(pixels, ticks)) for ticks in columns]
-    if known := [sizes[0] for sizes in readings if len(sizes) == 1]:
-        return Ruler((known[0],) if max(known) < 1.03 * min(known) else (min(known), max(known)))
-    return Ruler(min(filter(None, readings), key=len)) if any(readings) else None
+    if not any(readings):
+        return None
+    best = min(filter(None, readings), key=len)
+    # A split screen may have a second ruler that differs. Ticks with three readings have no pattern, and may be none.
+    others = [sizes for sizes in readings if len(sizes) < 3 and not _overlap(sizes, best)]
+    return Ruler(tuple(sorted(set(best).union(*others))))
+
+
+def _overlap(one: tuple[float, ...], other: tuple[float, ...]) -> bool:
+    return any(abs(a / b - 1) < 0.03 for a in one for b in other)
 
 
 def _is_of_another_pane(ticks: Ticks, pixels: Pixels, region: Corners | None) -> bool:

@@ -103,6 +103,13 @@ def test_each_pane_of_a_split_screen_has_its_own_ruler():
     assert readings(both, (0.5, 0, 1, 1)) == about(right.pixel_size_mm)
 
 
+def test_a_second_ruler_that_is_in_doubt_still_counts():
+    left = screen_of((640, 480), 120).ruler(0.05, Design())
+    right = screen_of((640, 480), 90).ruler(0.05, Design(5, (10,)))
+    sizes = right.pixel_size_mm, left.pixel_size_mm, 2 * right.pixel_size_mm
+    assert readings(np.hstack([left.pixels(), right.pixels()])) == about(*sizes)
+
+
 @given(arrays(np.uint8, st.tuples(st.integers(1, 90), st.integers(1, 90))))
 def test_any_small_frame_gives_no_size(pixels):
     assert len(readings(pixels) or ()) != 1
