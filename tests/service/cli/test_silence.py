@@ -3,7 +3,9 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from tests.support.medical_files import dicom
 
 pytestmark = pytest.mark.slow
 
@@ -50,3 +52,14 @@ def test_only_our_own_words_are_printed():
     assert "Jane" not in ended.stderr
     assert all(f"our own {kind}" in ended.stderr for kind in ("note", "log", "worker"))
     assert ended.stderr.count("Unexpected ValueError") == 3
+
+
+def test_a_program_that_embeds_the_readers_sees_no_tag_either():
+    program = (
+        "import io, logging, sys; logging.basicConfig(level='DEBUG');"
+        "from sonoguide.readers.dicom.studies import identifiers; identifiers(io.BytesIO(sys.stdin.buffer.read()))"
+    )
+    content = dicom([np.zeros((4, 4), np.uint8)], StudyInstanceUID="1.2.34").replace(b"1.2.34", b"Jane D")
+    assert b"Jane" not in subprocess.check_output(
+        [sys.executable, "-c", program], input=content, stderr=subprocess.STDOUT
+    )
