@@ -7,15 +7,15 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import grpc
 
 from sonoguide.anatomy import DEFAULT_TARGET, Target
 from sonoguide.errors import SonoguideError, Unavailable
-from sonoguide.messages import Exam, NewSession, Packet, Setup, Step
+from sonoguide.messages import CaptureReview, Dates, Exam, NewSession, Packet, Setup, Step
+from sonoguide.scan import Scan as Scan
 from sonoguide.transports.grpc import converters
 from sonoguide.transports.grpc.errors import CODE_METADATA, STATUSES
 from sonoguide.v1 import sonoguide_pb2 as pb
@@ -42,13 +42,12 @@ class Tls:
     key: Path | None = None
 
 
-class Scan:
-    """One live scan on a server. `open_scan` makes it."""
+class _RemoteScan(Scan):
+    """One live scan on a server."""
 
     def __init__(
         self, addresses: list[str], request: NewSession, api_key: str | None, tls: Tls | None, retry_seconds: float
     ) -> None:
-        self.session_id = ""
         self._addresses = addresses
         self._request = request
         self._tls = tls
@@ -74,33 +73,6 @@ class Scan:
             )
             return step
 
-    async def exam(
-        self,
-        age_days: int | None = None,
-        *,
-        age: str | None = None,
-        lmp: date | str | None = None,
-        edd: date | str | None = None,
-        exam_date: date | str | None = None,
-    ) -> Exam:
-        """Returns the checklist and measurements so far. Each frame is named by its packet's sequence."""
-        days: dict[str, Any] = {"lmp": lmp, "edd": edd, "exam_date": exam_date}
-        days = {name: str(day) for name, day in days.items() if day}
-        request = pb.GetExamRequest(session_id=self.session_id, age_days=age_days, age=age, **days)
-        async with self._one_at_a_time:
-            response = await self._with_retries(lambda: self._stub().GetExam(request, metadata=self._metadata))
-        return converters.exam_from_proto(response.exam)
-
-    async def discard(self, label: str, sequence: int | None = None) -> None:
-        """Forgets the frame that was captured of a plane. With `sequence`, it does so only if that is the frame's."""
-        await self._review(pb.ReviewCaptureRequest(label=label, action="discard", sequence=sequence))
-
-    async def keep(self, label: str, sequence: int | None = None, pixel_size_mm: float | None = None) -> None:
-        """Keeps the frame that was captured of a plane, whatever comes later. `pixel_size_mm` corrects its scale."""
-        await self._review(
-            pb.ReviewCaptureRequest(label=label, action="keep", sequence=sequence, pixel_size_mm=pixel_size_mm)
-        )
-
     async def open(self) -> None:
         """Opens the session."""
         await self._with_retries(self._open_session)
@@ -113,9 +85,15 @@ class Scan:
                 await self._stub().CloseSession(request, metadata=self._metadata, timeout=2)
         await self._disconnect()
 
-    async def _review(self, request: pb.ReviewCaptureRequest) -> None:
+    async def _exam(self, dates: Dates) -> Exam:
+        request = pb.GetExamRequest(session_id=self.session_id, **dates.model_dump(mode="json"))
         async with self._one_at_a_time:
-            request.session_id = self.session_id
+            response = await self._with_retries(lambda: self._stub().GetExam(request, metadata=self._metadata))
+        return converters.exam_from_proto(response.exam)
+
+    async def _review(self, review: CaptureReview) -> None:
+        async with self._one_at_a_time:
+            request = pb.ReviewCaptureRequest(session_id=self.session_id, **review.model_dump())
             await self._with_retries(lambda: self._stub().ReviewCapture(request, metadata=self._metadata))
 
     async def _open_session(self) -> None:
@@ -202,7 +180,7 @@ async def open_scan(
     """
     request = NewSession(target=target, setup=setup or Setup())
     key = api_key or os.environ.get("SONOGUIDE_API_KEY")
-    scan = Scan([each.strip() for each in address.split(",")], request, key, tls, retry_seconds)
+    scan = _RemoteScan([each.strip() for each in address.split(",")], request, key, tls, retry_seconds)
     try:
         await scan.open()
         yield scan

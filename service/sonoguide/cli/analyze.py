@@ -11,6 +11,7 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from sonoguide import local
 from sonoguide.anatomy import Target
 from sonoguide.cli import display, options
 from sonoguide.cli.flags import RecordingFlags, with_groups
@@ -60,7 +61,7 @@ def analyze(
         pixel_size_mm=pixel_size_mm,
         previews=Format.HTML in written or Format.VIDEO in written,
     )
-    pipeline = options.local_pipeline(model_repository, release)
+    pipeline = local.load_pipeline(model_repository, release)
 
     failures = 0
     for number, clip in enumerate(clips, start=1):

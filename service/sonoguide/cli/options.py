@@ -1,23 +1,18 @@
-"""The single flags that several commands share, and how a command checks them and loads its models."""
+"""The single flags that several commands share, and how a command checks them."""
 
 from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import typer
-from pydantic import ValidationError
 
+from sonoguide import local
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
-from sonoguide.messages import ClipOptions, Message
-from sonoguide.releases.repository import read_graphs, read_release, shipped_repository
-from sonoguide.releases.validation import validate
-from sonoguide.step.pipeline import Pipeline
+from sonoguide.messages import ClipOptions
+from sonoguide.messages.validation import validated as validated
 from sonoguide.stores.files import named
-from sonoguide.telemetry.metrics import Metrics
-
-Options = TypeVar("Options", bound=Message)
 
 
 class Convention(StrEnum):
@@ -46,14 +41,6 @@ Region = Annotated[
 UpsideDown = Annotated[bool, typer.Option("--upside-down", help="The probe is at the image's lower edge.")]
 
 
-def validated(kind: type[Options], **given: Any) -> Options:
-    """Returns the flags as a message, or raises an error that says which flag is wrong."""
-    try:
-        return kind.model_validate(given)
-    except ValidationError as error:
-        raise InvalidInput.from_validation("bad_request", error.errors()) from None
-
-
 def clip_options(imu_convention: Convention | None = None, **given: Any) -> ClipOptions:
     """Returns the flags as a clip's options, or raises an error that says which flag is wrong."""
     return validated(ClipOptions, imu_convention=imu_convention and imu_convention.name, **given)
@@ -67,12 +54,4 @@ def check_output(output: Path | None, formats: object, results: Sequence[str]) -
         raise named(output, InvalidInput("bad_output", "The folder holds earlier results. Choose another."))
 
 
-def local_pipeline(repository: Path | None, release: str | None) -> Pipeline:
-    """Loads a release to run in this process. The default is the shipped repository's current one."""
-    from sonoguide.engines.onnx import OnnxEngine  # other commands start sooner without its library
-
-    repository = repository or shipped_repository()
-    manifest = read_release(repository, release)
-    engine = OnnxEngine(read_graphs(repository, manifest))
-    validate(manifest, engine.signature)
-    return Pipeline(manifest, engine, Metrics())
+local_pipeline = local.load_pipeline
