@@ -19,7 +19,7 @@ from sonoguide.transports.igtl.tracking import Placement, Rig
 Stepper = Callable[[Packet], Awaitable[Step]]
 SessionOpener = Callable[[], AbstractAsyncContextManager[Stepper]]
 
-NO_SCALE = "The source gives no scale that can be trusted, so nothing is measured. Give `pixel_size_mm`."
+NO_SCALE = "The source gives no scale that can be trusted, so lengths need a ruler on screen. Give `pixel_size_mm`."
 
 _RETRY_SECONDS = 0.5
 _WATCH_SECONDS = 0.05
@@ -188,5 +188,6 @@ def _as_placed(step: Step, placement: Placement) -> Step:
     probe = step.probe
     if placement.pose is None and probe is not None and probe.cue is not None:
         probe = Probe(status="no_imu", distance_deg=probe.distance_deg)
-    notes = [*step.notes, placement.why_no_pose, None if placement.spacing else NO_SCALE]
+    has_scale = placement.spacing or (step.landmarks and step.landmarks.pixel_size_mm)
+    notes = [*step.notes, placement.why_no_pose, None if has_scale else NO_SCALE]
     return step.model_copy(update={"probe": probe, "notes": list(filter(None, notes))})

@@ -19,7 +19,7 @@ class Packets:
         self._stretch = 1.0
 
     def build(self, image: Image, pose: Pose | None, spacing: Spacing | None) -> Packet:
-        """Returns the next packet. It asks for measurements if the scale is known."""
+        """Returns the next packet. It always asks for measurements, since a ruler may give the scale."""
         self._sequence += 1
         time_us = image.time_us - self._start_us
         imu = []
@@ -30,7 +30,7 @@ class Packets:
             sequence=self._sequence,
             frame=Frame(time_us=time_us, raw=self._with_square_pixels(_grey(image), spacing)),
             imu=imu,
-            include=Include(landmarks=True, pixel_size_mm=spacing[1]) if spacing else Include(),
+            include=Include(landmarks=True, pixel_size_mm=spacing[1] if spacing else None),
         )
 
     def _with_square_pixels(self, picture: Picture.Image, spacing: Spacing | None) -> RawImage:

@@ -175,6 +175,7 @@ async def test_a_marker_alone_needs_a_mounting_and_a_spacing_of_one_is_no_scale(
         peer.image("Image_Image", EPOCH, IDENTITY, PIXELS)
         answer = await peer.answer_to(EPOCH)
     assert oracle.packets[0].include.pixel_size_mm is None
+    assert oracle.packets[0].include.landmarks  # the screen may have a ruler
     assert NO_SCALE in answer["Notes"]
     if mounting is None:
         assert (answer["Cue"], oracle.packets[0].imu) == ("none: no IMU", [])
