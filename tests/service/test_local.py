@@ -1,12 +1,16 @@
 """`sonoguide.local` gives the answers of a real server, with none."""
 
 import json
+import re
+import subprocess
+import sys
 
 import pytest
-from tests.support import exams, scans
+from tests.support import exams, scans, servers
 
 from sonoguide import client, local
 from sonoguide.errors import SonoguideError
+from sonoguide.imaging import frames
 from sonoguide.messages import Frame, Packet, Setup
 
 
@@ -60,3 +64,12 @@ def test_a_bad_option_is_refused_as_the_service_would(tmp_path, options):
     with pytest.raises(SonoguideError) as refusal:
         local.exam(tmp_path / "a.png", **options)
     assert refusal.value.code == "bad_request"
+
+
+@pytest.mark.slow
+def test_the_manuals_examples_run(scan, tmp_path):
+    (tmp_path / "scan.mp4").write_bytes(scan.mp4())
+    (tmp_path / "frame.png").write_bytes(frames.encode_png(scan.frames[-1]))
+    examples = re.findall("(?s)```python\n(.*?)```", (servers.ROOT / "docs/embedding.md").read_text("utf-8"))
+    printed = [subprocess.check_output([sys.executable, "-c", each], cwd=tmp_path, text=True) for each in examples]
+    assert [text.split()[0] for text in printed] == ["hc", "brain_transventricular"]
