@@ -10,12 +10,14 @@ from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
 from selenium.webdriver.common.actions.pointer_input import PointerInput
+from selenium.webdriver.support.select import Select
 from tests.support import servers
 
 BROWSERS = ("chromium", "firefox")
 DESKTOP = (1280, 800)
 PHONE = (375, 667)
 
+_SAVED = (".json", ".csv", ".html", ".dcm")
 _OFFLINE_FIREFOX = {
     "network.dns.disabled": True,
     "network.trr.mode": 5,
@@ -77,13 +79,13 @@ def _firefox(downloads):
 
 
 def until(condition, seconds=60):
-    """The condition's value, once it is true."""
+    """Returns the condition's value, once it is true."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(StaleElementReferenceException):
             if result := condition():
                 return result
-        time.sleep(0.1)
+        time.sleep(0.05)
     raise TimeoutError
 
 
@@ -123,7 +125,7 @@ class Page:
         return until(lambda: self.run("return document.querySelector(arguments[0])", selector))
 
     def texts(self, selector):
-        """Of the matches that are on show."""
+        """Returns the text of each match that is on show."""
         script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
         return self.run(f"{script}.map(e => e.innerText)", selector)
 
@@ -146,20 +148,36 @@ class Page:
         field.send_keys(webdriver.Keys.BACKSPACE * len(self.value(name)) + text)
 
     def press(self, *keys):
-        """Wherever the focus is."""
+        """Presses keys wherever the focus is."""
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()
 
     def drag(self, selector, pointer, *shares):
         """Presses at the first share of the element's width, and moves through the others."""
-        target = self.find(selector)
-        self.run("arguments[0].scrollIntoView({block: 'nearest'})", target)
-        width = target.size["width"]
+        width = self.find(selector).size["width"]
+        self.trace(selector, pointer, *[((share - 0.5) * width, 0) for share in shares])
+
+    def trace(self, selector, pointer, *offsets):
+        """Presses at the first offset from the element's centre, moves through any others, and lets go."""
+        script = """const target = document.querySelector(arguments[0]);
+            target.scrollIntoView({ block: "nearest" });
+            const { x, y, width, height } = target.getBoundingClientRect();
+            return [x + width / 2, y + height / 2];"""
+        x, y = self.run(script, selector)
+        first, *others = [(round(x) + round(right), round(y) + round(down)) for right, down in offsets]
         actions = ActionBuilder(self.driver, mouse=PointerInput(pointer, pointer), duration=30)
-        actions.pointer_action.move_to(target, round((shares[0] - 0.5) * width), 0).pointer_down()
-        for share in shares[1:]:
-            actions.pointer_action.move_to(target, round((share - 0.5) * width), 0)
+        actions.pointer_action.move_to_location(*first).pointer_down()
+        for place in others:
+            actions.pointer_action.move_to_location(*place)
         actions.pointer_action.pointer_up()
         actions.perform()
+
+    def select(self, selector, title):
+        Select(self.find(selector)).select_by_visible_text(title)
+
+    def pick_date(self, name, date):
+        """Typing a date depends on the browser's locale, so this does what its calendar does."""
+        script = "arguments[0].value = arguments[1]; arguments[0].dispatchEvent(new Event('input'))"
+        self.run(script, self.find(f"[name={name}]"), date)
 
     def choose(self, *paths, picker="clip"):
         field = self.find(f"[name={picker}]")
@@ -199,20 +217,21 @@ class Page:
             self.driver.execute_cdp_cmd("Input.dispatchDragEvent", {"type": kind, "x": 99, "y": 99, "data": data})
 
     def download(self, button):
+        """Returns the text of the file that a button saves, or its bytes if it is DICOM."""
         self.button(button).click()
 
         def finished():
             files = list(self._downloads.iterdir())
-            is_whole = len(files) == 1 and files[0].suffix in (".json", ".csv", ".html") and files[0].stat().st_size
+            is_whole = len(files) == 1 and files[0].suffix in _SAVED and files[0].stat().st_size
             return files[0] if is_whole else None
 
         path = until(finished)
-        text = path.read_bytes().decode()
+        content = path.read_bytes()
         path.unlink()
-        return text
+        return content if path.suffix == ".dcm" else content.decode()
 
     def in_view(self, *selectors):
-        """Whether each is wholly on the screen."""
+        """Returns whether each is wholly on the screen."""
         return self.run(
             """return [...arguments].every((selector) => {
                 const { top, bottom, left, right, height } = document.querySelector(selector).getBoundingClientRect();

@@ -2,8 +2,9 @@
 
 import re
 
+import pytest
 from selenium.webdriver import Keys
-from tests.support import relays
+from tests.support import exams, relays
 from tests.support.browsers import PHONE, until
 
 from sonoguide.readers.sensors.devices import EYE_TRACKERS, IMUS
@@ -29,6 +30,7 @@ def test_a_stray_text_file_is_named_left_out_and_removable(home, files):
     home.wait_for(".still .caption", "Brain")
     assert listed(home) == ["Clip: head.png"]
     assert home.texts(".play, .timeline, .cue") == []
+    home.wait_for(".still", "A still gives no advice")
 
     home.drop(files / "notes.txt")
     home.wait_for("#notice", "notes.txt")
@@ -63,7 +65,11 @@ def test_the_pixel_size_outlasts_a_key_and_a_refusal_but_not_its_own_clip(page, 
     page.wait_for(ERROR, "needs an API key")
     page.press("wrong-kéy", Keys.ENTER)
     page.wait_for(ERROR, "not valid")
-    page.press(Keys.BACKSPACE * 9, key, Keys.ENTER)
+    page.find("[href='#practise']").click()  # the right key comes in the other mode
+    page.wait_for("#practice-error", "not valid")
+    page.find("#key").send_keys(Keys.BACKSPACE * 9, key, Keys.ENTER)
+    page.wait_for("#truth", "°")
+    page.find("[href='#analyse']").click()
     page.wait_for(ERROR, "is not an MP4")
     assert not page.texts("#key-form")
 
@@ -95,12 +101,41 @@ def test_an_upload_shows_its_share_and_a_second_file_takes_the_first_ones_place(
         assert listed(page) == ["Clip: femur.png"]
 
         relay.released.clear()
+        page.fill("pixel_size_mm", "0.8")
+        page.choose(files / "a.csv")
         page.choose(large)
         page.wait_for("#working", "Sending")
         assert page.texts("#result *") == []
         page.button("Cancel").click()
         page.wait_for("#notice", "Press Analyse")
         assert page.texts("#working, #result *") == []
+
+        # What was given for the cancelled clip does not pass to the next.
+        relay.released.set()
+        (tmp_path / "head.dcm").write_bytes(exams.scaled_dicom("head"))
+        page.choose(tmp_path / "head.dcm")
+        assert float(page.wait_for(".lengths .figure").split()[0]) == pytest.approx(196, rel=0.05)
+        assert (listed(page), page.value("pixel_size_mm")) == (["Clip: head.dcm"], "")
+
+
+def test_a_file_is_judged_as_what_it_shows_unless_a_target_is_chosen(home, files):
+    home.fill("pixel_size_mm", "0.4")
+    home.drop(files / "abdomen.png")
+    home.wait_for(".readout", "AC")
+    assert "Skill, for the abdomen" in home.texts(".summary h2")
+    assert float(home.wait_for(".gauge .figure")) > 0.5
+    home.select("[name=target]", "Head")
+    home.button("Analyse").click()
+    home.wait_for(".summary", "It shows the abdomen")
+
+
+def test_an_imu_log_that_ends_early_is_given_as_the_reason_for_no_advice(home, files, tmp_path):
+    rows = (files / "a.csv").read_text("utf-8").splitlines()
+    (tmp_path / "short.csv").write_text("\n".join(rows[: len(rows) // 4]), "utf-8")
+    home.drop(files / "scan.dcm", tmp_path / "short.csv")
+    home.wait_for(".cue")
+    home.find(".timeline").send_keys(Keys.PAGE_UP)
+    home.wait_for(".cue", "the IMU log does not cover this moment")
 
 
 def test_a_log_dropped_after_a_result_waits_for_its_clip_and_leaves_with_it(home, files):

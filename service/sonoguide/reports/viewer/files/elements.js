@@ -27,6 +27,14 @@ function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+const jpegUrl = (preview) => `data:image/jpeg;base64,${preview.jpeg}`;
+
+async function loadImage(src) {
+  const image = Object.assign(new Image(), { src });
+  await image.decode();
+  return image;
+}
+
 // Saves text or a blob as a file.
 function download(name, content) {
   const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));

@@ -19,8 +19,13 @@ class Player {
     this.toggle = button("button.play", () => (this.timer ? this.pause() : this.play()), "Play");
     this.time = element("span.time");
     this.timeline = Object.assign(element("canvas.timeline"), {
-      width: 1200, height: 160, tabIndex: 0, role: "slider",
-      ariaLabel: "Skill and plane over time", ariaValueMin: 0, ariaValueMax: frames.length - 1,
+      width: 1200,
+      height: 160,
+      tabIndex: 0,
+      role: "slider",
+      ariaLabel: "Skill and plane over time",
+      ariaValueMin: 0,
+      ariaValueMax: frames.length - 1,
     });
     this.findings = element("ul.findings");
     const key = summary.skill ? "The line is skill, from 0 to 1. The band is the plane." : "The band is the plane.";
@@ -56,10 +61,13 @@ class Player {
     const advance = () => {
       const next = this.frames[this.index + 1];
       if (!next || !this.root.isConnected) return this.pause();
-      this.timer = setTimeout(() => {
-        this.seek(this.index + 1);
-        advance();
-      }, (next.step.time_us - this.frames[this.index].step.time_us) / 1000);
+      this.timer = setTimeout(
+        () => {
+          this.seek(this.index + 1);
+          advance();
+        },
+        (next.step.time_us - this.frames[this.index].step.time_us) / 1000,
+      );
     };
     advance();
   }

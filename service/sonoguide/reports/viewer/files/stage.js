@@ -44,11 +44,9 @@ class Picture {
 
   async draw(preview, { landmarks, centres, description }) {
     if (!preview) return this.clear(NO_PICTURE);
-    const image = new Image();
-    this.latest = image;
-    image.src = `data:image/jpeg;base64,${preview.jpeg}`;
-    await image.decode();
-    if (image !== this.latest) return;
+    const loading = (this.latest = loadImage(jpegUrl(preview)));
+    const image = await loading;
+    if (loading !== this.latest) return;
 
     const [left, top, right, bottom] = preview.window;
     const height = Math.round((CANVAS_WIDTH * image.height) / image.width);
@@ -101,7 +99,9 @@ class Stage {
     const entries = names.map((name) => [landmarkName(name), landmarkColour(name)]);
     if (lengths.length) entries.push(["calipers", CALIPER_COLOUR]);
     if (gaze.centres?.length) entries.push(["where to look", GAZE_COLOUR]);
-    this.legend.replaceChildren(...(preview ? entries : []).map(([name, colour]) => coloured(element("li", name), colour)));
+    this.legend.replaceChildren(
+      ...(preview ? entries : []).map(([name, colour]) => coloured(element("li", name), colour)),
+    );
     this.picture.draw(preview, { landmarks, centres: gaze.centres, description: this.caption.textContent });
   }
 }
@@ -144,7 +144,13 @@ function drawGaussian(pen, { mean, covariance: [[xx, xy], [, yy]], weight }, [wi
   const glow = pen.createRadialGradient(0, 0, 0, 0, 0, 3);
   for (let step = 0; step <= 6; step++) {
     const opacity = step < 6 ? 0.6 * Math.sqrt(weight) * Math.exp(-(step ** 2) / 8) : 0;
-    glow.addColorStop(step / 6, GAZE_COLOUR + Math.round(255 * opacity).toString(16).padStart(2, "0"));
+    glow.addColorStop(
+      step / 6,
+      GAZE_COLOUR +
+        Math.round(255 * opacity)
+          .toString(16)
+          .padStart(2, "0"),
+    );
   }
   pen.fillStyle = glow;
   pen.fillRect(-3, -3, 6, 6);

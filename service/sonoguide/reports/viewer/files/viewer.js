@@ -2,15 +2,21 @@
 
 class Viewer {
   // `hasImu` says that an IMU log was given, which the steps cannot tell if the log misses all of them.
-  constructor(parent, events, { hasImu = false } = {}) {
+  // `target` is the anatomy that was judged. If it is null, the clip shows none, and no skill score is shown.
+  constructor(parent, events, { hasImu = false, target } = {}) {
+    this.target = target;
     this.summary = events.at(-1).summary;
     this.steps = events.filter(({ step }) => step).map(({ step }) => step);
     this.hasImu = hasImu || this.steps.some(({ probe }) => ["warming_up", "sweep_needed", "ok"].includes(probe.status));
     const { best, notes } = this.summary;
     // The summary has the best frame's measurements.
-    this.frames = events.filter(({ step }) => step).map(({ step, preview }) => {
-      return { step: step.time_us === best?.time_us ? { ...step, landmarks: best.landmarks } : step, preview };
-    });
+    this.frames = events
+      .filter(({ step }) => step)
+      .map(({ step, preview }) => {
+        const landmarks = step.time_us === best?.time_us ? best.landmarks : step.landmarks;
+        const skill = target === null ? { ...step.skill, score: null, missing: [] } : step.skill;
+        return { step: { ...step, landmarks, skill }, preview };
+      });
     this.best = this.frames.find(({ step }) => step.time_us === best?.time_us);
     const [main, sections] = this.frames.length === 1 ? this.still() : this.clip();
     parent.replaceChildren(
@@ -25,7 +31,7 @@ class Viewer {
     stage.show(frame, { withCue: false });
     const toFix = findings(frame.step);
     const sections = [
-      this.best ? this.lengths() : section("No good view of the target", this.otherPlanes()),
+      this.best ? this.lengths() : this.noGoodView(),
       ...this.skill("Skill"),
       section("To fix", toFix.length ? element("ul.findings", ...toFix) : element("p.quiet", "No fault was found.")),
     ];
@@ -34,18 +40,18 @@ class Viewer {
   }
 
   clip() {
-    const player = new Player(this.frames, this.summary, this.hasImu);
-    const sections = this.best
-      ? [this.bestFrame(player), this.lengths()]
-      : [section("No good view of the target", this.otherPlanes())];
+    const player = new Player(this.frames, this.target === null ? {} : this.summary, this.hasImu);
+    const sections = this.best ? [this.bestFrame(player), this.lengths()] : [this.noGoodView()];
     return [player.root, [...sections, ...this.skill("Skill over the clip", player), this.planes(player)]];
   }
 
-  otherPlanes() {
+  noGoodView() {
     const labels = new Set(this.steps.map(({ plane }) => plane.label));
-    const targets = Object.keys(ANATOMIES).filter((name) => ANATOMIES[name].planes.some((label) => labels.has(label)));
-    const hint = targets.length ? ` It shows the ${targets.join(" and the ")}: is the target right?` : "";
-    return element("p.quiet", `Nothing is measured.${hint}`);
+    const isShown = (name) => ANATOMIES[name].planes.some((label) => labels.has(label));
+    const others = Object.keys(ANATOMIES).filter((name) => name !== this.target && isShown(name));
+    const hint = others.length ? ` It shows the ${others.join(" and the ")}: is the target right?` : "";
+    const title = this.target === null ? "No plane that is measured" : `No good view of the ${this.target ?? "target"}`;
+    return section(title, element("p.quiet", `Nothing is measured.${hint}`));
   }
 
   bestFrame(player) {
@@ -75,9 +81,12 @@ class Viewer {
 
   skill(title, player) {
     const { skill } = this.summary;
-    if (!skill) return [];
+    if (!skill || this.target === null) return [];
     const bar = filled(element("span.bar"), skill.score);
-    const made = section(title, element("p.gauge", element("b.figure", skill.score.toFixed(2)), bar));
+    const made = section(
+      this.target ? `${title}, for the ${this.target}` : title,
+      element("p.gauge", element("b.figure", skill.score.toFixed(2)), bar),
+    );
     const moments = (player ? skill.best_windows.slice(0, 3) : []).map(({ start_us, score }) => {
       return button("button.chip", () => player.goTo(start_us), `${seconds(start_us)}: ${score.toFixed(2)}`);
     });
@@ -92,7 +101,10 @@ class Viewer {
       const chance = ({ plane }) => plane.probabilities[label];
       const surest = steps.reduce((one, other) => (chance(other) > chance(one) ? other : one));
       const time = element("small", seconds(steps.length * STEP_US));
-      return coloured(button("button.chip.plane", () => player.goTo(surest.time_us), planeTitle(label), time), colour);
+      return coloured(
+        button("button.chip.plane", () => player.goTo(surest.time_us), planeTitle(label), time),
+        colour,
+      );
     });
     return section("Planes shown", element("div.chips", ...links));
   }

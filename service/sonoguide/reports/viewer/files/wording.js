@@ -36,7 +36,12 @@ function inWords(message) {
 // Returns the label, without its unit, of the control or option that sets an API field or value.
 function controlTitle(field) {
   const name = CSS.escape(field);
-  const control = document.querySelector(`[data-fields~="${name}"], label:has([name="${name}"]), form [value="${name}"]`);
+  const control = document.querySelector(
+    `[data-fields~="${name}"], label:has([name="${name}"]), form [value="${name}"]`,
+  );
   const texts = [...(control?.childNodes ?? [])].filter(({ nodeType }) => nodeType === Node.TEXT_NODE);
-  return texts.map(({ data }) => data.trim()).find(Boolean)?.split(",")[0];
+  return texts
+    .map(({ data }) => data.trim())
+    .find(Boolean)
+    ?.split(",")[0];
 }

@@ -3,16 +3,20 @@
 const SNIFFED_BYTES = 2 ** 16;
 const SYSTEM_FILES = /(^|\/)(\.|__MACOSX\/|thumbs\.db$|desktop\.ini$)/i;
 
+let lastFileId = 0;
+
 const byPath = new Intl.Collator("en", { numeric: true }).compare;
 const withPath = (file) => ({ file, path: file.webkitRelativePath || file.name });
 
 // Returns the files of a drop, with those inside its folders. Call it during the drop, since the browser then empties
 // `transfer`.
 async function droppedFiles(transfer) {
-  const found = [...transfer.items].filter(({ kind }) => kind === "file").map((item) => {
-    const entry = item.webkitGetAsEntry();
-    return entry?.isDirectory ? filesUnder(entry) : withPath(item.getAsFile());
-  });
+  const found = [...transfer.items]
+    .filter(({ kind }) => kind === "file")
+    .map((item) => {
+      const entry = item.webkitGetAsEntry();
+      return entry?.isDirectory ? filesUnder(entry) : withPath(item.getAsFile());
+    });
   return (await Promise.all(found)).flat();
 }
 
@@ -21,7 +25,7 @@ async function filesUnder(entry) {
   const reader = entry.createReader();
   const found = [];
   // A folder is listed a hundred entries at a time.
-  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length; ) {
+  for (let batch; (batch = await new Promise(reader.readEntries.bind(reader))).length;) {
     found.push(...(await Promise.all(batch.map(filesUnder))).flat());
   }
   return found;
@@ -33,10 +37,12 @@ async function withRoles(found) {
   for (const { file, path } of found.toSorted((one, other) => byPath(one.path, other.path))) {
     // The chosen folder itself may have any name, even a hidden one.
     const isClutter = found.length > 1 && SYSTEM_FILES.test(path.slice(path.indexOf("/") + 1));
-    if (!isClutter) files.push({ file, path, role: await roleOf(file) });
+    if (!isClutter) files.push({ id: ++lastFileId, file, path, role: await roleOf(file), isZip: await isZip(file) });
   }
   return files;
 }
+
+const isZip = async (file) => ["PK\x03\x04", "PK\x05\x06"].includes(await file.slice(0, 4).text());
 
 async function roleOf(file) {
   const bytes = new Uint8Array(await file.slice(0, SNIFFED_BYTES).arrayBuffer());

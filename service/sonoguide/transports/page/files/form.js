@@ -1,44 +1,56 @@
-// Shows the analysis, and passes on to it what the user does. The document holds no state of its own.
+// Shows the form and the result, and passes what the user does to the analysis.
 
 const form = byId("upload");
 const fields = [...form.querySelectorAll(".settings [name]")];
 const analysis = new Analysis(render);
+const examReview = new Review(analysis);
 const rows = new WeakMap(); // by file, so that a row keeps its focus
-const shown = { files: null, events: null, error: null };
+const shown = { files: null, events: null, error: null, review: null };
 let reading = Promise.resolve();
 
-const listed = (words) => new Intl.ListFormat("en-GB").format(new Set(words));
 const fileSize = (bytes) => (bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${(bytes / 1e6).toFixed(1)} MB`);
 
 function render() {
   renderFiles();
+  renderButtons();
   renderSettings();
-  renderProgress();
-  renderNotices();
-  renderSetAside();
+  renderNotices(analysis);
+  examReview.render();
   renderOutcome();
 }
 
+// An exam under review has thumbnails, so the list then holds only what they cannot remove.
 function renderFiles() {
-  const { files, clips, isExam } = analysis;
+  const { files, clips, isExam, review } = analysis;
   form.classList.toggle("empty", files.length === 0);
+  form.classList.toggle("reviewing", Boolean(review));
   const numbers = new Map(clips.map((clip, index) => [clip, index + 1]));
+  const reviewed = new Set(review?.files.map(({ source }) => source));
   for (const entry of files) {
     if (!rows.has(entry)) rows.set(entry, fileRow(entry));
     const row = rows.get(entry);
+    row.hidden = reviewed.has(entry) && !entry.isZip;
     row.classList.toggle("unused", entry.role === "unused" || (isExam && entry.role !== "clip"));
-    if (numbers.has(entry)) setText(row.firstChild, isExam ? `File ${numbers.get(entry)}` : "Clip");
+    if (shown.files !== files) setText(row.querySelector(".name"), pathAmong(entry, files));
+    if (numbers.has(entry)) setText(row.firstChild, entry.isZip ? "Zip" : isExam ? "File" : "Clip");
   }
   if (shown.files !== files) {
     const inOrder = [...clips, ...files.filter((entry) => !numbers.has(entry))];
     byId("files").replaceChildren(...inOrder.map((entry) => rows.get(entry)));
   }
   shown.files = files;
-  byId("clear").hidden = files.length < 2;
-  byId("add").hidden = !isExam;
-  byId("switch").hidden = clips.length !== 1;
+}
+
+function renderButtons() {
+  const { files, clips, isExam, history } = analysis;
+  byId("clear").hidden = files.length < 2 && !isExam;
+  setText(byId("clear"), isExam ? "New exam" : "Remove all");
+  byId("switch").hidden = clips.length !== 1 || clips[0].isZip;
   setText(byId("switch"), isExam ? "Open it in the player" : "Make an exam of it");
   setText(byId("start"), isExam ? "Assess the exam" : "Analyse");
+  byId("undo").hidden = byId("redo").hidden = !isExam && !(files.length === 0 && history.past.length);
+  byId("undo").disabled = !history.past.length;
+  byId("redo").disabled = !history.future.length;
 }
 
 function fileRow(entry) {
@@ -51,14 +63,13 @@ function fileRow(entry) {
   }
   const remove = button("button.remove", () => removing(() => analysis.remove(entry)), "×");
   remove.ariaLabel = `Remove ${entry.path}`;
-  const name = Object.assign(element("span.name", entry.path.replace(/^[^/]*\//, "")), { title: entry.path });
-  return element("li", role, name, element("small", fileSize(entry.file.size)), remove);
+  return element("li", role, element("span.name"), element("small", fileSize(entry.file.size)), remove);
 }
 
-// The button that had the focus is about to go.
+// The button that has the focus is about to go, so the focus moves to a picker.
 function removing(remove) {
   remove();
-  form.clip.focus({ preventScroll: true });
+  form[analysis.isExam ? "more" : "clip"].focus({ preventScroll: true });
 }
 
 function renderSettings() {
@@ -70,79 +81,39 @@ function renderSettings() {
     field.ariaInvalid = field.name === error?.setting;
   }
   for (const part of form.querySelectorAll(".for-clip")) part.hidden = isExam;
-  byId("age").hidden = !isExam && clips.length > 0;
-  const tuckedAway = fields.filter((field) => field.closest("details") && settings[field.name]).length;
+  for (const part of form.querySelectorAll(".for-exam")) part.hidden = !isExam && clips.length > 0;
+  byId("add").hidden = !isExam;
+  const tuckedAway = fields.filter(
+    (field) => field.closest("details") && !field.closest("[hidden]") && settings[field.name],
+  ).length;
   setText(byId("more-count"), tuckedAway ? `(${tuckedAway} set)` : "");
 }
 
-function renderProgress() {
-  const { run } = analysis;
-  byId("working").hidden = !run;
-  if (!run) return;
-  setText(byId("phase"), run.phase);
-  setText(byId("share"), run.share === null ? "" : `${Math.floor(100 * run.share)}%`);
-  if (run.share === null) byId("progress").removeAttribute("value");
-  else byId("progress").value = run.share;
-}
-
-function renderNotices() {
-  const { files, clips, isExam, run, events, error } = analysis;
-  const unused = files.filter(({ role }) => role === "unused");
-  const hasLogs = files.some(({ role }) => role in LOGS);
-  const notices = [];
-  if (unused.length) {
-    const names = unused.length > 3 ? `${unused.length} files` : listed(unused.map(({ file }) => file.name));
-    notices.push(`Left out, as neither a clip nor a known kind of log: ${names}.`);
-  }
-  if (hasLogs && isExam) notices.push("An exam uses no logs.");
-  if (!run && !events && !error) {
-    const press = `Press ${byId("start").textContent}`;
-    if (clips.length) notices.push(hasLogs && !isExam ? `${press} for these files, or drop another clip.` : `${press}.`);
-    else if (hasLogs) notices.push("Now drop the log's clip.");
-  }
-  showMessage(byId("notice"), notices.join(" "));
-}
-
-function renderSetAside() {
-  const { pixel_size_mm, frame_rate, imu_offset_s, gaze_offset_s, weeks, days } = analysis.setAside;
-  const offers = [
-    [{ pixel_size_mm }, `pixel size, ${pixel_size_mm} mm`],
-    [{ frame_rate }, `frame rate, ${frame_rate} Hz`],
-    [{ imu_offset_s }, `IMU offset, ${imu_offset_s} s`],
-    [{ gaze_offset_s }, `gaze offset, ${gaze_offset_s} s`],
-    [{ weeks, days }, `age, ${weeks} w ${days ?? 0} d`],
-  ].filter(([values]) => Object.values(values)[0]);
-  byId("set-aside").hidden = offers.length === 0;
-  const labels = offers.map(([, label]) => `Use its ${label}`);
-  if (byId("offers").textContent === labels.join("")) return; // or a click would be lost while a run progresses
-  byId("offers").replaceChildren(
-    ...offers.map(([values], index) => button("button", () => analysis.useAgain(Object.keys(values)), labels[index])),
-  );
-}
-
 function renderOutcome() {
-  const { events, error, isExam } = analysis;
-  showMessage(byId("upload-error"), error && inWords(error.message));
+  const { events, error, review, settings, files } = analysis;
   if (error && error !== shown.error) pointOut(error);
-  shown.error = error;
-  if (events === shown.events) return;
-  shown.events = events;
+  const isNew = review ? !shown.review : events !== shown.events;
+  Object.assign(shown, { events, error, review });
+  if (!isNew) return;
   const result = byId("result");
   result.replaceChildren();
-  if (!events) return;
-  if (isExam) result.append(...events.filter(({ exam }) => exam).map(examView));
-  else new Viewer(result, events);
-  if (fields.includes(document.activeElement)) return; // someone is about to change a setting
-  (result.querySelector(".play") ?? result).focus({ preventScroll: true });
-  result.querySelector(".player, .still, .exam-actions").scrollIntoView({ block: "nearest" });
+  if (events && !review) {
+    const target = settings.target || (anatomyShown(events) ?? null);
+    new Viewer(result, events, { target, hasImu: files.some(({ role }) => role === "imu") });
+  }
+  if (!events || fields.includes(document.activeElement)) return; // someone is about to change a setting
+  (review ? byId("review") : (result.querySelector(".play") ?? result)).focus({ preventScroll: true });
+  (review ? examReview.editor.surface.root : result.querySelector(".player, .still")).scrollIntoView({
+    block: "nearest",
+  });
 }
 
-function pointOut({ setting }) {
+function pointOut({ setting, isUpdate }) {
   if (!byId("key-form").hidden) return;
   byId("upload-error").scrollIntoView({ block: "nearest" });
   const field = form.elements[setting];
   field?.closest("details")?.setAttribute("open", "");
-  field?.focus();
+  if (!isUpdate) field?.focus();
 }
 
 // Files are read in turn, so that a slow folder cannot overtake what was dropped after it.
@@ -163,7 +134,7 @@ function receive(found, take) {
 for (const picker of form.querySelectorAll("[type=file]")) {
   const take = (files) => (picker.name === "more" ? analysis.addToExam(files) : analysis.take(files));
   picker.onclick = () => {
-    picker.value = ""; // or the same file could not be chosen twice
+    picker.value = ""; // so that the same file can be chosen twice
   };
   picker.onchange = () => {
     if (picker.files.length) receive([...picker.files].map(withPath), take);
@@ -181,6 +152,18 @@ form.onsubmit = (event) => {
 byId("switch").onclick = () => analysis.startAs({ isExam: !analysis.isExam });
 byId("clear").onclick = () => removing(() => analysis.clear());
 byId("cancel").onclick = () => analysis.cancel();
+byId("reverse-arrival").onclick = () => analysis.reverseArrival();
+byId("accept-arrival").onclick = () => analysis.acceptArrival();
+for (const direction of ["undo", "redo"]) byId(direction).onclick = () => analysis.travel(direction);
+
+// A text field keeps these keys for its own undo.
+addEventListener("keydown", (event) => {
+  const isUndoKey = (event.ctrlKey || event.metaKey) && event.key?.toLowerCase() === "z";
+  if (!isUndoKey || event.target.matches("input:not([type=file], [type=checkbox])") || !byId("undo").checkVisibility())
+    return;
+  event.preventDefault();
+  analysis.travel(event.shiftKey ? "redo" : "undo");
+});
 
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {

@@ -12,19 +12,25 @@ function showMode() {
   else stopPractice();
 }
 
-// With a key, whatever was waiting for one goes on.
-function resume() {
-  if (isPractising()) startPractice();
-  else if (analysis.clips.length) analysis.start();
-  else checkAccess().then(() => analysis.error && analysis.cancel(), (error) => analysis.fail(error));
-}
+// Once a key is accepted, in either mode, the analysis that was waiting for it goes on.
+addEventListener("access", () => {
+  if (!analysis.error?.needsKey) return;
+  if (analysis.clips.length) analysis.start();
+  else analysis.cancel();
+});
 
 for (const list of [form.elements.target, byId("practice-target")]) {
   list.append(...Object.keys(ANATOMIES).map((name) => new Option(capitalised(name), name)));
 }
 byId("key-form").onsubmit = (event) => {
   event.preventDefault();
-  resume();
+  if (isPractising()) startPractice();
+  else if (analysis.clips.length && !analysis.events) analysis.start();
+  else
+    checkAccess().then(
+      () => analysis.error && analysis.cancel(),
+      (error) => analysis.fail(error),
+    );
 };
 addEventListener("hashchange", showMode);
 render();

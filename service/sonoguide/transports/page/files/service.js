@@ -16,27 +16,39 @@ function refusal(status, body) {
   if (status === 401) {
     byId("key-form").hidden = false;
     byId("key").focus();
-    return new Error(apiKey() ? "That API key is not valid." : "This service needs an API key. Enter it above.");
+    const message = apiKey() ? "That API key is not valid." : "This service needs an API key. Enter it above.";
+    return Object.assign(new Error(message), { needsKey: true });
   }
   try {
-    return new Error(JSON.parse(body).error.message);
+    return errorOf(JSON.parse(body).error);
   } catch {
     return new Error(`The service answered with status ${status}.`); // a proxy's page
   }
 }
 
-// Throws unless the service is there and takes the key.
-async function checkAccess(signal) {
-  if (/[^ -~]/.test(apiKey())) throw refusal(401); // no header could carry it
-  const response = await fetch("v1/models", { headers: keyHeaders(), signal }).catch(() => {
-    throw new Error("The service cannot be reached.");
-  });
-  const body = await response.text();
-  if (!response.ok) throw refusal(response.status, body);
-  byId("key-form").hidden = true;
+// Returns the service's problem as an error, with the first field that it names as the setting to point out.
+function errorOf({ message, studies }) {
+  return Object.assign(new Error(message), { studies, setting: message.match(/(?<=`)\w+(?=`)|^\w+(?=:)/)?.[0] });
 }
 
-// Resolves to the events. Calls `onProgress` with "Sending" or "Analysing", and the share done if it is known.
+// Returns the service's response, or throws its refusal.
+async function call(path, { headers, ...options }) {
+  if (/[^ -~]/.test(apiKey())) throw refusal(401); // no header could carry such a key
+  const response = await fetch(path, { headers: { ...headers, ...keyHeaders() }, ...options }).catch(() => {
+    throw new Error("The service cannot be reached.");
+  });
+  if (!response.ok) throw refusal(response.status, await response.text());
+  return response;
+}
+
+// Throws unless the service is there and takes the key. If it does, the window gets an "access" event.
+async function checkAccess(signal) {
+  await (await call("v1/models", { signal })).text();
+  byId("key-form").hidden = true;
+  dispatchEvent(new Event("access"));
+}
+
+// Returns the events. Calls `onProgress` with "Sending" or "Analysing", and the share done if it is known.
 async function upload(path, body, signal, onProgress) {
   await checkAccess(signal); // so that a wrong key wastes no upload
   const sending = { path, body, signal, onProgress };
@@ -65,12 +77,12 @@ async function upload(path, body, signal, onProgress) {
     events = await eventsIn(await post(sending, "blob", estimate));
   }
   const last = events.at(-1);
-  if (last?.error) throw new Error(last.error.message);
+  if (last?.error) throw errorOf(last.error);
   if (!last?.summary && !last?.exam) throw new Error("The connection broke before the analysis ended.");
   return events;
 }
 
-// Resolves to the response, or to null if `onReceiving` aborts it. Unlike fetch, it can say how much it has sent.
+// Returns the response, or null if `onReceiving` aborts it. Unlike fetch, it can say how much it has sent.
 async function post({ path, body, signal, onProgress }, responseType, onReceiving) {
   signal.throwIfAborted();
   const request = Object.assign(new XMLHttpRequest(), { responseType });
@@ -102,7 +114,7 @@ async function post({ path, body, signal, onProgress }, responseType, onReceivin
 async function eventsIn(blob) {
   const reader = blob.stream().pipeThrough(new TextDecoderStream()).getReader();
   const events = [];
-  for (let rest = "", chunk; !(chunk = await reader.read()).done; ) {
+  for (let rest = "", chunk; !(chunk = await reader.read()).done;) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     for (const line of lines) events.push(JSON.parse(line));

@@ -1,8 +1,12 @@
 // Turns keys, buttons, dragging and the wheel into turns of the virtual probe.
 
 const STEERING_KEYS = {
-  arrowup: ["tilt", 1], arrowdown: ["tilt", -1], arrowleft: ["rock", -1], arrowright: ["rock", 1],
-  q: ["twist", -1], e: ["twist", 1],
+  arrowup: ["tilt", 1],
+  arrowdown: ["tilt", -1],
+  arrowleft: ["rock", -1],
+  arrowright: ["rock", 1],
+  q: ["twist", -1],
+  e: ["twist", 1],
 };
 const DEGREES_PER_PRESS = 1.5;
 const DEGREES_PER_PIXEL = 0.08;

@@ -1,0 +1,127 @@
+// Shows what an exam found of each fetus: its flags, weight, age, measurements and checklist.
+
+const AGE_SOURCES = {
+  age: "as given",
+  lmp: "by the last period",
+  edd: "by the due date",
+  dicom: "from the DICOM files",
+};
+
+const weeksAndDays = (days) => `${Math.floor(Math.round(days) / 7)} w ${Math.round(days) % 7} d`;
+const grams = (weight) => Math.round(weight).toLocaleString("en-GB");
+// The charts' tails are too uncertain for a figure.
+const percentileText = (value) => (value < 1 ? "<1" : value > 99 ? ">99" : value.toFixed(0));
+const changedMark = () => Object.assign(element("span.mark", "✎"), { role: "img", title: "Changed by a person" });
+
+// `goTo` shows a frame in the editor, and `reword` puts a message into the page's words.
+function findingsView(exam, goTo, reword) {
+  const { fetuses } = exam;
+  const isFlagged = (note) => exam.flags.some(({ text }) => text === note);
+  const notes = exam.notes.filter((note) => !isFlagged(note)).map((note) => element("li", reword(note)));
+  return [
+    ...fetuses.map((fetus) =>
+      element(
+        "section.card.fetus",
+        element("h2", fetuses.length > 1 ? `Fetus ${fetus.name}` : "Findings"),
+        headline(fetus, exam),
+        element("ul.flags", ...fetus.flags.map(({ text }) => element("li.flag", reword(text)))),
+        measurementTable(fetus, goTo, reword),
+        element("div.checklist", ...fetus.planes.map((plane) => checklistItem(plane, goTo))),
+      ),
+    ),
+    notes.length > 0 && element("section.card.notes", element("h2", "Notes"), element("ul.findings", ...notes)),
+  ].filter(Boolean);
+}
+
+function headline(fetus, { given_age_days, given_age_source }) {
+  const figure = (title, value, ...details) => {
+    return element(
+      "div",
+      element("small", title),
+      element("b", value),
+      ...details.map((text) => element("small", text)),
+    );
+  };
+  const weight = fetus.weight_g
+    ? figure("Weight", `${grams(fetus.weight_g)} g`, `${grams(fetus.weight_low_g)} to ${grams(fetus.weight_high_g)} g`)
+    : figure("Weight", "–", "needs more lengths");
+  const age = fetus.age_days
+    ? figure(
+        "Age by size",
+        weeksAndDays(fetus.age_days),
+        [fetus.age_low_days, fetus.age_high_days].map(weeksAndDays).join(" to "),
+      )
+    : figure("Age by size", "–", "needs more lengths");
+  weight.title = fetus.weight_formula ?? "";
+  age.title = fetus.age_formula ?? "";
+  const dates = given_age_days ? `${weeksAndDays(given_age_days)}, ${AGE_SOURCES[given_age_source]}` : "not given";
+  return element("div.headline", weight, age, element("p", element("small", "Age by dates: "), dates));
+}
+
+function measurementTable(fetus, goTo, reword) {
+  const rows = fetus.measurements.map((length) => {
+    const { name, mm, low_mm, high_mm, convention, frame, corrected } = length;
+    return element(
+      "tr",
+      element(
+        "th",
+        lengthLink(name, frame, goTo),
+        corrected && changedMark(),
+        convention && element("small", convention),
+      ),
+      element(
+        "td",
+        element("b", `${mm.toFixed(1)} mm`),
+        element("small", `${low_mm.toFixed(1)} to ${high_mm.toFixed(1)}`),
+      ),
+      ...percentileCells(length.percentile, length.percentile_low, length.percentile_high),
+    );
+  });
+  if (fetus.weight_percentile !== null) {
+    const cells = percentileCells(fetus.weight_percentile, fetus.weight_percentile_low, fetus.weight_percentile_high);
+    const title = Object.assign(element("th", "Weight", element("small", fetus.weight_chart)), { colSpan: 2 });
+    rows.push(element("tr", title, ...cells));
+  }
+  const hasPercentiles = fetus.measurements.some(({ percentile }) => percentile !== null);
+  const titles = ["", "90% interval", hasPercentiles ? "Percentile" : ""].map((title) =>
+    element("td", element("small", title)),
+  );
+  titles.at(-1).colSpan = 2;
+  const reasons = [...Map.groupBy(fetus.withheld, ({ reason }) => reason)].map(([reason, lengths]) => {
+    const names = lengths.flatMap(({ name }) => [", ", lengthLink(name, bestFrameFor(name, fetus), goTo)]).slice(1);
+    return element("p.unmeasured", ...names, element("b", " not measured. "), reword(reason));
+  });
+  return element("div", rows.length > 0 && element("table.biometry", element("tr", ...titles), ...rows), ...reasons);
+}
+
+// Returns a measurement's short name, as a link to its frame if it has one.
+function lengthLink(name, frame, goTo) {
+  const link = frame
+    ? button("button.link", () => goTo(frame), name.toUpperCase())
+    : element("abbr", name.toUpperCase());
+  return Object.assign(link, { title: LENGTHS[name].title });
+}
+
+// Returns the frame on which a length that was withheld could be measured.
+function bestFrameFor(name, { planes }) {
+  const { measuredPlanes } = Object.values(ANATOMIES).find(({ measurements }) => name in measurements);
+  const shown = planes.filter(({ label, best }) => best && measuredPlanes.includes(label));
+  return (shown.find(({ status }) => status === "good") ?? shown[0])?.best;
+}
+
+// Returns a percentile in figures, and on a track whose band is the 10th to the 90th.
+function percentileCells(value, low, high) {
+  if (value === null) return [element("td"), element("td")];
+  const track = element(value < 10 || value > 90 ? "span.track.unusual" : "span.track");
+  for (const [name, at] of Object.entries({ value, low, high })) track.style.setProperty(`--${name}`, `${at}%`);
+  const [from, to] = [low, high].map(percentileText);
+  const range = from === to ? "" : `${from} to ${to}`;
+  return [element("td", element("b", percentileText(value)), element("small", range)), element("td", track)];
+}
+
+function checklistItem({ label, status, best, corrected }, goTo) {
+  const sign = element("span.sign", { good: "✓", poor: "!", missing: "–" }[status]);
+  const item = button(`button.chip.${status}`, () => goTo(best), sign, planeTitle(label), corrected && changedMark());
+  const verdict = `${planeTitle(label)}: ${status}`;
+  return Object.assign(item, { disabled: !best, ariaLabel: verdict, title: verdict });
+}
