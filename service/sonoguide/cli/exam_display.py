@@ -1,14 +1,13 @@
 """Formats exams for the terminal."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
 from pathlib import Path
 
 from sonoguide.anatomy import MEASUREMENT_TITLES, UNKNOWN
 from sonoguide.cli.terms import in_flags
 from sonoguide.messages import Exam, ExamFileResult, ExamMeasurement, ExamPlane, Fetus, IllustratedExam
-from sonoguide.reports.wording import length_text, percentile_text, plane_title, weeks_and_days
+from sonoguide.reports.exam.statements import withheld_by_reason
+from sonoguide.reports.wording import length_text, percentile_text, plane_title, quality_text, weeks_and_days
 from sonoguide.stores.files import quoted
 
 _SCALES = {"file": "from the file", "ruler": "from its ruler", "given": "as given"}
@@ -70,7 +69,7 @@ def _plane(plane: ExamPlane, width: int, paths: Sequence[Path]) -> list[str]:
     line = f"{plane_title(plane.label):<{width}}  {plane.status}"
     if plane.best and plane.best.clip is not None:
         time = f" at {plane.best.time_us / 1e6:.1f} s" if plane.best.time_us else ""
-        line += f"  {math.floor(100 * (plane.quality or 0)) / 100:.2f}  {quoted(paths[plane.best.clip])}{time}"
+        line += f"  {quality_text(plane.quality or 0)}  {quoted(paths[plane.best.clip])}{time}"
     return [line, *(f"    {remedy}" for remedy in plane.remedies)]
 
 
@@ -80,8 +79,8 @@ def _measurement(length: ExamMeasurement) -> str:
 
 
 def _growth(fetus: Fetus, exam: Exam) -> Iterator[str]:
-    for reason, withheld in groupby(fetus.withheld, lambda each: each.reason):
-        yield f"Not measured: {', '.join(each.name.upper() for each in withheld)}. {in_flags(reason)}"
+    for reason, names in withheld_by_reason(fetus).items():
+        yield f"Not measured: {names}. {in_flags(reason)}"
     if exam.given_age_days and exam.given_age_source:
         yield f"Age from dates: {weeks_and_days(exam.given_age_days)}, {_AGE_SOURCES[exam.given_age_source]}."
     if fetus.age_days and fetus.age_low_days and fetus.age_high_days:

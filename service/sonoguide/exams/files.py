@@ -14,7 +14,6 @@ from sonoguide.exams.one_file import ExaminedFile, examine_file
 from sonoguide.exams.studies import ExamFile, Header, choose_study, header_of
 from sonoguide.exams.summary import summarise
 from sonoguide.messages import Correction, Exam, ExamEvent, ExamFileResult, ExamOptions, IllustratedExam, LeftOut
-from sonoguide.readers.archives import Opener as Opener
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step.pipeline import Pipeline
 

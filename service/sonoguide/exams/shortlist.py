@@ -14,6 +14,7 @@ from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.observations import Observation
 from sonoguide.step.pipeline import Pipeline, StepResult
 from sonoguide.step.selection import KeptFrame, View, best_frame, credible, judge
+from sonoguide.timing import STEPS_PER_SECOND
 
 _FRAMES_PER_VIEW = 2  # in case the best cannot be measured
 _FRAMES_PER_PLANE = 8
@@ -38,6 +39,7 @@ class Shortlist:
         self._place = {"clip": clip, "pane": pane}
         self._by_label: dict[str, list[Shot]] = defaultdict(list)
         self._likeliest: Shot | None = None
+        self._steps = 0
 
     def play(self, target: Target = DEFAULT_TARGET, times_us: Collection[int] = ()) -> Iterator[StepResult]:
         """Yields each step of the clip. It also picks the first frame at or after each of `times_us`."""
@@ -65,6 +67,8 @@ class Shortlist:
     def shots(self, subject: str | None = None) -> list[Shot]:
         """Measures the shortlist, or one anatomy's part of it, and returns the best frame of each view and plane."""
         listed = [shot for shots in self._by_label.values() for shot in shots]
+        if not listed and self._steps <= STEPS_PER_SECOND and self._likeliest:  # too short to have had a closer look
+            listed = [shot for shot in [self._looked_at_closely(self._likeliest)] if shot.kept.label != UNKNOWN]
         allowed = credible([shot.kept for shot in listed])
         by_view = defaultdict(list)
         for shot in listed:
@@ -88,6 +92,7 @@ class Shortlist:
         return Shot(kept.replace(scale=scale, marking=tracing.marking if tracing else None), shot.assessment, tracing)
 
     def _add(self, assessment: Assessment, frame: FrameReference, view: View) -> None:
+        self._steps += 1
         doubt = assessment.plane.probabilities.get(UNKNOWN, 0)
         if self._likeliest is None or doubt < self._likeliest.assessment.plane.probabilities.get(UNKNOWN, 0):
             self._likeliest = Shot(_no_plane(frame, view), assessment)

@@ -46,6 +46,7 @@ class Captures(StateRecord, frozen=True, omit_defaults=True):
     discarded: tuple[str, ...] = ()  # the planes that a person discarded while this picture was frozen
     setup_mm: float | None = None  # the setup's pixel size at the last step
     steps_since_resize: int = 0
+    is_confirming: bool = False  # a closer look has just found a plane, and the next steps must show it too
     is_still: bool = False  # the scan is a single image
 
     def of(self, label: str) -> Capture | None:
@@ -65,7 +66,7 @@ class Moment(NamedTuple):
     setup: Setup
     pixel_size_mm: float | None  # given for this frame alone
     frozen: bool
-    has_settled: bool  # the picture has just been held for long enough to deserve a closer look
+    steady_steps: int  # for which the picture has been much like the step before
 
     @property
     def given(self) -> Given | None:
@@ -91,12 +92,17 @@ class Outcome(NamedTuple):
 def consider(models: Models, captures: Captures, assessment: Assessment, moment: Moment) -> Outcome:
     """Keeps a step's frame if it is the best so far of its plane. Only such a frame is measured."""
     manifest = models.manifest
-    has_looked = captures.is_still or (assessment.plane.label == UNKNOWN and moment.has_settled)
+    # A view that shows no plane may hold one that is too small to see, so it gets a closer look after a second.
+    has_settled = STEPS_PER_SECOND in (moment.steady_steps, captures.view.steps)
+    has_looked = captures.is_still or (assessment.plane.label == UNKNOWN and (has_settled or captures.is_confirming))
     if has_looked:
         assessment = look_closer(models, assessment)
-    view = captures.view.update(assessment, manifest, frozen=moment.frozen or has_looked)
+    view = captures.view.update(
+        assessment, manifest, frozen=moment.frozen or captures.is_still, steady=moment.steady_steps > 0
+    )
     candidate = judge(assessment, moment.frame, manifest, view)
     captures = _updated(captures, view, candidate, moment)
+    captures = captures.replace(is_confirming=has_looked and assessment.closer is not None and not view.lasts)
     if candidate is None or not _is_worth_trying(
         captures, candidate := _with_likely_scale(candidate, captures, moment)
     ):

@@ -25,7 +25,6 @@ from sonoguide.step.scale import reconcile
 from sonoguide.step.skill import score_skill
 from sonoguide.step.state import ScanState
 from sonoguide.telemetry.metrics import Metrics
-from sonoguide.timing import STEPS_PER_SECOND
 
 UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
 NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
@@ -166,8 +165,7 @@ class Pipeline:
 def _moment(prepared: PreparedStep) -> Moment:
     state = prepared.state
     frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
-    has_settled = state.stillness.steady_steps == STEPS_PER_SECOND // 2 or state.captures.view.steps == STEPS_PER_SECOND
-    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, has_settled)
+    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, state.stillness.steady_steps)
 
 
 def _region(crop: Crop) -> Region:

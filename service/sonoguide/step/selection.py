@@ -33,13 +33,15 @@ class View(StateRecord, frozen=True, omit_defaults=True):
     evidence: float = 0
     score: float = 0  # of its latest step
     score_before: float = 1  # of the step before that, or 1 if the picture is frozen
+    is_steady: bool = False  # its latest step is much like the one before
+    has_jumped: bool = False  # its latest step is the first to leave a steady picture
 
     @property
     def lasts(self) -> bool:
         """Whether it has lasted long enough, or was frozen. A moving probe passes many look-alikes."""
         return self.evidence >= _EVIDENCE_TO_LAST
 
-    def update(self, assessment: Assessment, manifest: Manifest, *, frozen: bool) -> "View":
+    def update(self, assessment: Assessment, manifest: Manifest, *, frozen: bool, steady: bool) -> "View":
         """Returns the view after one more step. A still counts as frozen."""
         label = assessment.plane.label
         subject = manifest.contract.anatomy_of(label) or label
@@ -50,6 +52,8 @@ class View(StateRecord, frozen=True, omit_defaults=True):
             evidence=_EVIDENCE_TO_LAST if frozen else min(round(view.evidence + gain, 3), _EVIDENCE_TO_LAST),
             score=round(assessment.score_as(label), 4),
             score_before=1 if frozen or not self.number else view.score,
+            is_steady=steady,
+            has_jumped=self.is_steady and not (steady or frozen),
         )
 
 
@@ -79,6 +83,7 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
     missing: tuple[str, ...] = ()
     view: int = 0  # the number of its view
     lasts: bool = True
+    is_transition: bool = False  # it came just as a steady picture changed, so it may be a blur of two views
     score_before: float = 1
     span: float = 0  # the anatomy's length in pixels as the encoder estimates it, or 0
     marking: Marking | None = None  # None until it has been outlined, and for a plane that has no measurements
@@ -129,7 +134,8 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
 
     def in_view(self, view: View) -> "KeptFrame":
         """Returns the frame as lasting, if it is good and its view has since turned out to last."""
-        return self.replace(lasts=True) if self.is_good and self.view == view.number and view.lasts else self
+        is_part = self.view == view.number and not self.is_transition
+        return self.replace(lasts=True) if self.is_good and is_part and view.lasts else self
 
 
 def judge(
@@ -141,7 +147,9 @@ def judge(
     """
     label = assessment.plane.label
     view = view or View(evidence=_EVIDENCE_TO_LAST)
-    if label == UNKNOWN or not (view.lasts or _confidence(assessment, manifest) >= _SURE):
+    # A closer look is one more chance to mistake another view, so one sighting by it is never enough.
+    is_sure = _confidence(assessment, manifest) >= _SURE and not assessment.closer
+    if label == UNKNOWN or not (view.lasts or is_sure):
         return None
     planes = assessment.anatomy.planes if assessment.anatomy and manifest.contract.anatomy_of(label) else ()
     wanted = (name for plane in planes if plane.label == label for name in plane.landmarks)
@@ -149,15 +157,18 @@ def judge(
     named = tuple(faults.named(assessment.severities))
     score = round(assessment.score_as(label), 4)  # it is stored at every step
     width = assessment.cropped.crop.window.size.width
+    is_good = not named and not missing and score >= manifest.scoring.min_for_good.get(label, 0)
+    is_transition = view.has_jumped and (view.steps == 1 or not is_good)
     return KeptFrame(
         label=label,
         frame=frame,
         score=score,
-        is_good=not named and not missing and score >= manifest.scoring.min_for_good.get(label, 0),
+        is_good=is_good,
         faults=named,
         missing=missing,
         view=view.number,
-        lasts=view.lasts,
+        lasts=view.lasts and not is_transition,
+        is_transition=is_transition,
         score_before=view.score_before,
         span=round(assessment.extent.length * width, 1) if assessment.extent else 0,
     )

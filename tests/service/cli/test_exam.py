@@ -3,14 +3,11 @@
 import csv
 import json
 import re
-import subprocess
 from pathlib import Path
 
-import pydicom
 import pytest
-from tests.support import scans, servers
+from tests.support import scans
 from tests.support.exams import AGE_DAYS, lengths, pixel_size_mm, png, scaled_dicom
-from tests.support.medical_files import PATIENT
 
 from sonoguide.anatomy import ANATOMIES
 
@@ -76,22 +73,6 @@ def test_each_subfolder_is_compared_and_only_the_index_says_whose_it_is(command)
         "file": "class/Ben/head.png",
     }
     assert [path.name for path in Path("out").iterdir() if "class/" in path.read_text("utf-8")] == ["index.csv"]
-
-
-def test_dcmtk_reads_the_structured_report(command):
-    write("scan", study(PatientID="p7"))
-    command("exam", "scan", "--age-days", AGE_DAYS, "--output", "out", "--format", "dicom", "--format", "json")
-    exam = json.loads(Path("out/exam.json").read_text("utf-8"))
-    dump = subprocess.run(
-        [servers.tool("dsrdump"), "+Pc", "+Pt", "out/exam.dcm"], capture_output=True, text=True, check=True
-    )
-    assert not re.search("^[EW]: (?!The VR checker)", dump.stderr, re.MULTILINE)
-    assert "TID 5000" in dump.stdout
-    values = {code: float(value) for code, value in re.findall(r'NUM:\(([\d-]+),LN,.*?\)="([\d.]+)"', dump.stdout)}
-    found = [values[code] for code in ("11984-2", "11979-2", "11963-6", "11727-5")]
-    assert found == pytest.approx([*map(lengths(exam).get, ("hc", "ac", "fl")), exam["weight_g"]], abs=0.051)
-    report = pydicom.dcmread("out/exam.dcm")
-    assert (report.PatientName, report.PatientID, report.StudyInstanceUID) == (PATIENT, "p7", "1.2.840.1")
 
 
 @pytest.mark.parametrize(

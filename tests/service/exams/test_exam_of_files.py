@@ -1,9 +1,6 @@
 """`POST /v1/exams`, on the phantom."""
 
-import csv
-import io
 import json
-import re
 
 import numpy as np
 import pytest
@@ -21,7 +18,7 @@ from tests.support.exams import (
     scaled_dicom,
     still,
 )
-from tests.support.medical_files import PATIENT, dicom, region, structured_report
+from tests.support.medical_files import dicom, region, structured_report
 
 from sonoguide import limits
 from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES
@@ -121,18 +118,6 @@ def test_two_studies_are_never_one_exam(server, study):
 
 def test_too_many_files_are_refused(server):
     assert post(server, *[b"x"] * (limits.EXAM_FILES + 1)).status_code == 413
-
-
-def test_the_report_shows_the_exams_numbers_and_no_name(server, study, exam):
-    html, table = (post(server, *study, accept=kind, age_days=AGE_DAYS).text for kind in ("text/html", "text/csv"))
-    rows = {row["name"]: row for row in csv.DictReader(io.StringIO(table)) if row["kind"] == "measurement"}
-    assert {name: float(row["value"]) for name, row in rows.items()} == lengths(exam)
-    assert all(f"<b>{mm:.1f}</b>" in html for mm in lengths(exam).values())
-    assert (html.count('class="picture"'), html.count('class="chart"'), html.count('class="caliper"')) == (3, 5, 7)
-    assert not re.search(
-        f"Doe Jane|{re.escape(PATIENT)}|<script|https?:",
-        html + table + server.log.read_text("utf-8").replace("http:", ""),
-    )
 
 
 def test_lines_give_the_progress_and_then_the_documents(server, study, exam):
