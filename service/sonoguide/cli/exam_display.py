@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from sonoguide.anatomy import MEASUREMENT_TITLES, UNKNOWN
+from sonoguide.cli.display import SCALE_SOURCES
 from sonoguide.cli.terms import in_flags
 from sonoguide.messages import Exam, ExamFileResult, ExamMeasurement, ExamPlane, Fetus, IllustratedExam
 from sonoguide.reports.exam.statements import withheld_by_reason
 from sonoguide.reports.wording import length_text, percentile_text, plane_title, quality_text, weeks_and_days
 from sonoguide.stores.files import quoted
 
-_SCALES = {"file": "from the file", "ruler": "from its ruler", "given": "as given"}
 _AGE_SOURCES = {"age": "as given", "lmp": "from the last period", "edd": "from the due date", "dicom": "from the files"}
 
 
@@ -55,7 +55,7 @@ def _file(file: ExamFileResult, path: Path, has_several_fetuses: bool) -> str:
     labels = dict.fromkeys(picture.label for picture in file.pictures if picture.label != UNKNOWN)
     facts = [", ".join(plane_title(label).lower() for label in labels) or "no plane"] if file.pictures else []
     if file.scale:
-        facts.append(f"{file.pixel_size_mm:.3g} mm a pixel, {_SCALES[file.scale]}")
+        facts.append(f"{file.pixel_size_mm:.3g} mm a pixel, {SCALE_SOURCES[file.scale]}")
     elif file.pictures:
         facts.append("no scale")
     facts += [f"fetus {file.fetus}"] if has_several_fetuses and file.fetus else []
