@@ -1,8 +1,9 @@
-"""Three times as many scanners as a service holds, with clips and bad requests beside them.
+"""Overloads a service in several ways, and fails unless the scans that it admitted go on well, within its memory.
 
-python -m benchmarks.overload --data DATA
+python -m benchmarks.overload --data DATA [CASE ...]
 
-It fails unless the scans that were admitted keep their p99 and lose no step, within the documented memory.
+The case `crowd` sends three times as many scanners as the service holds, with clips and bad requests beside them.
+The others are in `hard_cases.py`. Each case gets a server of its own.
 """
 
 import argparse
@@ -26,17 +27,16 @@ import grpc
 import httpx
 import numpy as np
 from joblib import cpu_count
-from tests.support import scans, servers
+from tests.support import scans
 
 from benchmarks import senders
+from benchmarks.hard_cases import CASES, default_service, fits_in_memory
 from benchmarks.load import P99_LIMIT_MS
-from benchmarks.stacks import Stack
 from benchmarks.workload import Workload
 from sonoguide.messages import Include
 from sonoguide.timing import STEPS_PER_SECOND
 from sonoguide.v1 import sonoguide_pb2 as pb
 
-MEMORY_LIMIT_MB = 1000
 _HELD_PER_CORE = 30  # about half of what a lone core holds
 _EARLY_SCANS = 10
 _LEAD_SECONDS = 3  # before the crowd comes
@@ -156,32 +156,43 @@ def _report(title: str, scanners: Sequence[_Scanner], sender: senders.Sender) ->
     return p99 < P99_LIMIT_MS and not lost
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, help="a data folder with samples/ and devices/")
-    parser.add_argument("--scans", type=int, default=3 * _HELD_PER_CORE * cpu_count())
-    parser.add_argument("--seconds", type=int, default=30)
-    options = parser.parse_args()
-    workload = Workload(options.data)
-    spawn = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as name, ProcessPoolExecutor(1, spawn) as neighbour:
-        folder = Path(name)
+def _crowd(workload: Workload, folder: Path, seconds: int, count: int) -> bool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as neighbour:
         (clip,) = workload.write_clips(folder, 1)
         huge = scans.video([np.zeros((3072, 4096), np.uint8)] * 12, STEPS_PER_SECOND, "mpeg4", "yuv420p")
         (folder / "huge.mp4").write_bytes(huge)
-        neighbour.submit(_as_packet, b"").result()  # its imports are not part of the trial
-        with servers.service(folder) as server:
-            url = str(server.http.base_url)
+        neighbour.submit(_as_packet, b"").result()  # Its imports are not part of the trial.
+        with default_service(folder) as server:
             sender = senders.sonoguide_grpc(server.grpc)
-            server.clip(clip=b"x")  # nor are the readers'
-            disturbed = neighbour.submit(_disturb, url, server.grpc, clip, _LEAD_SECONDS + options.seconds)
-            scanners = asyncio.run(_scan(sender, workload, options.scans, options.seconds))
-            outcomes = disturbed.result()
-            memory_mb = Stack(sender, url, [server.process.pid], 0).memory_mb()
-    held = [_report("The first scans", scanners[:_EARLY_SCANS], sender), _report("All scans", scanners, sender)]
-    print(*(f"{count} × {outcome}" for outcome, count in sorted(outcomes.items())), sep="\n")
-    print(f"Peak memory: {memory_mb:.0f} MB")
-    sys.exit(not all(held) or memory_mb > MEMORY_LIMIT_MB)
+            disturbed = neighbour.submit(
+                _disturb, str(server.http.base_url), server.grpc, clip, _LEAD_SECONDS + seconds
+            )
+            scanners = asyncio.run(_scan(sender, workload, count, seconds))
+            print(*(f"{number} × {outcome}" for outcome, number in sorted(disturbed.result().items())), sep="\n")
+            fits = fits_in_memory(server)
+    return all(
+        [fits, _report("The first scans", scanners[:_EARLY_SCANS], sender), _report("All scans", scanners, sender)]
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"crowd, {', '.join(CASES)}; by default, all")
+    parser.add_argument("--data", type=Path, required=True, help="a data folder with samples/ and devices/")
+    parser.add_argument("--scans", type=int, default=3 * _HELD_PER_CORE * cpu_count(), help="in the crowd")
+    parser.add_argument("--seconds", type=int, default=30)
+    options = parser.parse_args()
+    cases = {"crowd": partial(_crowd, count=options.scans), **CASES}
+    if unknown := set(options.cases) - set(cases):
+        parser.error(f"no such case: {', '.join(unknown)}")
+    workload = Workload(options.data)
+    failed = []
+    for name in options.cases or cases:
+        print(f"\n== {name}", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            if not cases[name](workload, Path(folder), options.seconds):
+                failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from itertools import count
 
 import grpc
@@ -16,6 +16,7 @@ _CHANNEL = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)
 
 
 def plain(picture, **include):
+    """Returns a packet with the picture as a PNG."""
     return pb.Packet(frame=pb.Frame(encoded=frames.encode_png(picture)), include=pb.Include(**include))
 
 
@@ -74,14 +75,17 @@ def scanners(server, number, packet=None):
 @asynccontextmanager
 async def scanning(group):
     """Runs the scanners until the block ends."""
-    running = asyncio.gather(*(scanner.scan() for scanner in group))
+    running = [asyncio.create_task(scanner.scan()) for scanner in group]
     try:
         yield
     finally:
-        running.cancel()
-        with suppress(asyncio.CancelledError):
-            await running
+        for task in running:
+            task.cancel()
+        ends = await asyncio.gather(*running, return_exceptions=True)
+        await asyncio.sleep(0.01)  # gRPC reports its cancelled calls, which must not find the loop closed.
+    assert all(isinstance(end, asyncio.CancelledError) for end in ends), ends
 
 
 def outcomes(group):
+    """Counts how the packets of all the scanners were answered."""
     return sum((scanner.outcomes for scanner in group), Counter())
