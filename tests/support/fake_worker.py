@@ -15,7 +15,7 @@ from sonoguide.serving.limiter import Limiter
 from sonoguide.telemetry.metrics import Metrics
 
 STEP = 1 / 6
-# With these a core is full at 70 scans, as a real one was. A batch of eight costs a third less for each step.
+# With these costs a core is full at 70 scans, and a batch of eight costs about a third less for each step.
 BATCH_SECONDS = 0.0011
 PLAIN_SECONDS = 0.0022
 LANDMARKS_SECONDS = 0.016
@@ -64,7 +64,7 @@ class Worker:
         self.rng = random.Random(seed)
         self.loop = FakeTimeLoop()
         self.limiter = Limiter(Metrics(), limits.QUEUE_DELAY_MS / 1000, self.loop.time)
-        self.queues = [Batcher(self.limiter, cores, size) for size in (limits.BATCH_SIZE, 1)]
+        self.queues = [Batcher(self.limiter, cores, limits.BATCH_SIZE), Batcher(self.limiter, max(cores // 2, 1), 1)]
         for queue in self.queues:
             queue._pool = SimpleNamespace(submit=self._submit)
         self.pipeline = SimpleNamespace(finish=list)
@@ -116,9 +116,7 @@ class Worker:
                 continue
             if is_in:
                 scanner.steps.append((due, latency))
-            else:  # It waited for its first answer, and goes on with its next frame.
-                scanner.admitted_at = scanner.admitted_at or self.now
-                due += (self.now - due) // STEP * STEP
+            scanner.admitted_at = scanner.admitted_at or self.now
             is_in = True
             due += STEP
 

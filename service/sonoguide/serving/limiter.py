@@ -18,7 +18,7 @@ _DECAY_SECONDS = 0.3  # The queue delay is a mean over about this long.
 _MAX_LOAD = 4  # No delay counts as more than this many times the limit, so a burst or a stall is soon forgotten.
 _SHED_LOAD = 30  # At this many times the limit, the scans in progress are about to lose frames.
 _SHED_SECONDS = 2  # A stall's backlog clears sooner than this, so a stall turns no scan out.
-_TURN_SECONDS = 2  # A new scan waits no longer than this for its turn.
+_TURN_SECONDS = 0.2  # A new scan waits no longer than this for its turn, or its next frames would be late.
 _MIN_SCANS = {False: 8, True: 2}  # So many plain scans, and heavy ones, get in however slow the machine is.
 
 
@@ -80,9 +80,9 @@ class Limiter:
         try:
             yield permit
         finally:
-            # A scan takes a while to show in the delay, so the next waits three times as long as this one's first step.
+            # A scan takes a while to show in the delay, so the next waits twice as long as this one's first step.
             if is_new:
-                self._admit_at = min(self.clock() + 3 * (self.clock() - permit.admitted_at), self._admit_at)
+                self._admit_at = min(self.clock() + 2 * (self.clock() - permit.admitted_at), self._admit_at)
 
     def leave(self, key: str) -> None:
         """Takes a scan's permit away."""
@@ -94,10 +94,10 @@ class Limiter:
         if len(self._active(is_heavy)) >= _MIN_SCANS[is_heavy]:
             max_load = 0.25 if is_heavy else 1  # A heavy scan needs the room of several plain ones.
             while self.load() < max_load and self.clock() < min(self._admit_at, deadline):  # noqa: ASYNC110
-                await asyncio.sleep(0.02)
+                await asyncio.sleep(0.01)
             if self.load() >= max_load or self.clock() < self._admit_at:
                 raise _no_room()
-        self._admit_at = self.clock() + _TURN_SECONDS / 4
+        self._admit_at = self.clock() + 0.5
 
     def _active(self, is_heavy: bool) -> list[str]:
         """Returns the scans of one kind that are sending now, oldest first."""

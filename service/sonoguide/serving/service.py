@@ -72,7 +72,8 @@ class Service:
         self.metrics.held_bytes.set_function(lambda: self.budget.total)
         self.jobs = Jobs(self.metrics, max_jobs, job_niceness)
         self._batcher = Batcher(self.limiter, threads, limits.BATCH_SIZE)
-        self._heavy_batcher = Batcher(self.limiter, threads, 1)  # A plain step then never waits behind a heavy one.
+        # Heavy steps have threads of their own, so that no plain step waits behind one.
+        self._heavy_batcher = Batcher(self.limiter, max(threads // 2, 1), 1)
         self._is_timing_loop = False
         self._saved_here: TTLCache[str, _Session] = TTLCache(limits.STREAMS_AT_ONCE, _REMEMBERED_SECONDS)
         self._max_in_flight = {
@@ -121,12 +122,10 @@ class Service:
     async def review_capture(self, session_id: str, review: CaptureReview, tenant: str = "") -> None:
         """Discards or keeps a frame that a scan has captured."""
         key = _key(session_id, tenant)
-        for _ in range(5):  # a step may be saved in between
+        for _ in range(5):  # A step may be saved in between.
             session = await self._load(key)
-            if (
-                await self.store.replace(key, session.revision, reviewed(session.state, review, self.manifest))
-                is not None
-            ):
+            state = reviewed(session.state, review, self.manifest)
+            if await self.store.replace(key, session.revision, state) is not None:
                 self._saved_here.pop(key, None)
                 return
         raise Conflict("concurrent_step", "The session kept changing. Send the call again.")

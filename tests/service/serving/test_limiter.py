@@ -23,8 +23,9 @@ def assert_undisturbed(scanners, since=0):
 @seeds
 def test_a_core_takes_sixty_scans_that_start_within_a_second(seed):
     worker = Worker(seed)
-    worker.play(scanners := worker.group(60, 0, spread=1), 4)
-    assert (admitted(scanners), sum(scanner.refusals for scanner in scanners)) == (60, 0)
+    worker.play(scanners := worker.group(60, 0, spread=1, retry=0.5), 4)
+    assert admitted(scanners) == 60
+    assert max(scanner.admitted_at for scanner in scanners) < 2.5
     assert_undisturbed(scanners)
 
 
