@@ -1,9 +1,8 @@
-"""Clients that stall, and a link that breaks, for tests of a service that they set up on loopback."""
+"""Clients that stall or send raw requests, for tests of a service that they set up on loopback."""
 
-import asyncio
 import socket
 import sys
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import contextmanager
 
 import grpc
 
@@ -16,14 +15,14 @@ LINES = {"accept": "application/x-ndjson"}
 
 
 def after(code):
-    """A `wrapper` for `servers.service` that first runs `code` in the service's process."""
+    """Returns a `wrapper` for `servers.service` that first runs `code` in the service's process."""
     start = "import runpy, sys; sys.argv = sys.argv[3:]; runpy.run_module('sonoguide', run_name='__main__')"
     return [sys.executable, "-c", f"from sonoguide import limits\n{code}\n{start}"]
 
 
 @contextmanager
 def sent(server, path, *, withheld=0, **content):
-    """A connection on which a request has been sent, but for its last bytes, and that reads nothing by itself."""
+    """Sends a request, but for its last `withheld` bytes, and yields the connection without reading from it."""
     request = server.http.build_request("POST", path, **content)
     body = request.read()
     head = "".join(f"{name}: {value}\r\n" for name, value in request.headers.items())
@@ -36,7 +35,7 @@ def sent(server, path, *, withheld=0, **content):
 
 
 def received(connection):
-    """Everything up to the connection's end."""
+    """Reads everything up to the connection's end."""
     return b"".join(iter(lambda: connection.recv(2**16), b""))
 
 
@@ -47,40 +46,3 @@ def request(session_id, packet):
 def streamed(server, requests):
     with grpc.insecure_channel(server.grpc) as channel:
         return list(ScanServiceStub(channel).Scan(iter(requests)))
-
-
-class Link:
-    """Passes a port's traffic on. While it is `deaf`, replies are lost."""
-
-    def __init__(self, address):
-        self.address = None
-        self.deaf = False
-        self._target = address.rsplit(":", 1)
-        self._writers = []
-
-    def cut(self):
-        for writer in self._writers:
-            writer.transport.abort()
-        self._writers.clear()
-        self.deaf = False
-
-    async def connect(self, client_reader, client_writer):
-        server_reader, server_writer = await asyncio.open_connection(*self._target)
-        self._writers += [client_writer, server_writer]
-        await asyncio.gather(self._pass(client_reader, server_writer), self._pass(server_reader, client_writer, True))
-
-    async def _pass(self, reader, writer, is_reply=False):
-        with suppress(ConnectionError):
-            while data := await reader.read(2**16):
-                if not (is_reply and self.deaf):
-                    writer.write(data)
-        writer.close()
-
-
-@asynccontextmanager
-async def link_to(address):
-    link = Link(address)
-    async with await asyncio.start_server(link.connect, "127.0.0.1", 0) as listener:
-        link.address = f"127.0.0.1:{listener.sockets[0].getsockname()[1]}"
-        yield link
-        link.cut()

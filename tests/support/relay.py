@@ -1,23 +1,40 @@
-"""A TCP relay on loopback, whose connections can go silent as they do when a firewall forgets them."""
+"""A TCP relay on loopback, with which a test can silence, hold or cut the connections to one of its servers."""
 
 import socket
 import threading
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+
+@dataclass
+class _Direction:
+    source: socket.socket
+    sink: socket.socket
+    is_request: bool
+    is_silent: bool = False
 
 
 class Relay:
-    def __init__(self, listener, target):
+    """A connection that has sent over `hold_after` bytes waits until `released` is set."""
+
+    def __init__(self, listener, target, hold_after):
         self.port = listener.getsockname()[1]
-        self.target = target  # the port that new connections lead to
+        self.address = f"127.0.0.1:{self.port}"
+        self.target = target  # New connections lead to this port.
+        self.released = threading.Event()
+        self._hold_after = hold_after
         self._listener = listener
-        self._links = []
+        self._directions = []
 
     def silence(self, *, requests=True):
-        """The open connections stay open and never carry another reply. New ones work."""
-        for _, _, asking, answering in list(self._links):
-            answering.clear()
-            if requests:
-                asking.clear()
+        """Leaves the open connections open but drops their replies, as a firewall that forgot them would."""
+        for direction in list(self._directions):
+            direction.is_silent |= requests or not direction.is_request
+
+    def cut(self):
+        """Ends the open connections. New ones work."""
+        for direction in list(self._directions):
+            _shut(direction.source)
 
     def accept(self):
         with suppress(OSError):
@@ -28,36 +45,39 @@ class Relay:
                 except OSError:
                     near.close()
                     continue
-                link = (near, far, threading.Event(), threading.Event())
-                for source, sink, carrying in ((near, far, link[2]), (far, near, link[3])):
-                    source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    carrying.set()
-                    threading.Thread(target=_carry, args=(source, sink, carrying), daemon=True).start()
-                self._links.append(link)
+                for direction in (_Direction(near, far, True), _Direction(far, near, False)):
+                    direction.source.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    self._directions.append(direction)
+                    threading.Thread(target=self._carry, args=[direction], daemon=True).start()
 
-    def close(self):
-        for end in (self._listener, *(end for link in self._links for end in link[:2])):
-            with suppress(OSError):
-                end.shutdown(socket.SHUT_RDWR)
-
-
-def _carry(source, sink, carrying):
-    with suppress(OSError):
-        while data := source.recv(2**16):
-            if carrying.is_set():
-                sink.sendall(data)
-    if carrying.is_set():
+    def _carry(self, direction):
+        carried = 0
         with suppress(OSError):
-            sink.shutdown(socket.SHUT_RDWR)
-    source.close()
+            while data := direction.source.recv(2**16):
+                if not direction.is_silent:
+                    direction.sink.sendall(data)
+                carried += len(data)
+                if direction.is_request and carried > self._hold_after:
+                    self.released.wait()
+        if not direction.is_silent:
+            _shut(direction.sink)
+        direction.source.close()
+
+
+def _shut(end):
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
 
 
 @contextmanager
-def relay(target):
+def relay(target, hold_after=float("inf")):
+    """Relays a free port to the port `target` until the block ends."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        made = Relay(listener, target)
+        made = Relay(listener, target, hold_after)
         threading.Thread(target=made.accept, daemon=True).start()
         try:
             yield made
         finally:
-            made.close()
+            made.released.set()
+            _shut(listener)
+            made.cut()

@@ -55,7 +55,7 @@ def test_the_shipped_config_holds_a_model_to_one_thread(running):
 
 
 def test_a_silent_connection_is_replaced(running, pems, engine):
-    with relay(running.port) as link, closing(Triton(f"127.0.0.1:{link.port}", tls_credentials(*pems), 2)) as triton:
+    with relay(running.port) as link, closing(Triton(link.address, tls_credentials(*pems), 2)) as triton:
         relayed = triton.engine(MANIFEST)
         assert score(relayed) == score(engine)
         link.silence()

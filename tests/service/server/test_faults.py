@@ -67,7 +67,7 @@ class Deployment:
                 await asyncio.sleep(seconds)
 
     def _relayed(self, name):
-        return f"127.0.0.1:{self.links[name].port}"
+        return self.links[name].address
 
 
 @pytest.fixture(scope="module")

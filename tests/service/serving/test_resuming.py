@@ -9,8 +9,9 @@ import subprocess
 import grpc
 import pytest
 import redis
-from tests.support import neighbours, scans, servers
+from tests.support import scans, servers
 from tests.support.neighbours import request, streamed
+from tests.support.relay import relay
 
 from sonoguide.imaging import frames
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
@@ -111,12 +112,12 @@ async def test_the_node_example_pipelines_backs_off_and_resumes(replica, store, 
         enough = replica.metrics()[metric] + more
         await asyncio.to_thread(replica.wait_until, lambda: replica.metrics()[metric] >= enough)
 
-    async with neighbours.link_to(replica.grpc) as link:
+    with relay(int(replica.grpc.rpartition(":")[2])) as link:
         command = [servers.tool("node"), EXAMPLE / "replay.js", link.address, *files]
         node = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE)
         try:
             lines = [await node.stdout.readline() for _ in range(10)]
-            link.deaf = True
+            link.silence(requests=False)
             await until_more("sonoguide_packets_total", "skipped", more=3)
             os.kill(store.process.pid, signal.SIGSTOP)
             try:

@@ -103,7 +103,7 @@ async def test_a_redis_that_takes_no_writes_is_not_ready(start, forbid, allow, c
 @pytest.mark.parametrize("requests", [True, False], ids=["both ways", "replies only"])
 async def test_silent_connections_are_replaced_and_no_write_fails(start, requests):
     with relay(start().port) as link:
-        async with opened(f"redis://127.0.0.1:{link.port}") as store:
+        async with opened(f"redis://{link.address}") as store:
             await store.create("scan", b"start")
             await fill_the_pool(store)
             revision = (await store.load("scan")).revision
