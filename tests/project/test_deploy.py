@@ -90,6 +90,13 @@ def test_kubernetes_has_probes_autoscaling_and_only_real_settings(folder):
     assert {variable["name"] for variable in pods["sonoguide"]["containers"][0]["env"]} < known
 
 
+def test_a_worker_gets_few_threads_however_large_the_node_is():
+    container = kubernetes()[1]["sonoguide"]["containers"][0]
+    assert {"name": "SONOGUIDE_THREADS", "value": "2"} in container["env"]
+    assert "cpu" not in container["resources"]["limits"]  # A clip would use the quota up, whatever its priority.
+    assert compose()["sonoguide"]["environment"]["SONOGUIDE_THREADS"] == "2"
+
+
 def test_uploads_stay_in_memory():
     pod = kubernetes()[1]["sonoguide"]
     (mount,) = [each["name"] for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == "/tmp"]

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import selectors
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 
@@ -50,7 +51,7 @@ class Scanner:
     heavy_from: float = float("inf")  # From then on, its steps cost `heavy_cost`.
     heavy_cost: float = LANDMARKS_SECONDS
     retry: float = 1
-    end: float = float("inf")
+    starts_without_frame: bool = False
     admitted_at: float | None = None
     turned_out: int = 0
     refusals: int = 0
@@ -85,7 +86,7 @@ class Worker:
     def play(self, scanners, seconds):
         async def everyone():
             self.loop.call_later(self.stall[0], self._pause)
-            await asyncio.gather(*(self._scan(scanner, min(seconds, scanner.end)) for scanner in scanners))
+            await asyncio.gather(*(self._scan(scanner, seconds) for scanner in scanners))
 
         try:
             self.loop.run_until_complete(everyone())
@@ -98,11 +99,16 @@ class Worker:
     async def _scan(self, scanner, end):
         due = scanner.start
         is_in = False
+        if scanner.starts_without_frame:
+            await asyncio.sleep(due - STEP - self.now)
+            with suppress(Overloaded):
+                async with self.limiter.admitted(str(id(scanner)), "sensors"):
+                    pass
         while due < end:
             await asyncio.sleep(due - self.now)
             is_heavy = due >= scanner.heavy_from
             try:
-                async with self.limiter.admitted(str(id(scanner)), is_heavy) as permit:
+                async with self.limiter.admitted(str(id(scanner)), "heavy" if is_heavy else "plain") as permit:
                     latency = float("inf")
                     if self.now - due < STEP or not is_in:
                         cost = scanner.heavy_cost if is_heavy else scanner.cost

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from sonoguide.errors import Unavailable
-from sonoguide.serving.limiter import Limiter, Permit
+from sonoguide.serving.limiter import Kind, Limiter, Permit
 from sonoguide.step.pipeline import Pipeline, StepResult
 from sonoguide.step.preparation import PendingStep
 from sonoguide.timing import STEPS_PER_SECOND
@@ -23,6 +23,7 @@ class _Waiting(NamedTuple):
     answer: asyncio.Future[StepResult | Exception]
     queued_at: float
     is_live: bool
+    kind: Kind
 
 
 class Batcher:
@@ -49,7 +50,7 @@ class Batcher:
         self._record_delay()
         answer = asyncio.get_running_loop().create_future()
         place = sum(waiting.is_live for waiting in self._waiting) if is_live else len(self._waiting)
-        self._waiting.insert(place, _Waiting(pipeline, pending, answer, now, is_live))
+        self._waiting.insert(place, _Waiting(pipeline, pending, answer, now, is_live, permit.kind))
         self._hand_out()
         outcome = await answer
         if isinstance(outcome, Exception):
@@ -59,9 +60,9 @@ class Batcher:
     def _record_delay(self) -> None:
         """Reports how long the oldest live step has waited for a thread. Lingering beside a free one is no delay."""
         now = self._limiter.clock()
-        if self._running == self._threads and self._waiting and self._waiting[0].is_live:
+        if self._running == self._threads and self._waiting and (oldest := self._waiting[0]).is_live:
             seconds = now - self._recorded_at
-            self._limiter.record(now - seconds / 2 - self._waiting[0].queued_at, seconds)  # Its mean in that time.
+            self._limiter.record(now - seconds / 2 - oldest.queued_at, seconds, oldest.kind)  # Its mean in that time.
         self._recorded_at = now
 
     def _hand_out(self) -> None:

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import Literal
 
 from cachetools import TTLCache
 
@@ -19,7 +20,10 @@ _MAX_LOAD = 4  # No delay counts as more than this many times the limit, so a bu
 _SHED_LOAD = 30  # At this many times the limit, the scans in progress are about to lose frames.
 _SHED_SECONDS = 2  # A stall's backlog clears sooner than this, so a stall turns no scan out.
 _TURN_SECONDS = 0.2  # A new scan waits no longer than this for its turn, or its next frames would be late.
-_MIN_SCANS = {False: 8, True: 2}  # So many plain scans, and heavy ones, get in however slow the machine is.
+
+# A heavy scan asks for landmarks or has very large frames. One of "sensors" has sent no frame yet.
+Kind = Literal["heavy", "plain", "sensors"]
+_MIN_SCANS: dict[Kind, int] = {"heavy": 2, "plain": 8, "sensors": 8}  # These get in however slow the machine is.
 
 
 @dataclass
@@ -27,8 +31,8 @@ class Permit:
     """An admitted scan's right to send packets."""
 
     admitted_at: float
+    kind: Kind
     seen_at: float = 0
-    is_heavy: bool = False  # Its latest packet asked for landmarks, or had a very large frame.
     due_at: float = 0  # A live scanner would not make its next step before this.
 
 
@@ -50,14 +54,14 @@ class Limiter:
         """Returns the recent queue delay as a share of its limit."""
         return self._load * math.exp((self._load_at - self.clock()) / _DECAY_SECONDS)
 
-    def record(self, delay: float, seconds: float) -> None:
-        """Notes that a queue has had this delay for so many seconds. A lasting overload turns the newest scans out."""
+    def record(self, delay: float, seconds: float, kind: Kind) -> None:
+        """Notes that one kind's queue has had this delay for so many seconds. A lasting overload turns scans out."""
         now = self.clock()
         if (load := self.load()) < _MAX_LOAD / 2:
             self._shed_at = now + _SHED_SECONDS
         elif now > self._shed_at and delay > _SHED_LOAD * self._max_delay:
             self._shed_at = now + 0.1
-            if spare := self._active(True)[_MIN_SCANS[True] :] or self._active(False)[_MIN_SCANS[False] :]:
+            if spare := self._active("heavy")[_MIN_SCANS["heavy"] :] or self._active(kind)[_MIN_SCANS[kind] :]:
                 self.leave(spare[-1])
                 self._metrics.turned_out.inc()
         self._load = min(load + min(delay / self._max_delay, _MAX_LOAD) * seconds / _DECAY_SECONDS, _MAX_LOAD)
@@ -65,46 +69,47 @@ class Limiter:
 
     def check_room(self) -> None:
         """Raises `Overloaded` if a new plain scan would be refused now."""
-        if self.load() >= 1 and len(self._active(False)) >= _MIN_SCANS[False]:
+        if self.load() >= 1 and len(self._active("plain")) >= _MIN_SCANS["plain"]:
             raise _no_room()
 
     @asynccontextmanager
-    async def admitted(self, key: str, is_heavy: bool = False) -> AsyncIterator[Permit]:
-        """Surrounds the work on each packet. A scan without a permit first waits for its turn, or is refused."""
+    async def admitted(self, key: str, kind: Kind = "plain") -> AsyncIterator[Permit]:
+        """Surrounds the work on each packet. A scan's first packet and first frame wait their turn, or are refused."""
         permit = self._permits.get(key)
-        if is_new := permit is None:
-            await self._wait_for_turn(is_heavy)
-        permit = self._permits[key] = permit or Permit(self.clock())
+        turn_at = None
+        if permit is None or permit.kind == "sensors" != kind:
+            await self._wait_for_turn(kind)
+            permit = Permit(turn_at := self.clock(), kind)
+        self._permits[key] = permit
         permit.seen_at = self.clock()
-        permit.is_heavy = is_heavy
+        permit.kind = permit.kind if kind == "sensors" else kind
         try:
             yield permit
         finally:
             # A scan takes a while to show in the delay, so the next waits twice as long as this one's first step.
-            if is_new:
-                self._admit_at = min(self.clock() + 2 * (self.clock() - permit.admitted_at), self._admit_at)
+            if turn_at is not None:
+                self._admit_at = min(self.clock() + 2 * (self.clock() - turn_at), self._admit_at)
 
     def leave(self, key: str) -> None:
         """Takes a scan's permit away."""
         self._permits.pop(key, None)
 
-    async def _wait_for_turn(self, is_heavy: bool) -> None:
-        """Waiting scans get in at random. Those that came first together would also step together, and queue."""
+    async def _wait_for_turn(self, kind: Kind) -> None:
+        """Scans get in at random, not in order. Those that came together would also step together, and queue."""
         deadline = self.clock() + _TURN_SECONDS
-        if len(self._active(is_heavy)) >= _MIN_SCANS[is_heavy]:
-            max_load = 0.25 if is_heavy else 1  # A heavy scan needs the room of several plain ones.
+        if len(self._active(kind)) >= _MIN_SCANS[kind]:
+            max_load = 0.25 if kind == "heavy" else 1  # A heavy scan needs the room of several plain ones.
             while self.load() < max_load and self.clock() < min(self._admit_at, deadline):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             if self.load() >= max_load or self.clock() < self._admit_at:
                 raise _no_room()
-        self._admit_at = self.clock() + 0.5
+        self._admit_at = self.clock() + 0.5  # Its first packet's end brings this forward.
 
-    def _active(self, is_heavy: bool) -> list[str]:
+    def _active(self, kind: Kind) -> list[str]:
         """Returns the scans of one kind that are sending now, oldest first."""
         since = self.clock() - _SHED_SECONDS
-        permits = self._permits.items()
-        active = {key: each.admitted_at for key, each in permits if each.is_heavy == is_heavy and each.seen_at > since}
-        return sorted(active, key=active.__getitem__)
+        permits = {key: each for key, each in self._permits.items() if each.kind == kind and each.seen_at > since}
+        return sorted(permits, key=lambda key: permits[key].admitted_at)
 
 
 def _no_room() -> Overloaded:

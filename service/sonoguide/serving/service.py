@@ -22,7 +22,7 @@ from sonoguide.releases.manifest import Manifest
 from sonoguide.serving import replies
 from sonoguide.serving.batching import Batcher
 from sonoguide.serving.jobs import Jobs
-from sonoguide.serving.limiter import ByteBudget, Limiter, Permit
+from sonoguide.serving.limiter import ByteBudget, Kind, Limiter, Permit
 from sonoguide.step.observations import Observation
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.preparation import PendingStep
@@ -135,7 +135,7 @@ class Service:
         started = time.perf_counter()
         key = _key(session_id, tenant)
         self._time_loop()
-        async with self.limiter.admitted(key, _is_heavy(packet)) as permit:
+        async with self.limiter.admitted(key, _kind(packet)) as permit:
             with self.in_flight("steps"):
                 advance = partial(self._advance, key, permit, packet, dropped, started)
                 # If the packet follows the last one here, the save alone shows that no other replica came between.
@@ -182,7 +182,7 @@ class Service:
         if packet.acknowledged is not None and packet.acknowledged > state.sequence:
             state = state.restarted("state_lost").replace(timeline=state.timeline.replace(clock=None, before_jump=None))
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
-        batcher = self._heavy_batcher if permit.is_heavy else self._batcher
+        batcher = self._heavy_batcher if permit.kind == "heavy" else self._batcher
         step, state, _ = await batcher.finish(pipeline, begun, permit) if isinstance(begun, PendingStep) else begun
         state = replies.with_reply(state, packet, step)
         saving = time.perf_counter()
@@ -200,7 +200,7 @@ class Service:
         def record(started: float) -> None:
             self._is_timing_loop = False
             seconds = time.thread_time() - started  # CPU time leaves out a pause of the whole process.
-            self.limiter.record(2 * seconds, seconds)  # A packet waits for the loop on its way in and on its way out.
+            self.limiter.record(2 * seconds, seconds, "sensors")  # A packet waits for the loop on its way in and out.
 
         if not self._is_timing_loop:
             self._is_timing_loop = True
@@ -227,11 +227,11 @@ class Service:
         return step
 
 
-def _is_heavy(packet: Packet) -> bool:
-    """Returns whether the packet's step would take as long as several plain ones."""
-    frame = packet.frame
-    image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
-    return packet.include.landmarks or len(image) > limits.HEAVY_FRAME_BYTES
+def _kind(packet: Packet) -> Kind:
+    if (frame := packet.frame) is None:
+        return "sensors"
+    image = frame.raw.pixels if frame.raw else frame.encoded or b""
+    return "heavy" if packet.include.landmarks or len(image) > limits.HEAVY_FRAME_BYTES else "plain"
 
 
 def _follows(packet: Packet, state: ScanState) -> bool:

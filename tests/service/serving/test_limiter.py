@@ -51,6 +51,21 @@ def test_a_crowd_with_landmarks_does_not_disturb_the_first_scans(seed, cores):
 
 
 @seeds
+def test_a_crowd_cannot_slip_in_with_packets_that_have_no_frame(seed):
+    worker = Worker(seed)
+    worker.play(scanners := worker.group(210, 1, spread=1, starts_without_frame=True), 5)
+    assert admitted(scanners) > 50
+    assert_undisturbed(scanners)
+
+
+def test_heavy_scans_that_wait_for_each_other_turn_no_plain_one_out():
+    worker = Worker(cores=2)
+    plain = worker.group(20, 0, spread=1)
+    worker.play(plain + worker.group(2, 2, heavy_from=0, heavy_cost=0.2), 8)
+    assert_undisturbed(plain)
+
+
+@seeds
 @pytest.mark.parametrize("stall_seconds", [0.5, 5, 10])
 def test_a_stall_turns_nobody_out_and_new_scans_get_in_within_three_seconds(seed, stall_seconds):
     end = 2 + stall_seconds
@@ -104,7 +119,7 @@ def test_a_client_that_makes_one_short_session_after_another_is_never_refused():
     async def sessions():
         for session in range(500):
             worker.limiter.check_room()
-            async with worker.limiter.admitted(str(session), session % 2 == 1) as permit:
+            async with worker.limiter.admitted(str(session), "heavy" if session % 2 else "plain") as permit:
                 await worker.queues[0].finish(worker.pipeline, 0.02, permit)
 
     worker.loop.run_until_complete(sessions())
@@ -129,7 +144,7 @@ def test_a_recording_waits_behind_live_scans_and_does_not_count_as_delay():
 def test_the_state_fades_by_the_clock_alone():
     worker = Worker()
     worker.play(worker.group(20, 0), 1)
-    worker.limiter.record(3600, 3600)
+    worker.limiter.record(3600, 3600, "plain")
     with pytest.raises(Overloaded):
         worker.limiter.check_room()
     worker.loop.now += 0.6
