@@ -8,12 +8,17 @@ import torch
 import typer
 from accelerate import Accelerator
 from rich.console import Console
+from rich.progress import track
 
 from sonoguide.errors import InvalidInput
-from sonoguide.releases.repository import shipped_repository
+from sonoguide.releases.repository import read_graphs, read_release, shipped_repository
+from sonoguide.stores.files import quoted
 from sonoguide_trainer.comparisons.planes import compare_planes
 from sonoguide_trainer.comparisons.skill import compare_skill
+from sonoguide_trainer.datasets.labelled_folder import read_labelled_folder
 from sonoguide_trainer.datasets.new_planes import read_new_planes
+from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, HC18
+from sonoguide_trainer.evaluation import own_folder
 from sonoguide_trainer.evaluation.novelty import score_novelty
 from sonoguide_trainer.evaluation.report import guidance_report, manifest_scores, still_scores
 from sonoguide_trainer.evaluation.scores import Report, markdown_table
@@ -89,15 +94,28 @@ def train(
 
 @app.command()
 def evaluate(
-    data: Data,
+    data: Annotated[
+        Path,
+        typer.Option(
+            exists=True, file_okay=False, metavar="DIR", help="Your own labelled folder, or the training data."
+        ),
+    ],
     model_repository: Repository = None,
     name: ReleaseName = None,
     ablations: Annotated[bool, typer.Option(help="Also train and compare the paper's variants of GuideNet.")] = True,
     headlines: Annotated[bool, typer.Option(help="Also measure the manifest's scores again.")] = True,
     as_json: AsJson = False,
+    output: Annotated[
+        Path | None, typer.Option(file_okay=False, metavar="DIR", help="Where to draw the errors on your own folder.")
+    ] = None,
     work: Work = Path("work"),
 ) -> None:
-    """Measure a release on the test patients and on the volumes that it held out."""
+    """Score a release on your own labelled folder, or on the training data's test patients and held-out volumes."""
+    if not any((data / each).is_dir() for each in (FETAL_PLANES, HC18)):
+        _evaluate_own_folder(data, model_repository or shipped_repository(), name, output, as_json=as_json)
+        return
+    if output is not None:
+        raise typer.BadParameter("--output is only for your own labelled folder.")
     release = Release.read(model_repository or shipped_repository(), name)
     runner = _runner(work, release.recipe.seed)
     corpus = Corpus(data, release.recipe)
@@ -228,6 +246,24 @@ def compare(
     if runner.accelerator.is_main_process:
         typer.echo(report.model_dump_json() if as_json else report.markdown())
     runner.accelerator.end_training()
+
+
+def _evaluate_own_folder(
+    folder: Path, repository: Path, name: str | None, output: Path | None, *, as_json: bool
+) -> None:
+    manifest = read_release(repository, name)
+    files, notes = read_labelled_folder(folder, manifest.labels)
+    served = ServedRelease(manifest, read_graphs(repository, manifest))
+    console = Console(stderr=True)
+    progress = track(files, "Scoring", console=console, transient=True, disable=not console.is_terminal)
+    cases, unread = own_folder.examine_files(served, progress)
+    report = own_folder.folder_report(served, cases, [*notes, *unread])
+    typer.echo(report.model_dump_json() if as_json else report.markdown())
+    if output is not None:
+        for path in own_folder.save_error_sheets(served, cases, output):
+            typer.echo(f"Wrote {quoted(path)}.", err=True)
+    elif report.errors:
+        typer.echo("To see the errors on contact sheets, give --output DIR.", err=True)
 
 
 def _output(output: Path | None, model_repository: Path | None) -> Path:

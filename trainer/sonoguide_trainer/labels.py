@@ -1,5 +1,8 @@
 """The targets, planes, landmarks and faults that a new release learns, in the order of its outputs."""
 
+import re
+from collections.abc import Sequence
+
 from sonoguide.anatomy import ANATOMIES, UNKNOWN, anatomy_of
 
 TARGETS = tuple(ANATOMIES)
@@ -11,10 +14,34 @@ FAULTS = ("shadow", "blur", "too_bright", "too_dark", "cut_off")  # the faults t
 SHAPES = {landmark.name: landmark.shape for anatomy in ANATOMIES.values() for landmark in anatomy.landmarks}
 OUTLINES = [LANDMARKS.index(anatomy.outline.name) for anatomy in ANATOMIES.values()]  # one for each target
 
+_OTHER_NAMES = {
+    "transventricular": "brain_transventricular",
+    "transthalamic": "brain_transthalamic",
+    "transcerebellar": "brain_transcerebellar",
+    "transcerebellum": "brain_transcerebellar",
+    "other": UNKNOWN,
+    "maternalcervix": UNKNOWN,
+}
+
 
 def layers_of(target: str) -> list[int]:
     """Returns the indices in LANDMARKS of an anatomy's landmarks. Its outline comes first."""
     return [LANDMARKS.index(landmark.name) for landmark in ANATOMIES[target].landmarks]
+
+
+def planes_named(name: str, labels: Sequence[str] = PLANES) -> tuple[str, ...]:
+    """Returns the labels that a plane's name in a table allows, or none if it is not one of `labels`.
+
+    Letter case and punctuation do not matter, and FETAL_PLANES_DB's names are understood too.
+    """
+    label = "_".join(re.findall(r"[^\W_]+", name.lower()))
+    if label in labels:
+        return (label,)
+    label = label.removeprefix("fetal_")
+    label = _OTHER_NAMES.get(label.replace("_", ""), label)
+    if label in ("brain", "head"):  # a set that says no more took its images for biometry
+        return ANATOMIES["head"].measured_planes
+    return (label,) if label in labels else ()
 
 
 def main_plane(label: str | None) -> str | None:

@@ -12,7 +12,7 @@ from sonoguide.readers.tables import Row, read_table
 from sonoguide_trainer.datasets.outline_tables import SHIPPED, Outline, read_outlines
 from sonoguide_trainer.datasets.splits import split_of
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.labels import PLANES, planes_named
 
 FETAL_PLANES = "fetal-planes"
 HC18 = "hc18"
@@ -20,19 +20,7 @@ AFRICAN_PLANES = "african-planes"
 NOT_FETAL = "not-fetal"
 
 _BRAIN = "fetal brain"
-_PLANES = {
-    "fetal abdomen": "abdomen",
-    "fetal femur": "femur",
-    "fetal thorax": "thorax",
-    "trans-ventricular": "brain_transventricular",
-    "trans-thalamic": "brain_transthalamic",
-    "trans-cerebellum": "brain_transcerebellar",
-    "other": UNKNOWN,
-    "maternal cervix": UNKNOWN,
-}
 _UNKNOWN_GROUPS = {"other": "other", "maternal cervix": "cervix"}
-# A set that says only "brain" took its images for biometry.
-_LABELS = {label: (label,) for label in PLANES} | {"brain": HEAD.measured_planes}
 
 
 def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Path] = ()) -> list[Still]:
@@ -66,16 +54,16 @@ def _fetal_planes(folder: Path, landmarks: Path) -> Iterator[Still]:
         name = row.cells["image_name"].lower()
         patient = f"planes-{row.number('patient_num'):.0f}"
         kind = row.cells["plane"].lower()
-        plane = _PLANES.get(row.cells["brain_plane"].lower() if kind == _BRAIN else kind)
-        if plane is None or name not in images or row.number("train") not in (0, 1):
+        planes = planes_named(row.cells["brain_plane"] if kind == _BRAIN else kind)
+        if len(planes) != 1 or name not in images or row.number("train") not in (0, 1):
             raise row.problem("the plane is unknown, the image is missing or 'train' is neither 0 nor 1")
-        anatomy = HEAD if kind == _BRAIN else anatomy_of(plane)
+        anatomy = HEAD if kind == _BRAIN else anatomy_of(planes[0])
         yield Still(
             FETAL_PLANES,
             images[name],
             patient,
             split_of(patient, is_test=row.number("train") == 0),
-            (plane,),
+            planes,
             anatomy.name if anatomy else None,
             group=_UNKNOWN_GROUPS.get(kind, ""),
             machine=row.cells["us_machine"],
@@ -109,8 +97,8 @@ def _labelled(folder: Path) -> Iterator[Still]:
     images = _images(folder)
     for row in _rows(folder / "labels.csv", ("image", "plane", "patient")):
         name = _stem(row.cells["image"])
-        if (planes := _LABELS.get(row.cells["plane"].lower())) is None or name not in images:
-            raise row.problem(f"the image is missing, or the plane is not one of {', '.join(_LABELS)}")
+        if not (planes := planes_named(row.cells["plane"])) or name not in images:
+            raise row.problem(f"the image is missing, or the plane is not one of {', '.join(PLANES)}, brain")
         patient = f"{folder.name}-{row.cells['patient'].lower()}"
         anatomy = anatomy_of(planes[0])
         split = split_of(patient, is_test=bool(_is_test(row)))

@@ -42,10 +42,11 @@ def score_biometry(served: ServedRelease, data: Path, stills: Sequence[Still]) -
         for name in (each.name for each in anatomy.measurements if each.name in truths):
             cases[name].append((truths[name], found.get(name)))
     for kind in (each for anatomy in ANATOMIES.values() for each in anatomy.measurements):
-        yield from _scores(kind.name.upper(), cases[kind.name])
+        yield from length_scores(kind.name.upper(), cases[kind.name])
 
 
-def _scores(title: str, cases: Sequence[tuple[float, Measurement | None]]) -> Iterator[Score]:
+def length_scores(title: str, cases: Sequence[tuple[float, Measurement | None]]) -> Iterator[Score]:
+    """Yields the scores of one kind of length, from each true length and its measurement, if it got one."""
     yield from make_score(f"{title} measured", "real", (found is not None for _, found in cases), "measure all", [1])
     if not (taken := [(truth, found) for truth, found in cases if found]):
         return

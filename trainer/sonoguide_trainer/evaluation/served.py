@@ -35,23 +35,23 @@ class ServedRelease:
 
     def still(self, pixels: Pixels, target: Target = DEFAULT_TARGET, include: Include | None = None) -> Step:
         """Returns the reply to one image."""
-        return self.scan([pixels], target, include)[0]
+        state = self.pipeline.new_scan(target, Setup(), is_still=True)
+        return self.pipeline.step(state, Observation(0, LazyFrame(0, pixels.view), include=include or Include())).step
 
-    def scan(
-        self, pictures: Iterable[Pixels], target: Target = DEFAULT_TARGET, include: Include | None = None
-    ) -> list[Step]:
+    def scan(self, pictures: Iterable[Pixels], target: Target = DEFAULT_TARGET) -> list[Step]:
         """Returns the replies to frames at 6 Hz, with no sensors."""
         steps = []
         state = self.pipeline.new_scan(target, Setup())
         for index, pixels in enumerate(pictures):
             picture = LazyFrame(round(index * STEP_US), pixels.view)
-            step, state, _ = self.pipeline.step(state, Observation(index, picture, include=include or Include()))
+            step, state, _ = self.pipeline.step(state, Observation(index, picture))
             steps.append(step)
         return steps
 
     def assess(self, pixels: Pixels, crop: Crop | None = None) -> Assessment:
         """Returns the verdict on one image. With a `crop`, the service does not search the screen for the image."""
-        state = self.pipeline.new_scan(DEFAULT_TARGET, Setup()).replace(crop=crop, steps_until_crop_check=1)
+        state = self.pipeline.new_scan(DEFAULT_TARGET, Setup(), is_still=crop is None)
+        state = state.replace(crop=crop, steps_until_crop_check=1)
         assessment = self.pipeline.step(state, Observation(0, LazyFrame(0, pixels.view))).assessment
         assert assessment is not None
         return assessment
@@ -61,5 +61,5 @@ class ServedRelease:
         first, *rest = map(Image.fromarray, pictures)
         first.save(file := io.BytesIO(), "TIFF", save_all=True, append_images=rest)
         *_, last = analyze_clip(self.pipeline, ClipFiles(file), ClipOptions(target=target))
-        summary = last and last.summary
+        summary = last.summary
         return round(summary.best.time_us / STEP_US) if summary and summary.best else None

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 from sonoguide_trainer.datasets.outline_tables import Outline, read_outlines
+from sonoguide_trainer.evaluation.contact_sheets import TILE_WIDTH, save_sheets
 
-TILE_WIDTH = 440
 GAMMA = 0.7  # lifts the shadows, where the side walls of the body lie
 COLOURS = ("lime", "magenta", "cyan", "orange")
 
@@ -53,25 +53,13 @@ def tile(path: Path, caption: str, outlines: Sequence[Outline] = ()) -> Image.Im
     return image
 
 
-def save(tiles: Sequence[Image.Image], folder: Path, columns: int = 3, rows: int = 3) -> None:
-    """Lays tiles out on as many numbered sheets as they need."""
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, start in enumerate(range(0, len(tiles), columns * rows)):
-        page = tiles[start : start + columns * rows]
-        height = max(image.height for image in page)
-        sheet = Image.new("RGB", (columns * TILE_WIDTH, rows * height))
-        for index, image in enumerate(page):
-            sheet.paste(image, (index % columns * TILE_WIDTH, index // columns * height))
-        sheet.save(folder / f"{number:02}.png", compress_level=1)
-
-
 def main(data: Path, outlines: Path, folder: Path) -> None:
     """Draw the table OUTLINES on its images from DATA, as contact sheets in FOLDER."""
     paths = find_images(data)
     by_image: dict[str, list[Outline]] = {}
     for outline in read_outlines(outlines):
         by_image.setdefault(outline.image, []).append(outline)
-    save([tile(paths[name], name, drawn) for name, drawn in by_image.items()], folder)
+    save_sheets([tile(paths[name], name, drawn) for name, drawn in by_image.items()], folder)
 
 
 if __name__ == "__main__":
