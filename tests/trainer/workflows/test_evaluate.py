@@ -66,7 +66,7 @@ def test_a_labelled_folder_gets_scores_a_confusion_matrix_and_a_sheet_of_errors(
         ("spine", "unknown"): 1,
     }
     length, plane = report["errors"]
-    assert re.fullmatch(r"HC 2\d\d\.\d mm, not 150 mm", *length["what"])
+    assert re.fullmatch(r"HC 2\d\d\.\d mm, not 150\.0 mm", *length["what"])
     assert plane == {"number": 2, "file": "ours/Jane Doe/c.png", "what": ["abdomen taken for femur"]}
     assert re.search(r"(?s)right for them: spine.*cut\.png' is not scored", " ".join(report["notes"]))
 
@@ -91,10 +91,11 @@ def test_subfolders_name_the_planes_and_nothing_is_written_unasked(tmp_path, mon
 def test_only_test_rows_are_scored_if_there_are_any(tmp_path):
     for name in "ab":
         draw(tmp_path / f"{name}.png", None)
-    (tmp_path / "labels.csv").write_text("image,plane,split\na,femur,train\nb,4 CH,Test")
-    (file,), (note,) = read_labelled_folder(tmp_path, [*PLANES, "4_ch"])
-    assert (file.path.name, file.allowed) == ("b.png", ("4_ch",))
-    assert "1 of 2 rows" in note
+    (tmp_path / "labels.csv").write_text("image,plane,split,FL [mm],Femur mm\na,femur,train,,\nb,4 CH,Test,31,31")
+    (file,), (split, column) = read_labelled_folder(tmp_path, [*PLANES, "4_ch"])
+    assert (file.path.name, file.allowed, file.lengths_mm) == ("b.png", ("4_ch",), {"fl": 31})
+    assert "1 of 2 rows" in split
+    assert "not read: 'femur mm'" in column
 
 
 def test_every_problem_of_a_table_is_named_at_once(tmp_path):

@@ -18,6 +18,8 @@ from sonoguide_trainer.labels import planes_named
 
 LABELS = "labels.csv"
 
+_SIZES = ("pixel_size", *MEASUREMENT_TITLES)  # each has an optional column, in millimetres
+
 
 class LabelledFile(NamedTuple):
     """A still or a clip, and what is true of it."""
@@ -73,6 +75,11 @@ def _from_table(
     notes = [f"Only the {len(tests)} of {len(rows)} rows whose split is test are scored."] * (
         0 < len(tests) < len(rows)
     )
+    read = {_letters(f"{name}_mm") for name in _SIZES}
+    if unread := [
+        title for row in rows[:1] for title in row.cells if _letters(title)[-2:] == "mm" and _letters(title) not in read
+    ]:
+        notes.append(f"These columns are not read: {', '.join(map(quoted, unread))}. Use {'_mm, '.join(_SIZES)}_mm.")
     files: dict[Path, LabelledFile] = {}
     for row in tests or rows:
         found = by_name[str(PurePosixPath(row.cells["image"].replace("\\", "/").lower()))]
@@ -108,7 +115,7 @@ def _plane(name: str, labels: Sequence[str]) -> tuple[str, tuple[str, ...]]:
 
 def _why_not_a_plane(name: str, labels: Sequence[str]) -> str | None:
     """A view that the release does not know is a valid label, but a slip of the pen must not pass for one."""
-    if not any(map(str.isalpha, name)):
+    if not (any(map(str.isalpha, name)) and name.isprintable()):
         return f"the plane needs a name, such as {', '.join(labels)}"
     if not planes_named(name, labels) and (
         close := difflib.get_close_matches(name.lower(), [*labels, "brain"], 1, 0.8)
@@ -119,16 +126,20 @@ def _why_not_a_plane(name: str, labels: Sequence[str]) -> str | None:
 
 def _numbers(row: Row, problems: Problems) -> Iterator[tuple[str, float]]:
     """Yields the row's pixel size and lengths, in millimetres."""
-    for name in ("pixel_size", *MEASUREMENT_TITLES):
-        words = name.replace("_", " ")
-        column = next((each for each in (f"{name}_mm", f"{words} (mm)", f"{words}(mm)") if each in row.cells), None)
-        if column is None and name in row.cells:
+    columns = {_letters(title): title for title in row.cells}
+    for name in _SIZES:
+        column = columns.get(_letters(f"{name}_mm"))
+        if column is None and _letters(name) in columns:
             problems.add(InvalidInput("bad_table", f"In {LABELS}, the column '{name}' needs its unit: '{name}_mm'."))
         with problems.noted():
             if column and not math.isnan(value := row.number(column)):
                 if not 0 < value <= (10 if name == "pixel_size" else 1000):
                     raise row.problem(f"the '{column}' cell is not a possible size in millimetres")
                 yield name, value
+
+
+def _letters(title: str) -> str:
+    return "".join(filter(str.isalnum, title))
 
 
 def _spellings(path: Path) -> set[str]:

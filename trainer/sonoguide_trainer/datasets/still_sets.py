@@ -15,6 +15,7 @@ from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import PLANES, planes_named
 
 FETAL_PLANES = "fetal-planes"
+HEAD_LANDMARKS = "head-landmarks"
 HC18 = "hc18"
 AFRICAN_PLANES = "african-planes"
 NOT_FETAL = "not-fetal"
@@ -28,7 +29,7 @@ def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Pat
 
     `folders` and `outlines` name a user's own images and tables there.
     """
-    stills = [*_fetal_planes(data / FETAL_PLANES, data / "head-landmarks"), *_hc18(data / HC18)]
+    stills = [*_fetal_planes(data / FETAL_PLANES, data / HEAD_LANDMARKS), *_hc18(data / HC18)]
     for folder in (*[Path(AFRICAN_PLANES)] * (data / AFRICAN_PLANES).is_dir(), *folders):
         stills += _labelled(data / folder)
     for path in sorted(_images(data / NOT_FETAL).values()):  # these have no patient ids, so they are only for training

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import binary_fill_holes
 
 from sonoguide.anatomy import UNKNOWN, Target
 from sonoguide.arrays import Pixels
@@ -88,10 +89,17 @@ class Still:
     def _painted(self, names: list[str], size: Size) -> dict[str, Pixels]:
         assert self.mask_path is not None
         with Image.open(self.mask_path) as image:
-            colours = np.moveaxis(np.asarray(image.convert("RGB")) > 127, -1, 0)
+            colours = np.array(image.convert("RGB").split()) > 127
         if colours.all(axis=0).any():  # HC18's originals are not filled
-            masks = {names[0]: binary_fill_holes(colours[0])}
+            masks = {names[0]: filled(colours[0])}
         else:
             masks = dict(zip(names[1:_RED_GREEN_BLUE], colours[1:], strict=False))
-            masks |= {names[0]: colours.any(axis=0)} if colours[0].any() else {}
+            masks |= {names[0]: colours.max(axis=0)} if colours[0].any() else {}
         return {name: frames.prepare(mask.astype(np.uint8) * 255, size) for name, mask in masks.items()}
+
+
+def filled(outline: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Returns a mask of an outline and of everything that it encloses."""
+    outside = np.pad(outline, 1).astype(np.uint8)
+    cv2.floodFill(outside, None, (0, 0), (2,))
+    return outside[1:-1, 1:-1] != 2

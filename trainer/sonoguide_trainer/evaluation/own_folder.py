@@ -44,7 +44,7 @@ class Case(NamedTuple):
         lines = [] if self.label in self.file.allowed else [f"{self.file.plane} taken for {self.label}"]
         for name, truth in self.file.lengths_mm.items():
             if (found := self.measurements.get(name)) and abs(found.mm / truth - 1) > _MAX_LENGTH_ERROR:
-                lines.append(f"{name.upper()} {found.mm:.1f} mm, not {truth:g} mm")
+                lines.append(f"{name.upper()} {found.mm:.1f} mm, not {truth:.1f} mm")
         return lines
 
 

@@ -87,5 +87,6 @@ def markdown_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> s
     """Returns a Markdown table, with three significant digits for each float."""
     lines = (header, ["---"] * len(header), *rows)
     return "\n".join(
-        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in row) + " |" for row in lines
+        "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c).replace("|", "\\|") for c in row) + " |"
+        for row in lines
     )

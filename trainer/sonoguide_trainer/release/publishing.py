@@ -39,7 +39,13 @@ def named(manifest: Manifest) -> Manifest:
     """Names a release by a digest of everything that decides its answers."""
     digests = {name: pinned.sha256 for name, pinned in manifest.models.items()}
     release = fingerprint(
-        digests, manifest.labels, manifest.contract, manifest.preparation, manifest.guidance, manifest.scoring
+        digests,
+        manifest.labels,
+        manifest.contract,
+        manifest.preparation,
+        manifest.guidance,
+        manifest.scoring,
+        *manifest.optional_planes,
     )
     published = manifest.published if release == manifest.release else None  # a copy keeps its date
     return manifest.model_copy(update={"release": release, "format": MANIFEST_FORMAT, "published": published})
