@@ -11,15 +11,18 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from sonoguide import local
 from sonoguide.cli import exam_display, options
 from sonoguide.cli.exam_sources import Source, sources_in, with_dates
 from sonoguide.cli.flags import with_groups
 from sonoguide.cli.terms import warn
-from sonoguide.errors import SonoguideError
+from sonoguide.errors import InvalidInput, SonoguideError
 from sonoguide.exams.corrections import read_corrections
 from sonoguide.exams.files import examine
 from sonoguide.messages import ExamOptions, IllustratedExam
+from sonoguide.messages.validation import validated
 from sonoguide.reports.exam import WRITERS
+from sonoguide.reports.exam.labels import save_labels
 from sonoguide.reports.exam.page import comparison_html
 from sonoguide.reports.exam.tables import comparison_csv
 from sonoguide.reports.spreadsheets import to_csv
@@ -65,7 +68,7 @@ class ExamFlags:
         if self.corrections:
             with opened(self.corrections) as file:
                 corrections = read_corrections(file.read())
-        return options.validated(ExamOptions, **asdict(self) | {"corrections": corrections, "previews": previews})
+        return validated(ExamOptions, **asdict(self) | {"corrections": corrections, "previews": previews})
 
 
 @with_groups
@@ -87,19 +90,31 @@ def exam(
     formats: Annotated[
         list[Format] | None, typer.Option("--format", help="What to write; by default, all but DICOM. Repeatable.")
     ] = None,
+    labels_folder: Annotated[
+        Path | None,
+        typer.Option(
+            "--save-labels",
+            metavar="DIR",
+            file_okay=False,
+            help="Add the corrected pictures to this folder, for training.",
+        ),
+    ] = None,
     model_repository: options.Repository = None,
     release: options.Release = None,
 ) -> None:
     """Makes one exam or several, prints them, and writes their reports."""
     options.check_output(output, formats, _RESULTS)
+    if labels_folder and not flags.corrections:
+        raise InvalidInput("bad_request", "--save-labels needs --corrections.")
     # The structured report is last, so that the others are written even if it is refused.
     written = [kind for kind in Format if (kind in formats if formats else output and kind != Format.DICOM)]
     sizes = [options.clip_options(pixel_size_mm=size).pixel_size_mm for size in pixel_size_mm or []]
-    sources = with_dates(sources_in(paths, sizes, flags.exam_options(previews=bool(written)), each=each), dates)
+    chosen = flags.exam_options(previews=bool(written or labels_folder))
+    sources = with_dates(sources_in(paths, sizes, chosen, each=each), dates)
     is_batch = each or len(sources) > 1
     # Results go by number, since a folder's name may be a patient's.
     names = [f"exam-{number:03}" for number in range(1, len(sources) + 1)] if is_batch else ["exam"]
-    pipeline = options.local_pipeline(model_repository, release)
+    pipeline = local.load_pipeline(model_repository, release)
 
     exams: dict[str, IllustratedExam] = {}
     has_failed = False
@@ -108,6 +123,8 @@ def exam(
             result = _examined(pipeline, source, name)
             exams[name] = _without_previews(result)
             _print(exams[name], source, as_json, name if is_batch else None)
+            if labels_folder:
+                warn(f"Saved {save_labels(result, source.options, labels_folder)} corrected picture(s) for training.")
             for kind in written:
                 _write(result, source, kind, Path(output or ""), name)
         except SonoguideError as error:

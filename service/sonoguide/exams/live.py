@@ -16,7 +16,7 @@ from sonoguide.step.scale import Scale
 from sonoguide.step.selection import credible
 from sonoguide.step.state import ScanState
 
-_LATE_SCALE = "The pixel size came after the frame of the {}. Its lengths assume that the zoom did not change between."
+_LATE_SCALE = "The pixel size was given or corrected after the {} had been captured. Check that the zoom was the same."
 
 
 def live_exam(state: ScanState, manifest: Manifest, dates: Dates) -> Exam:

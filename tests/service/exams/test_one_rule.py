@@ -12,12 +12,12 @@ from tests.support import scans
 from tests.support.exams import pixel_size_mm, still
 
 from sonoguide.anatomy import anatomy_of
-from sonoguide.cli.options import local_pipeline
 from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.files import exam_of
 from sonoguide.exams.live import live_exam
 from sonoguide.exams.studies import ExamFile
+from sonoguide.local import load_pipeline
 from sonoguide.messages import ClipOptions, Dates, ExamOptions, Setup
 from sonoguide.step.observations import LazyFrame, Observation
 from sonoguide.step.scale import Given
@@ -26,7 +26,7 @@ from sonoguide.step.scale import Given
 @pytest.fixture(scope="module")
 def chosen():
     """Returns the index of the frame that all three choose of the target, or None."""
-    pipeline = local_pipeline(None, None)
+    pipeline = load_pipeline()
 
     def index(pictures, target):
         size = pixel_size_mm(target)

@@ -11,11 +11,11 @@ from tests.support import scans
 from tests.support.displayed_videos import displayed_video, resized
 from tests.support.medical_files import dicom, region, saved
 
-from sonoguide.cli.options import local_pipeline
 from sonoguide.errors import InvalidInput
 from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
 from sonoguide.exams.playback import playbacks
+from sonoguide.local import load_pipeline
 from sonoguide.messages import ClipOptions
 from sonoguide.sensors import rotations
 from sonoguide.simulation import phantom
@@ -32,7 +32,7 @@ TISSUE = ndimage.gaussian_filter(np.random.default_rng(0).normal(100, 300, HEAD.
 
 @pytest.fixture(scope="module")
 def analyzed():
-    pipeline = local_pipeline(None, None)
+    pipeline = load_pipeline()
 
     def summary(content, **options):
         return list(analyze_clip(pipeline, ClipFiles(io.BytesIO(content)), ClipOptions(**options)))[-1].summary
