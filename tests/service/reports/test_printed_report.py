@@ -83,6 +83,7 @@ def test_each_length_is_large_on_its_own_frame_and_a_correction_is_marked(server
     assert page.find("[data-length=fl] .caliper").get_attribute("d") == "M90.0 110.0L195.0 112.0"
     assert page.find(".measured .picture").size["width"] > 120 / 25.4 * 96  # 120 mm on paper
     assert ["corrected" in row[1] for row in rows(page, ".lengths")] == [False] * 4 + [True]
+    assert ["A person" in caption for caption in page.texts(".measured figcaption")] == [False, False, True]
     listed = rows(page, ".files")
     assert (listed[0][1], listed[0][3], listed[4][2]) == ("Femur", "No scale", "unreadable")
     assert listed[3][3].endswith("from the file")
