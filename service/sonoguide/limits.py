@@ -1,4 +1,4 @@
-"""The largest inputs that the service accepts. `docs/recovery.md` states the same figures."""
+"""The service's limits on inputs and on load. `docs/recovery.md` and `docs/operating.md` state the same figures."""
 
 FRAME_PIXELS = 4096 * 3072
 PACKET_BYTES = 32 * 2**20

@@ -1,4 +1,4 @@
-"""`sonoguide serve`. Each flag is declared once here, with its variable, default and help."""
+"""The command `sonoguide serve`. Each flag is declared here, with its variable, default and help."""
 
 import os
 from pathlib import Path
@@ -73,6 +73,7 @@ def serve(
         float, _flag("DRAIN_SECONDS", "How long to stay up, unready, after SIGTERM.", min=0)
     ] = Settings.drain_seconds,
 ) -> None:
+    """Serves REST, gRPC and the page until it is stopped."""
     from sonoguide.server.workers import serve
 
     logs.log_as_json()

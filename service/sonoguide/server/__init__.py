@@ -1,1 +1,1 @@
-"""A running process: its settings, its wiring, its ports and its workers."""
+"""The running server: its settings, its engine and store, its ports and its worker processes."""

@@ -1,4 +1,4 @@
-"""Serves a service on both transports, and owns the process's signals."""
+"""Starts the REST and gRPC servers, and stops them when the process gets a signal."""
 
 import asyncio
 import logging
@@ -28,14 +28,16 @@ from sonoguide.transports.rest.app import create_app
 logger = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 5
-_JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # which leaves time to tell their clients
+_JOBS_GRACE_SECONDS = _GRACE_SECONDS - 1  # This leaves time to tell their clients.
 _OPEN_FILES = 2 * limits.STREAMS_AT_ONCE + limits.CLIPS_AT_ONCE * limits.EXAM_FILES
 _UNSENT_BYTES = 2**17
-_TCP_NOTSENT_LOWAT = 25  # in Linux; a Python that was built for old systems, as conda's is, has no name for it
+_TCP_NOTSENT_LOWAT = 25  # This is Linux's number. Some builds of Python, such as conda's, have no name for it.
 _PRACTICE_MESSAGE_BYTES = 4096
 
 
 class Running(NamedTuple):
+    """A service and the addresses on which it listens."""
+
     service: Service
     http: str
     grpc: str
@@ -74,6 +76,7 @@ async def running(settings: Settings, worker_metrics: WorkerMetrics | None = Non
 
 
 async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None) -> None:
+    """Serves until SIGINT or SIGTERM. After SIGTERM it first drains, unready, for the time that the settings give."""
     received: asyncio.Queue[int] = asyncio.Queue()
     loop = asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -92,6 +95,7 @@ async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None)
 
 
 def listener(settings: Settings, port: int, *, shared: bool = False) -> socket.socket:
+    """Returns a listening socket. With `shared`, other workers may listen on the same port."""
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         opened = socket.create_server((settings.host, port), family=family, reuse_port=shared)
@@ -123,7 +127,7 @@ def _http_server(app: FastAPI, settings: Settings) -> uvicorn.Server:
         ws_per_message_deflate=False,
         log_config=None,
         log_level="warning",
-        access_log=False,  # paths hold session ids
+        access_log=False,  # Paths hold session ids.
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
         ssl_certfile=settings.tls_certificate,
@@ -149,11 +153,11 @@ def _listen(server: grpc.aio.Server, address: str, settings: Settings) -> int:
 class _HttpServer(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # one owner stops both servers
+        yield  # `serve` handles the signals, and stops both servers.
 
 
 def _allow_many_open_files() -> None:
-    """Each stream is a socket and each file of an exam a temporary file, and the usual soft limit is 1,024."""
+    """Raises the usual limit of 1,024 open files, since each stream and each file of an exam needs one."""
     if sys.platform != "win32":
         import resource
 

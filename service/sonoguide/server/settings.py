@@ -1,4 +1,4 @@
-"""How a server is set up."""
+"""The settings of a server."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,6 +10,8 @@ from sonoguide.releases.repository import shipped_repository
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds one field for each flag of `sonoguide serve`, with its default. `docs/operating.md` explains them."""
+
     host: str = "127.0.0.1"
     http_port: int = 8080
     grpc_port: int = 50051
@@ -21,7 +23,7 @@ class Settings:
     model_repository: Path = field(default_factory=shipped_repository)
     device: Device = "cpu"
     workers: int = 1
-    threads: int | None = None  # in each worker; by default, its share of the cores
+    threads: int | None = None  # None gives each worker its share of the cores.
     api_keys: tuple[str, ...] = field(default=(), repr=False)
     allowed_origins: tuple[str, ...] = ()
     tls_certificate: Path | None = None

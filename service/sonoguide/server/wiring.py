@@ -21,7 +21,7 @@ _POLL_SECONDS = 1
 
 @asynccontextmanager
 async def open_service(settings: Settings, *, following: bool = False) -> AsyncIterator[Service]:
-    """With `following`, the service moves to whichever release the repository makes current."""
+    """Yields a service. With `following`, it moves to each release that the repository makes current."""
     manifest = read_manifest(settings.model_repository)
     store = _store(settings)
     engines = Engines(settings)
@@ -45,7 +45,7 @@ async def open_service(settings: Settings, *, following: bool = False) -> AsyncI
                 await asyncio.to_thread(try_release, manifest, service.pipeline.engine)
             else:
                 await asyncio.to_thread(validate, manifest, service.pipeline.engine.signature)
-        except Unavailable:  # Triton may start later
+        except Unavailable:  # Triton may start later.
             service.release_tried = False
         follower = asyncio.create_task(_follow(service, engines, settings)) if following else None
         yield service
@@ -68,7 +68,7 @@ def _store(settings: Settings) -> SessionStore:
 
 
 async def _follow(service: Service, engines: Engines, settings: Settings) -> None:
-    """The old release serves until the new one has loaded, kept its contract and made a step."""
+    """Polls the repository. The old release serves until the new one has loaded and passed its checks."""
     reported = None
     refused = None
     while True:
@@ -80,7 +80,7 @@ async def _follow(service: Service, engines: Engines, settings: Settings) -> Non
                 engine, loader = await asyncio.to_thread(engines.open, manifest)
                 try:
                     await asyncio.to_thread(try_release, manifest, engine)
-                except InvalidInput:  # its graphs are pinned, so another try would end the same way
+                except InvalidInput:  # Its graphs are pinned, so another try would fail too.
                     refused = manifest
                     raise
                 service.switch_to(manifest, engine)

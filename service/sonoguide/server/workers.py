@@ -1,4 +1,4 @@
-"""Runs a server as one process or as several that share its ports. One Python process can keep few cores busy."""
+"""Runs a server as one process or, since one can use only a few cores, as several that share its ports."""
 
 import multiprocessing
 import os
@@ -25,12 +25,13 @@ else:
 
 
 def serve(settings: Settings) -> None:
+    """Runs the workers until they are told to stop."""
     if settings.workers == 1:
         run(lifecycle.serve(settings))
         return
     if not settings.redis_url or sys.platform != "linux":
         raise InvalidInput("bad_setting", "Several workers need Linux, and a Redis in which to share their sessions.")
-    # Bound once without sharing, so that another server on these ports is an error and not a colleague.
+    # The ports are bound once without sharing, so that another server on them is an error.
     with (
         lifecycle.listener(settings, settings.http_port) as http,
         lifecycle.listener(settings, settings.grpc_port) as grpc,
@@ -42,7 +43,7 @@ def serve(settings: Settings) -> None:
 
 
 def _supervise(settings: Settings, folder: Path) -> None:
-    """If a worker dies the rest stop too, and whatever runs the service starts it afresh."""
+    """Starts the workers. If one dies, the rest stop too, so that whatever runs the service can restart it."""
     spawn = multiprocessing.get_context("spawn").Process
     workers = [
         spawn(target=_work, args=(settings, WorkerMetrics(folder, number))) for number in range(settings.workers)
@@ -76,7 +77,7 @@ def _work(settings: Settings, worker_metrics: WorkerMetrics) -> None:
         sys.exit(f"sonoguide: {error.message} ({error.code})")
     except Exception as error:
         sys.exit(f"sonoguide: {without_text(error)}")
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent's, when a colleague has stopped sooner
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent sends this if another worker stopped first.
 
 
 def _stop_with_parent() -> None:

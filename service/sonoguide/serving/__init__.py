@@ -1,1 +1,1 @@
-"""Sessions, admission and batching: what lies between a transport and the step."""
+"""What lies between a transport and the step: sessions, limits on load, batches and long jobs."""

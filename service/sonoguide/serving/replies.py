@@ -1,4 +1,4 @@
-"""What a session keeps of its answers, so that a packet sent twice is answered twice and stepped once.
+"""Keeps a session's recent replies, so that a packet that is sent twice is answered twice and stepped once.
 
 Every recent packet leaves a receipt of a few bytes, from which a skipped packet's reply can be made again. Other
 replies are kept whole: the latest few, and those that the client has not acknowledged.
@@ -15,8 +15,8 @@ from sonoguide.step.state import Reply, ScanState
 
 _LATEST_BYTES = 6000
 _SAMPLED_BYTES = 4096
-_RECEIPT = struct.Struct("<IB")  # a packet's mark, and its outcome
-_text = lru_cache(256)(repr)  # most packets have the same options
+_RECEIPT = struct.Struct("<IB")  # It holds a packet's checksum and its outcome.
+_text = lru_cache(256)(repr)  # Most packets have the same options.
 _NOT_KEPT = "This packet was stepped before, and its reply is no longer kept. Set `acknowledged` in every packet."
 
 
@@ -27,7 +27,7 @@ class _Outcome(IntEnum):
 
 
 def recalled(state: ScanState, packet: Packet, release: str) -> Step | None:
-    """The reply to a packet that the session has had before."""
+    """Returns the earlier reply to this packet, or None if the session has not had it."""
     digest = _digest(packet)
     for reply in state.replies:
         if reply.sequence == packet.sequence and reply.packet_digest == digest:
@@ -37,12 +37,12 @@ def recalled(state: ScanState, packet: Packet, release: str) -> Step | None:
 
 
 def with_reply(state: ScanState, packet: Packet, step: Step) -> ScanState:
-    """The state, now able to answer this packet again."""
+    """Returns the state with what it needs to answer this packet again."""
     digest = _digest(packet)
     outcome = _Outcome.DROPPED if step.dropped else _Outcome.SKIPPED if step.skipped else _Outcome.STEPPED
     receipts = state.receipts + _RECEIPT.pack(_mark(packet, digest), outcome)
     replies = state.replies
-    if not step.skipped or step.notes:  # the receipt holds all else that a skipped packet is told
+    if not step.skipped or step.notes:  # A receipt is enough for any other skipped packet.
         deflated = zlib.compress(step.model_dump_json(exclude_none=True).encode(), level=1, wbits=11)
         replies += (Reply(sequence=packet.sequence, packet_digest=digest, step=deflated),)
     return state.replace(
@@ -52,7 +52,7 @@ def with_reply(state: ScanState, packet: Packet, step: Step) -> ScanState:
 
 
 def _still_needed(replies: tuple[Reply, ...], acknowledged: int | None) -> tuple[Reply, ...]:
-    """The latest is kept whatever its size."""
+    """Returns the newest replies that fit in the limit. The latest is kept whatever its size."""
     size = 0
     for newer, reply in enumerate(reversed(replies)):
         size += len(reply.step)
@@ -74,7 +74,7 @@ def _from_receipt(packet: Packet, outcome: _Outcome, release: str) -> Step:
 
 
 def _digest(packet: Packet) -> int:
-    """Tells a repeat from another packet with the same number. A sample of the frame is enough for that."""
+    """Returns a checksum that tells a repeat from another packet with the same number. It samples the frame."""
     frame = packet.frame
     image = b"" if frame is None else frame.raw.pixels if frame.raw else frame.encoded or b""
     counts = f"{frame and frame.time_us}, {len(image)}, {len(packet.imu)}, {len(packet.gaze)}"

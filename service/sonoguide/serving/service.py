@@ -89,7 +89,7 @@ class Service:
 
     @property
     def manifest(self) -> Manifest:
-        """The release being served."""
+        """Returns the manifest of the release being served."""
         return self.pipeline.manifest
 
     def switch_to(self, manifest: Manifest, engine: Engine) -> None:
@@ -217,7 +217,7 @@ class Service:
             return _Session(stored.revision, stored.state)
         try:
             return _Session(stored.revision, ScanState.from_json(bytes(stored.state)))
-        except ValueError:  # damaged, or written by a later version
+        except ValueError:  # It is damaged, or a later version wrote it.
             raise _no_such_session() from None
 
     def _repeated(self, state: ScanState, packet: Packet, otherwise: Conflict) -> Step:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes a value that a client chooses."""
+"""Defines the service's Prometheus metrics. No label takes a value that a client chooses."""
 
 import time
 from functools import cache
@@ -15,6 +15,8 @@ _ACTIVE_SECONDS = 5
 
 
 class Metrics:
+    """Holds one service's metrics, in a registry of their own."""
+
     def __init__(self) -> None:
         registry = self.registry = CollectorRegistry()
         ProcessCollector(namespace="sonoguide", registry=registry)
@@ -67,6 +69,7 @@ class Metrics:
         self._stage(stage).observe(seconds)
 
     def count_step(self, session: str, step: Step, started: float) -> None:
+        """Counts a live packet by its outcome, and times it if it was a step."""
         self._packets("dropped" if step.dropped else "skipped" if step.skipped else "stepped").inc()
         if step.reset is not None:
             self.resets.labels(step.reset).inc()
@@ -76,4 +79,5 @@ class Metrics:
             self.time_stage("step", started)
 
     def count_repeat(self) -> None:
+        """Counts a packet that had been answered before."""
         self._packets("repeated").inc()

@@ -1,4 +1,4 @@
-"""What the worker processes of one server share: their metrics, so that any of them can answer a scrape."""
+"""Shares the metrics of a server's workers through files, so that any worker can answer a scrape for all."""
 
 import asyncio
 import logging
@@ -16,16 +16,20 @@ _PUBLISH_SECONDS = 1
 
 @dataclass(frozen=True)
 class WorkerMetrics:
-    """Prometheus's own multiprocess mode has no process metrics, and no gauge that is read when it is asked for."""
+    """Writes one worker's metrics, and reads every worker's.
+
+    Prometheus's own multiprocess mode has no process metrics, and no gauge that is computed when it is read.
+    """
 
     folder: Path
     worker: int
 
     async def keep_publishing(self, registry: CollectorRegistry) -> None:
+        """Writes this worker's metrics to its file every second, until it is cancelled."""
         is_failing = False
         while True:
             try:
-                self.folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of temporary files may have removed it
+                self.folder.mkdir(mode=0o700, exist_ok=True)  # A cleaner of temporary files may have removed it.
                 write_to_textfile(str(self.folder / f"{self.worker}.prom"), registry)
                 is_failing = False
             except OSError as error:
@@ -35,7 +39,7 @@ class WorkerMetrics:
             await asyncio.sleep(_PUBLISH_SECONDS)
 
     def collect(self) -> Iterable[Metric]:
-        """From the files alone. This worker's live values would make a counter fall when another next answers."""
+        """Returns the metrics in all the files. Live values would make a counter fall when another worker answers."""
         families: dict[str, Metric] = {}
         for path in sorted(self.folder.glob("*.prom")):
             for family in text_string_to_metric_families(path.read_text("utf-8")):

@@ -1,4 +1,4 @@
-"""How each of the service's errors appears in gRPC."""
+"""Maps each of the service's errors to its gRPC status."""
 
 from grpc import StatusCode
 

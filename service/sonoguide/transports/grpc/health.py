@@ -21,12 +21,14 @@ class Health(health_pb2_grpc.HealthServicer):  # type: ignore[misc]
         self._service = service
 
     async def Check(self, request: Any, context: grpc.aio.ServicerContext[Any, Any]) -> Any:
+        """Returns whether the service is ready."""
         response = await self._status(request)
         if response.status == response.SERVICE_UNKNOWN:
             await context.abort(grpc.StatusCode.NOT_FOUND, "There is no such service.")
         return response
 
     async def Watch(self, request: Any, context: grpc.aio.ServicerContext[Any, Any]) -> AsyncIterator[Any]:
+        """Yields whether the service is ready, and again each time that changes."""
         sent = None
         while True:
             if (response := await self._status(request)) != sent:

@@ -1,4 +1,4 @@
-"""Counts a packet's fields on the wire. Parsing millions of samples would freeze every scan, and take gigabytes."""
+"""Counts a packet's fields before it is parsed, since millions of samples would stall every scan and take gigabytes."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -17,12 +17,12 @@ _FIXED_BYTES = {1: 8, 5: 4}
 
 
 def is_bulky(data: bytes) -> bool:
-    """Whether even counting all its fields would hold up an event loop."""
+    """Returns whether the request has so many fields that even counting them would hold up an event loop."""
     return len(data) > _HARMLESS_BYTES and any(islice(_packet_fields(memoryview(data)), MANY_SAMPLES, None))
 
 
 def parsed_request(data: bytes) -> tuple[pb.ScanRequest, bool]:
-    """Also says whether it has too many samples. It may then hold nothing but its sequence."""
+    """Returns the request, and whether it has too many samples. If so, it may hold only its sequence number."""
     if len(data) > _HARMLESS_BYTES and (sequence := _sequence_if_overfull(memoryview(data))) is not None:
         return pb.ScanRequest(packet=pb.Packet(sequence=sequence)), True
     request = pb.ScanRequest.FromString(data)
@@ -40,7 +40,7 @@ def _sequence_if_overfull(request: memoryview) -> int | None:
 
 
 def _packet_fields(request: memoryview) -> Iterator[tuple[int, int | memoryview]]:
-    """The request's own fields come as number 0, so that they are counted too."""
+    """Yields the packet's fields. The request's own fields come as number 0, so that they are counted too."""
     for number, value in _fields(request):
         yield 0, value
         if number == pb.ScanRequest.PACKET_FIELD_NUMBER and isinstance(value, memoryview):
@@ -64,7 +64,7 @@ def _fields(message: memoryview) -> Iterator[tuple[int, int | memoryview]]:
 
 
 def _varint(message: memoryview, at: int) -> tuple[int, int]:
-    """Its value, and where it ends."""
+    """Returns the value of the variable-length integer at this position, and the position after it."""
     if at < len(message) and message[at] < 0x80:
         return message[at], at + 1
     value = 0

@@ -1,4 +1,4 @@
-"""The route for clips: the whole result at once, or line by line as it grows."""
+"""The route for clips, which answers with the whole result or line by line."""
 
 from functools import partial
 from typing import Annotated, Any, BinaryIO
@@ -17,12 +17,14 @@ from sonoguide.transports.rest.jobs import answer_with_job
 from sonoguide.transports.rest.media_types import JSON, LINES
 from sonoguide.transports.rest.uploads import is_blank, upload_router
 
-_MAX_PARTS = 8  # some may be blank
+_MAX_PARTS = 8  # Some may be blank.
 _FILES = ("clip", "imu", "gaze")
 
 
 class ClipForm(ClipOptions):
-    model_config = ConfigDict(extra="ignore")  # a form may carry its submit button
+    """A clip, its side files and its options."""
+
+    model_config = ConfigDict(extra="ignore")  # A form may also send its submit button.
 
     clip: UploadFile
     """A video, a still, a DICOM file or a PLUS sequence."""
@@ -36,6 +38,7 @@ class ClipForm(ClipOptions):
 
 
 def clip_routes(service: Service) -> APIRouter:
+    """Returns the router for `POST /v1/clips`."""
     router = upload_router(_MAX_PARTS, _several_clips)
     streamed = {"description": f"With `Accept: {LINES}`, one `ClipEvent` a line.", "content": {LINES: {}}}
 

@@ -1,4 +1,4 @@
-"""Every failure leaves as `{"error": {"code", "message"}}`, with the status from one table."""
+"""Turns every failure into `{"error": {"code", "message"}}`, with an HTTP status from one table."""
 
 import asyncio
 import logging
@@ -39,6 +39,8 @@ _HEADERS = {
 
 
 class Failure(Message):
+    """The body of every failed response."""
+
     error: Problem
 
 
@@ -48,12 +50,15 @@ FAILURES: dict[int | str, dict[str, Any]] = {
 
 
 def problem_of(cause: Exception, metrics: Metrics) -> Problem:
+    """Counts a failure, and returns what the client may be told of it."""
     error = errors.public_error(cause)
     metrics.errors.labels("rest", error.code).inc()
     return Problem(code=error.code, message=error.message, studies=error.studies)
 
 
 def handle_errors(app: FastAPI, metrics: Metrics) -> None:
+    """Makes the app answer every error, its own or the framework's, with a `Failure`."""
+
     def reply(scope: Scope, error: Exception, status: int | None = None) -> JSONResponse:
         problem = problem_of(error, metrics)
         status = status or next((code for kind, code in STATUSES.items() if isinstance(error, kind)), 500)
@@ -66,7 +71,7 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
 
     @app.exception_handler(HTTPException)
     async def refused_by_framework(request: Request, error: HTTPException) -> JSONResponse:
-        if isinstance(error.__cause__, errors.SonoguideError):  # raised while FastAPI was reading the body
+        if isinstance(error.__cause__, errors.SonoguideError):  # It was raised while FastAPI read the body.
             return reply(request.scope, error.__cause__)
         if isinstance(error.__cause__, OSError):
             logger.error("An upload cannot be written to the temporary folder: %s.", error.__cause__.strerror)
@@ -92,7 +97,7 @@ def handle_errors(app: FastAPI, metrics: Metrics) -> None:
                 await inner(scope, receive, watched)
             except ClientDisconnect:
                 scope["error_code"] = "client_left"
-            except asyncio.CancelledError:  # the server's patience at shutdown has run out
+            except asyncio.CancelledError:  # The server is stopping, and has waited long enough.
                 if has_begun:
                     raise
                 await reply(scope, errors.stopping())(scope, receive, send)

@@ -1,4 +1,4 @@
-"""Keeps a request's body and its reply moving, so that a client that has stalled gives up its place."""
+"""Ends a request whose client has stopped sending its body or reading its reply, so that it frees its place."""
 
 import asyncio
 import time
@@ -36,7 +36,7 @@ def steady_receive(receive: Receive) -> Receive:
 
 
 def steady_send(send: Send) -> Send:
-    """A long body goes in pieces, since the server would buffer it whole and never wait for the client."""
+    """Wraps `send` so that an unread reply fails. A long body goes in pieces, or the server would buffer it all."""
 
     async def in_time(message: Message) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Everything that is checked before a body is read: its origin, its key, its size and whether there is room."""
+"""Checks a request before its body is read: its origin, its key, its size and whether there is room."""
 
 import asyncio
 from collections.abc import Collection
@@ -15,16 +15,19 @@ from sonoguide.transports.rest.flow import steady_receive, steady_send
 
 CLIPS = "/v1/clips"
 EXAMS = "/v1/exams"
-UPLOADS = {CLIPS, EXAMS}  # the paths that take files, for a long job
+UPLOADS = {CLIPS, EXAMS}  # These paths take files, for a long job.
 _UPLOAD_BYTES = limits.CLIP_BYTES + 2 * limits.SIDE_FILE_BYTES
-_KEY_PROTOCOL = "bearer."  # a browser can set no header on a WebSocket, but it can offer subprotocols
+_KEY_PROTOCOL = "bearer."  # A browser cannot set a header on a WebSocket, but it can offer subprotocols.
 
 
 def needs_key(path: str) -> bool:
+    """Returns whether requests to this path need an API key."""
     return path.startswith(("/v1", "/metrics"))
 
 
 class Gate:
+    """The middleware that makes these checks, and counts each body's bytes as they arrive."""
+
     def __init__(self, app: ASGIApp, service: Service, keys: Keys, allowed_origins: Collection[str]) -> None:
         self._app = app
         self._service = service
@@ -80,13 +83,13 @@ class Gate:
             budget.leave(sender)
 
     def _check_origin(self, headers: Headers) -> None:
-        """A key is proof enough. Without keys, any page that the user has open could otherwise drive the service."""
+        """Refuses other sites if there are no keys, since any page that the user has open could call the service."""
         if self._keys:
             return
         host = headers.get("host", "localhost")
         origin = headers.get("origin")
         try:
-            # Another name is a foreign site's, pointed at this machine.
+            # Any other name belongs to a foreign site that points it at this machine.
             is_ours = is_loopback(urlsplit(f"//{host}").hostname)
         except ValueError:
             is_ours = False
@@ -95,9 +98,9 @@ class Gate:
 
 
 def _check_size(length: int, path: str) -> None:
-    most = _UPLOAD_BYTES if path in UPLOADS else limits.PACKET_BYTES
-    if length > most:
-        raise TooLarge("body_too_large", f"This request may have at most {most >> 20} MiB.")
+    limit = _UPLOAD_BYTES if path in UPLOADS else limits.PACKET_BYTES
+    if length > limit:
+        raise TooLarge("body_too_large", f"This request may have at most {limit >> 20} MiB.")
 
 
 def _offered_key(scope: Scope) -> str | None:

@@ -15,6 +15,7 @@ from sonoguide.transports.rest.errors import problem_of
 
 
 def practice_routes(service: Service) -> APIRouter:
+    """Returns the router for `/v1/practice`."""
     router = APIRouter()
 
     @router.websocket("/v1/practice")

@@ -1,4 +1,4 @@
-"""Gives each request an id and its log line, and each response the headers that all have."""
+"""Gives each request an id and a log line, and each response the headers that all responses have."""
 
 import logging
 import time

@@ -1,4 +1,4 @@
-"""What the routes that take files share."""
+"""Reads the forms of the routes that take files."""
 
 from collections.abc import Callable, Coroutine
 from typing import Any
@@ -18,7 +18,7 @@ _FIELD_BYTES = 4096
 
 
 def upload_router(max_files: int, too_many: Callable[[], SonoguideError], field_bytes: int = _FIELD_BYTES) -> APIRouter:
-    """For routes whose form has at most that many files."""
+    """Returns a router whose forms may have at most `max_files` files. More raise the error of `too_many`."""
 
     class UploadRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
@@ -41,7 +41,7 @@ def upload_router(max_files: int, too_many: Callable[[], SonoguideError], field_
 
 
 def is_blank(value: object) -> bool:
-    """A browser sends a nameless, empty part for a file input that was left blank."""
+    """Returns whether a form's field was left blank. For a file, a browser then sends an empty, nameless part."""
     if isinstance(value, str):
         return not value.strip()
     return isinstance(value, UploadFile) and not (value.filename or value.size)
