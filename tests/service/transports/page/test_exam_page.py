@@ -233,7 +233,7 @@ def test_twins_have_a_result_each_and_a_file_can_change_fetus(home, study):
 
 def test_a_zip_of_two_studies_offers_a_choice_and_can_be_taken_back(home, study, files):
     home.drop(files / "letter.pdf", files / "head.png")
-    home.wait_for(".notes", "“letter.pdf”")
+    home.wait_for("#notes", "“letter.pdf”")
     home.fill("weeks", "22")
     home.wait_for(".headline", "22 w 0 d, as given")
 

@@ -70,8 +70,9 @@ class Analysis {
     this.#takeClips(files, !hasJoined);
   }
 
-  acceptArrival() {
-    this.arrival = null;
+  // Drops an offer that the user has turned down, which does not change the result.
+  dismiss(emptied) {
+    Object.assign(this, emptied);
     this.#onChange();
   }
 

@@ -169,7 +169,8 @@ class Editor {
     showMessage(byId("changes"), taken.changes.length ? `✎ You changed its ${changesText(taken)}` : null);
     if (this.#shown.file === file && this.#shown.picture === picture) return;
     Object.assign(this.#shown, { file, picture });
-    const views = file.pictures.map((each) => {
+    const inOrder = file.pictures.toSorted(({ frame: a }, { frame: b }) => a.pane - b.pane || a.time_us - b.time_us);
+    const views = inOrder.map((each) => {
       const where = file.is_still ? `image ${each.frame.pane + 1}` : seconds(each.frame.time_us);
       const chip = button(
         "button.chip",
@@ -232,7 +233,7 @@ class Editor {
 
     let hint = "Drag a caliper, or move it with the arrow keys.";
     if (!this.picture) hint = "";
-    else if (isExcluded) hint = "This file is excluded, so the exam does not use it.";
+    else if (isExcluded) hint = "This is excluded, so the exam does not use it.";
     else if (this.#mode === "scale") hint = this.#scaleHint;
     else if (wanted)
       hint = ["Click one end.", "Click the other end.", "Click the edge, at either side."][points.length];

@@ -13,25 +13,28 @@ const grams = (weight) => Math.round(weight).toLocaleString("en-GB");
 const percentileText = (value) => (value < 1 ? "<1" : value > 99 ? ">99" : value.toFixed(0));
 const changedMark = () => Object.assign(element("span.mark", "✎"), { role: "img", title: "Changed by a person" });
 
-// `goTo` shows a frame in the editor, and `reword` puts a message into the page's words.
-function findingsView(exam, goTo, reword) {
-  const { fetuses } = exam;
-  const isFlagged = (note) => exam.flags.some(({ text }) => text === note);
-  const notes = exam.notes.filter((note) => !isFlagged(note)).map((note) => element("li", reword(note)));
-  return [
-    ...fetuses.map((fetus) =>
+// Returns a card for each fetus. `goTo` shows a frame in the editor, and `reword` rewrites a message.
+function fetusCards(exam, goTo, reword) {
+  const noteCount = notesOf(exam).length;
+  const showNotes = () => byId("notes").scrollIntoView({ block: "center" });
+  return exam.fetuses.map((fetus) =>
+    element(
+      "section.card.fetus",
       element(
-        "section.card.fetus",
-        element("h2", fetuses.length > 1 ? `Fetus ${fetus.name}` : "Findings"),
-        headline(fetus, exam),
-        element("ul.flags", ...fetus.flags.map(({ text }) => element("li.flag", reword(text)))),
-        measurementTable(fetus, goTo, reword),
-        element("div.checklist", ...fetus.planes.map((plane) => checklistItem(plane, goTo))),
+        "div.title",
+        element("h2", exam.fetuses.length > 1 ? `Fetus ${fetus.name}` : "Findings"),
+        noteCount > 0 && button("button.tag.poor", showNotes, `${counted(noteCount, "note")} to read`),
       ),
+      headline(fetus, exam),
+      element("ul.flags", ...fetus.flags.map(({ text }) => element("li.flag", reword(text)))),
+      measurementTable(fetus, goTo, reword),
+      element("div.checklist", ...fetus.planes.map((plane) => checklistItem(plane, goTo))),
     ),
-    notes.length > 0 && element("section.card.notes", element("h2", "Notes"), element("ul.findings", ...notes)),
-  ].filter(Boolean);
+  );
 }
+
+// Returns an exam's notes, but for those that a flag repeats.
+const notesOf = ({ notes, flags }) => notes.filter((note) => !flags.some(({ text }) => text === note));
 
 function headline(fetus, { given_age_days, given_age_source }) {
   const figure = (title, value, ...details) => {
@@ -44,14 +47,14 @@ function headline(fetus, { given_age_days, given_age_source }) {
   };
   const weight = fetus.weight_g
     ? figure("Weight", `${grams(fetus.weight_g)} g`, `${grams(fetus.weight_low_g)} to ${grams(fetus.weight_high_g)} g`)
-    : figure("Weight", "–", "needs more lengths");
+    : figure("Weight", "–", "not estimated");
   const age = fetus.age_days
     ? figure(
         "Age by size",
         weeksAndDays(fetus.age_days),
         [fetus.age_low_days, fetus.age_high_days].map(weeksAndDays).join(" to "),
       )
-    : figure("Age by size", "–", "needs more lengths");
+    : figure("Age by size", "–", "not estimated");
   weight.title = fetus.weight_formula ?? "";
   age.title = fetus.age_formula ?? "";
   const dates = given_age_days ? `${weeksAndDays(given_age_days)}, ${AGE_SOURCES[given_age_source]}` : "not given";

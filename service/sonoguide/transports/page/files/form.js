@@ -153,7 +153,8 @@ byId("switch").onclick = () => analysis.startAs({ isExam: !analysis.isExam });
 byId("clear").onclick = () => removing(() => analysis.clear());
 byId("cancel").onclick = () => analysis.cancel();
 byId("reverse-arrival").onclick = () => analysis.reverseArrival();
-byId("accept-arrival").onclick = () => analysis.acceptArrival();
+byId("accept-arrival").onclick = () => analysis.dismiss({ arrival: null });
+byId("forget").onclick = () => analysis.dismiss({ setAside: {} });
 for (const direction of ["undo", "redo"]) byId(direction).onclick = () => analysis.travel(direction);
 
 // A text field keeps these keys for its own undo.

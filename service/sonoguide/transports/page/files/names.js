@@ -22,6 +22,7 @@ function fileName({ source, member }, clips) {
 
 // Returns the name of the file at a position in the request. With no review, a zip hides what lies in and after it.
 function nameAt(position, { clips, review }) {
+  if (clips.length === 1 && clips[0].isZip) return null; // its images have only their numbers, which cannot change
   const file = review?.files.find(({ clip }) => clip === position);
   if (file) return fileName(file, clips);
   const isKnown = position < clips.length && !clips.slice(0, position + 1).some(({ isZip }) => isZip);

@@ -26,10 +26,9 @@ class Review {
     byId("review").ariaBusy = !events;
     if (review !== this.#shown.review) {
       const reword = (message) => aboutFiles(message, this.#analysis);
-      replaceKeepingFocus(
-        byId("findings"),
-        findingsView(review.exam, (frame) => this.#goTo(frame), reword),
-      );
+      const goTo = (frame) => this.#goTo(frame);
+      replaceKeepingFocus(byId("findings"), fetusCards(review.exam, goTo, reword));
+      byId("note-list").replaceChildren(...notesOf(review.exam).map((note) => element("li", reword(note))));
     }
     this.#shown = state;
     this.#renderFiles();
