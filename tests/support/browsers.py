@@ -6,6 +6,7 @@ import time
 from contextlib import contextmanager, suppress
 from unittest import mock
 
+import pytest
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.actions.action_builder import ActionBuilder
@@ -76,6 +77,11 @@ def _firefox(downloads):
     for preference in (_OFFLINE_FIREFOX | _LEAN_FIREFOX | saving).items():
         options.set_preference(*preference)
     return webdriver.Firefox(options, webdriver.FirefoxService(servers.tool("geckodriver")))
+
+
+def only_in(name):
+    """Runs a test in one browser, where it checks the page's logic and nothing in which browsers differ."""
+    return pytest.mark.parametrize("page", [name], indirect=True)
 
 
 def until(condition, seconds=60):

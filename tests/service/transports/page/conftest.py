@@ -1,4 +1,4 @@
-"""Every test that asks for `page` runs in Chromium and in Firefox."""
+"""Every test that asks for `page` runs in Chromium and in Firefox, unless it is marked `only_in` one."""
 
 from contextlib import ExitStack
 from functools import cache

@@ -10,8 +10,10 @@ import pydicom
 import pytest
 from selenium.webdriver import Keys
 from tests.support import exams
-from tests.support.browsers import PHONE, until
+from tests.support.browsers import PHONE, only_in, until
+from tests.support.medical_files import dicom
 
+from sonoguide.imaging.frames import encode_png
 from sonoguide.simulation.phantom import FRAME_SIZE
 
 TARGETS = ("head", "abdomen", "femur")
@@ -164,7 +166,6 @@ def test_calipers_move_by_mouse_and_keyboard_and_every_change_can_be_undone(home
     for _ in range(3):
         home.button("Undo").click()
     assert lengths(home) == longer
-    home.press(Keys.TAB)
     home.find("#undo").send_keys(Keys.CONTROL, "z")
     assert lengths(home) == found
     assert home.texts(".mark, .changed") == []
@@ -221,6 +222,7 @@ def test_on_a_phone_a_still_gets_a_scale_a_plane_and_calipers_by_touch(page, ser
     assert pixel_sizes() == pytest.approx([size, head_size], rel=0.01)
 
 
+@only_in("chromium")
 def test_twins_have_a_result_each_and_a_file_can_change_fetus(home, study):
     home.drop(*study.glob("*.dcm"))
     settle(home)
@@ -231,6 +233,35 @@ def test_twins_have_a_result_each_and_a_file_can_change_fetus(home, study):
     assert home.texts(".fetus h2") == ["Fetus A", "Fetus B", "Fetus C"]
 
 
+@only_in("chromium")
+def test_each_view_of_a_cine_is_corrected_alone_and_calipers_are_placed_by_keyboard(home, tmp_path):
+    frames = [exams.still(target, seed=seed) for target in ("head", "femur") for seed in range(8)]
+    (tmp_path / "cine.dcm").write_bytes(dicom(frames, FrameTime="166.667"))
+    (tmp_path / "blank.png").write_bytes(encode_png(frames[0] * 0))
+    home.drop(tmp_path / "cine.dcm", tmp_path / "blank.png")
+    assert lengths(home) == {}
+    for name, target in (("HC", "head"), ("FL", "femur")):
+        home.button(name).click()
+        home.button("Set scale").click()
+        home.find("#own-pixel-size").send_keys(f"{exams.pixel_size_mm(target):.4f}", Keys.ENTER)
+        assert lengths(home)[name] == pytest.approx(exams.LENGTHS_MM[target][1], rel=0.07)
+    head = lengths(home)["HC"]
+    home.button("Leave out this view").click()
+    assert (lengths(home)["HC"], lengths(home).get("FL")) == (head, None)
+
+    # The models find nothing on a blank frame, but a person may.
+    open_file(home, 1)
+    home.select("#plane", "Femur")
+    settle(home)
+    home.button("Place calipers").send_keys(Keys.ENTER)
+    home.press(Keys.ENTER, Keys.ARROW_RIGHT * 40, Keys.ENTER)
+    assert math.dist(*handles(home)) == pytest.approx(40, abs=0.1)
+    settle(home)
+    (picture,) = json.loads(home.download("Download JSON"))["files"][0]["pictures"]
+    assert picture["corrected"] == ["fl"]
+
+
+@only_in("firefox")
 def test_a_zip_of_two_studies_offers_a_choice_and_can_be_taken_back(home, study, files):
     home.drop(files / "letter.pdf", files / "head.png")
     home.wait_for("#notes", "“letter.pdf”")
@@ -243,14 +274,17 @@ def test_a_zip_of_two_studies_offers_a_choice_and_can_be_taken_back(home, study,
     assert home.value("weeks") == ""
     home.button("Exclude").click()
     assert lengths(home) == {}
+    home.fill("weeks", "30")
+    home.wait_for(".headline", "30 w 0 d")
     home.button("Study 1, 3 files").click()
+    assert home.value("weeks") == ""  # another study may be another patient's
     assert lengths(home)["FL"] == pytest.approx(37, rel=0.1)
     home.button("All as one exam").click()
     settle(home)
     assert home.texts(".thumbnail .name") == [f"two.zip, image {number}" for number in range(1, 5)]
     assert len(home.texts(".thumbnail.excluded")) == 1
 
-    for _ in range(5):
+    for _ in range(6):
         home.button("Undo").click()
     settle(home)
     assert (home.texts(".thumbnail .name"), home.value("weeks")) == (["head.png", "letter.pdf"], "22")

@@ -4,8 +4,9 @@ import re
 
 import pytest
 from selenium.webdriver import Keys
-from tests.support import exams, relays
-from tests.support.browsers import PHONE, until
+from tests.support import exams
+from tests.support.browsers import PHONE, only_in, until
+from tests.support.relay import relay
 
 from sonoguide.readers.sensors.devices import EYE_TRACKERS, IMUS
 
@@ -90,17 +91,17 @@ def test_the_pixel_size_outlasts_a_key_and_a_refusal_but_not_its_own_clip(page, 
 def test_an_upload_shows_its_share_and_a_second_file_takes_the_first_ones_place(page, server, files, tmp_path):
     large = tmp_path / "large.png"
     large.write_bytes((files / "head.png").read_bytes() + bytes(24 * 2**20))
-    with relays.holding_uploads(server) as relay:
-        page.open(relay.url, PHONE)
+    with relay(server.http.base_url.port, hold_after=2**18) as link:
+        page.open(f"http://{link.address}", PHONE)
         page.choose(large)
         until(lambda: re.match(r"Sending [1-9]\d?%", "".join(page.texts("#working"))))
         assert page.in_view("#working")
         page.choose(files / "femur.png")
-        relay.released.set()
+        link.released.set()
         page.wait_for(".caption", "Femur")
         assert listed(page) == ["Clip: femur.png"]
 
-        relay.released.clear()
+        link.released.clear()
         page.fill("pixel_size_mm", "0.8")
         page.choose(files / "a.csv")
         page.choose(large)
@@ -111,24 +112,27 @@ def test_an_upload_shows_its_share_and_a_second_file_takes_the_first_ones_place(
         assert page.texts("#working, #result *") == []
 
         # What was given for the cancelled clip does not pass to the next.
-        relay.released.set()
+        link.released.set()
         (tmp_path / "head.dcm").write_bytes(exams.scaled_dicom("head"))
         page.choose(tmp_path / "head.dcm")
         assert float(page.wait_for(".lengths .figure").split()[0]) == pytest.approx(196, rel=0.05)
         assert (listed(page), page.value("pixel_size_mm")) == (["Clip: head.dcm"], "")
 
 
+@only_in("chromium")
 def test_a_file_is_judged_as_what_it_shows_unless_a_target_is_chosen(home, files):
     home.fill("pixel_size_mm", "0.4")
     home.drop(files / "abdomen.png")
     home.wait_for(".readout", "AC")
     assert "Skill, for the abdomen" in home.texts(".summary h2")
     assert float(home.wait_for(".gauge .figure")) > 0.5
+    home.wait_for(".summary", "Make an exam of it")
     home.select("[name=target]", "Head")
     home.button("Analyse").click()
     home.wait_for(".summary", "It shows the abdomen")
 
 
+@only_in("firefox")
 def test_an_imu_log_that_ends_early_is_given_as_the_reason_for_no_advice(home, files, tmp_path):
     rows = (files / "a.csv").read_text("utf-8").splitlines()
     (tmp_path / "short.csv").write_text("\n".join(rows[: len(rows) // 4]), "utf-8")

@@ -22,7 +22,8 @@ function cueText({ status, cue }, hasImu) {
   if (cue.manoeuvre === "sweep") return "↕ Sweep a little";
   if (cue.manoeuvre === "hold") return "● Hold";
   const purpose = cue.confidence > 0.5 ? "" : " to see more";
-  return `${ARROWS[cue.direction]} ${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°${purpose}`;
+  const turn = `${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°`;
+  return `${ARROWS[cue.direction]} ${turn}${purpose}`;
 }
 
 // Rewrites a message from the service. An API field becomes its control's label, and a plane's label becomes words.

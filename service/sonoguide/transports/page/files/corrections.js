@@ -8,6 +8,12 @@ const viewOf = ({ frame: { time_us, pane } }) => ({ time_us, pane });
 const isSameView = (one, other) => one.time_us === other.time_us && one.pane === other.pane;
 const covers = (correction, view) => correction.time_us === undefined || isSameView(correction, view);
 
+// Returns the names of a plane's measurements. The first one's calipers give the others too.
+function lengthsOn(label) {
+  const anatomy = Object.values(ANATOMIES).find(({ measuredPlanes }) => measuredPlanes.includes(label));
+  return Object.keys(anatomy?.measurements ?? {});
+}
+
 // Returns the corrections as the API takes them.
 function numbered(corrections, clips) {
   const firstClip = (source) =>
@@ -18,9 +24,9 @@ function numbered(corrections, clips) {
 // Adds a change, in place of an earlier one of the same kind. With no `view`, it is for the whole file.
 function withChange(corrections, file, change, view = {}) {
   const [kind] = Object.keys(change);
-  // Calipers say which plane a frame shows, so they go when it is given another.
-  const isOutdated = (each) =>
-    (kind in each && isSameView(each, view)) || (kind === "label" && each.calipers && covers(view, each));
+  // Calipers say which anatomy a frame shows, so they go when it is given another's plane.
+  const isMisplaced = (each) => each.calipers && covers(view, each) && !lengthsOn(change.label).includes(each.name);
+  const isOutdated = (each) => (kind in each && isSameView(each, view)) || (kind === "label" && isMisplaced(each));
   const kept = corrections.filter((each) => !(isAbout(each, file) && isOutdated(each)));
   return [...kept, { source: file.source, member: file.member, ...view, ...change }];
 }

@@ -55,10 +55,8 @@ class Editor {
     return takenFor(this.#analysis.corrections, this.file, this.picture);
   }
 
-  // The names of the plane's measurements. The first one's calipers give the others too.
   get #names() {
-    const anatomy = Object.values(ANATOMIES).find(({ measuredPlanes }) => measuredPlanes.includes(this.#taken.label));
-    return Object.keys(anatomy?.measurements ?? {});
+    return lengthsOn(this.#taken.label);
   }
 
   get #calipers() {

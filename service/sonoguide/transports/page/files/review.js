@@ -13,7 +13,6 @@ class Review {
 
   render() {
     const { review, events, corrections, files } = this.#analysis;
-    const isFirst = !this.#shown.review;
     byId("review").hidden = !review;
     if (!review) {
       this.documents.reset();
@@ -33,7 +32,6 @@ class Review {
     this.#shown = state;
     this.#renderFiles();
     this.documents.render();
-    if (isFirst) byId("thumbnails").scrollTo(0, 0);
   }
 
   #renderFiles() {
@@ -60,7 +58,8 @@ class Review {
     const [picture] = file.pictures;
     const taken = takenFor(corrections, file, picture);
     const isChanged = !taken.isExcluded && corrections.some((each) => isAbout(each, file));
-    const image = picture?.preview && Object.assign(element("img"), { src: jpegUrl(picture.preview), alt: "" });
+    const image =
+      picture?.preview && Object.assign(element("img"), { src: jpegUrl(picture.preview), alt: "", loading: "lazy" });
     const fetus = review.exam.fetuses.length > 1 && taken.fetus && tag("plain", `fetus ${taken.fetus}`);
     const others = new Set(file.pictures.map(({ label }) => label)).size - 1;
     const thumbnail = button(
