@@ -4,20 +4,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sonoguide.anatomy import ANATOMIES
 from sonoguide.exams.transcript import json_piece
 from sonoguide.messages import ClipEvent, ClipSummary, Step
 from sonoguide.reports import viewer
 from sonoguide.reports.spreadsheets import csv_line
 
 Write = Callable[[ClipEvent], object]
-
-_LENGTH_COLUMNS = [
-    (length.name, end)
-    for anatomy in ANATOMIES.values()
-    for length in anatomy.measurements
-    for end in ("mm", "low_mm", "high_mm")
-]
 
 
 @contextmanager
@@ -39,7 +31,7 @@ def csv_writer(path: Path) -> Iterator[Write]:
             file.writelines(csv_line([*row, *_summary_cells(summary, time_us=row[0])]) for row in rows)
 
     with path.open("w", encoding="utf-8", newline="") as file:
-        header = [*viewer.STEP_COLUMNS, "clip_skill_score", "best_frame", *map("_".join, _LENGTH_COLUMNS)]
+        header = [*viewer.STEP_COLUMNS, "clip_skill_score", "best_frame", *map("_".join, viewer.LENGTH_COLUMNS)]
         file.write(csv_line(column.replace(".", "_") for column in header))
         yield write
 
@@ -64,7 +56,7 @@ def html_writer(path: Path) -> Iterator[Write]:
 def _summary_cells(summary: ClipSummary, time_us: object) -> list[object]:
     best = summary.best if summary.best and summary.best.time_us == time_us else None
     measured = {each.name: each for each in best.landmarks.measurements} if best and best.landmarks else {}
-    lengths = (getattr(measured.get(name), end, None) for name, end in _LENGTH_COLUMNS)
+    lengths = (getattr(measured.get(name), end, None) for name, end in viewer.LENGTH_COLUMNS)
     return [summary.skill and summary.skill.score, int(best is not None), *lengths]
 
 

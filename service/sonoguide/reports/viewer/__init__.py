@@ -25,6 +25,12 @@ STEP_COLUMNS = (
     "probe.cue.confidence",
     "skill.faults",
 )
+# The columns that come from the best frame's measurements, each as a measurement's name and one of its fields.
+_LENGTHS = [length for anatomy in ANATOMIES.values() for length in anatomy.measurements]
+LENGTH_COLUMNS = [
+    *((length.name, field) for length in _LENGTHS for field in ("mm", "low_mm", "high_mm")),
+    *((length.name, "convention") for length in _LENGTHS if length.convention),
+]
 
 
 def records_script(labels: Iterable[str]) -> str:
@@ -44,6 +50,7 @@ def records_script(labels: Iterable[str]) -> str:
             "PLANE_TITLES": {label: plane_title(label) for label in labels} | {UNKNOWN: "No standard plane"},
             "REMEDIES": REMEDIES,
             "STEP_COLUMNS": STEP_COLUMNS,
+            "LENGTH_COLUMNS": LENGTH_COLUMNS,
             "STEP_US": 1e6 / STEPS_PER_SECOND,
         }
     )

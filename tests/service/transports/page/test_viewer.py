@@ -87,6 +87,8 @@ def test_a_cine_on_a_phone_plays_seeks_and_downloads(page, server, files, events
     rows = table(page.download("Download CSV"))
     (best_row,) = (row for row in rows if row["best_frame"])
     assert len(rows) == len(steps)
+    assert f"Biparietal diameter, {best_row['bpd_convention']}" in page.texts(".lengths dt")
+    page.wait_for(".summary", "A pixel is 0.400 mm, as typed.")
     assert best_row["time_us"] == best["time_us"]
     assert best_row["hc_low_mm"] < best_row["hc_mm"] == round(best["head_circumference_mm"], 3) < best_row["hc_high_mm"]
     assert {row["clip_skill_score"] for row in rows} == {round(last["summary"]["skill"]["score"], 3)}

@@ -65,18 +65,28 @@ class Viewer {
   }
 
   lengths() {
-    const { measurements = [], withheld = [] } = this.best.step.landmarks ?? {};
-    const term = (names) => element("dt", names.map((name) => LENGTHS[name].title).join(", "));
+    const { measurements = [], withheld = [], pixel_size_mm, scale } = this.best.step.landmarks ?? {};
+    const term = (names, convention) => {
+      return element(
+        "dt",
+        names.map((name) => LENGTHS[name].title).join(", "),
+        convention && element("small", `, ${convention}`),
+      );
+    };
     const list = element("dl.lengths");
-    for (const { name, mm, low_mm, high_mm } of measurements) {
+    for (const { name, mm, low_mm, high_mm, convention } of measurements) {
       const interval = element("small", `${low_mm.toFixed(1)} to ${high_mm.toFixed(1)}`);
-      list.append(element("div", term([name]), element("dd", element("b.figure", `${mm.toFixed(1)} mm`), interval)));
+      list.append(
+        element("div", term([name], convention), element("dd", element("b.figure", `${mm.toFixed(1)} mm`), interval)),
+      );
     }
     for (const reason of new Set(withheld.map((each) => each.reason))) {
       const names = withheld.filter((each) => each.reason === reason).map(({ name }) => name);
       list.append(element("div.withheld", term(names), element("dd", `Not measured. ${inWords(reason)}`)));
     }
-    return section(measurements.length ? "Measurements, with 90% intervals" : "Measurements", list);
+    const source =
+      scale && element("p", element("small", `A pixel is ${scaleText({ pixelSize: pixel_size_mm, scale })}.`));
+    return section(measurements.length ? "Measurements, with 90% intervals" : "Measurements", list, source);
   }
 
   skill(title, player) {
@@ -121,7 +131,6 @@ class Viewer {
 
 // Returns one row for each step. It is the same table as `sonoguide analyze` writes.
 function csv(steps, { best, skill }) {
-  const lengths = Object.keys(LENGTHS).flatMap((name) => ["mm", "low_mm", "high_mm"].map((end) => [name, end]));
   const rows = steps.map((step) => {
     const isBest = step.time_us === best?.time_us;
     const measured = (isBest && best.landmarks?.measurements) || [];
@@ -129,10 +138,10 @@ function csv(steps, { best, skill }) {
       ...STEP_COLUMNS.map((column) => column.split(".").reduce((part, name) => part?.[name], step)),
       skill?.score,
       Number(isBest),
-      ...lengths.map(([name, end]) => measured.find((each) => each.name === name)?.[end]),
+      ...LENGTH_COLUMNS.map(([name, end]) => measured.find((each) => each.name === name)?.[end]),
     ];
   });
-  const header = [...STEP_COLUMNS, "clip_skill_score", "best_frame", ...lengths.map((parts) => parts.join("_"))];
+  const header = [...STEP_COLUMNS, "clip_skill_score", "best_frame", ...LENGTH_COLUMNS.map((parts) => parts.join("_"))];
   const table = [header.map((column) => column.replaceAll(".", "_")), ...rows];
   return table.map((row) => `${row.map(csvCell)}\r\n`).join("");
 }

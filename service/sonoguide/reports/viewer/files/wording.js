@@ -2,6 +2,7 @@
 
 const LENGTHS = Object.assign({}, ...Object.values(ANATOMIES).map(({ measurements }) => measurements));
 const ARROWS = { away: "↑", towards: "↓", right: "→", left: "←", clockwise: "↻", anticlockwise: "↺" };
+const SCALE_SOURCES = { file: "from the file", ruler: "from the ruler", given: "as typed", set: "set by you" };
 const NO_ADVICE = {
   frozen: "No advice: the image is frozen",
   unfamiliar_imagery: "No advice: the models do not know this imagery",
@@ -13,6 +14,8 @@ const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const spaced = (name) => name.replaceAll("_", " ");
 const seconds = (timeUs) => `${(timeUs / 1e6).toFixed(1)} s`;
 const landmarkName = (name) => (/[aeiou]/.test(name) ? name : name.toUpperCase());
+const scaleText = ({ pixelSize, scale }) =>
+  pixelSize ? `${pixelSize.toPrecision(3)} mm, ${SCALE_SOURCES[scale]}` : "No scale";
 // A release that took over after the page was opened may bring a plane that has no title here.
 const planeTitle = (label) => PLANE_TITLES[label] ?? spaced(label);
 

@@ -101,7 +101,7 @@ function renderOutcome() {
     const target = settings.target || (anatomyShown(events) ?? null);
     const hint = "To correct the calipers, or to set the scale from a ruler, press Make an exam of it.";
     new Viewer(result, events, { target, hasImu: files.some(({ role }) => role === "imu") });
-    result.querySelector(".lengths")?.after(element("small", hint));
+    result.querySelector(".lengths")?.parentNode.append(element("small", hint));
   }
   if (!events || fields.includes(document.activeElement)) return; // someone is about to change a setting
   (review ? byId("review") : (result.querySelector(".play") ?? result)).focus({ preventScroll: true });

@@ -1,14 +1,11 @@
 // Names an exam's files, and what each was taken for. File names stay in the browser, and are only ever text.
 
 const MAX_NAMES_IN_MESSAGE = 6;
-const SCALE_SOURCES = { file: "from the file", ruler: "from the ruler", given: "as typed", set: "set by you" };
 const CHANGE_TITLES = { label: "plane", fetus: "fetus", pixel_size_mm: "scale", calipers: "calipers" };
 
 const listed = (words) => new Intl.ListFormat("en-GB").format(words);
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const tag = (kind, text) => element(`span.tag.${kind}`, text);
-const scaleText = ({ pixelSize, scale }) =>
-  pixelSize ? `${pixelSize.toPrecision(3)} mm, ${SCALE_SOURCES[scale]}` : "No scale";
 
 // Returns a file's path, without the folder that all of these files share.
 function pathAmong({ path }, entries) {

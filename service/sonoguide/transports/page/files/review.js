@@ -38,14 +38,15 @@ class Review {
     const { review, clips } = this.#analysis;
     // A file that was removed goes at once, and a file of another study is not part of this exam.
     const files = review.files.filter(({ source, status }) => clips.includes(source) && status !== "other_study");
-    const chosen =
-      files.find(({ key }) => key === this.#chosen.key) ?? files.find(({ status }) => status === "used") ?? files[0];
+    const isMeasured = ({ status, pictures }) => status === "used" && Object.keys(pictures[0].calipers).length;
+    const chosen = files.find(({ key }) => key === this.#chosen.key) ?? files.find(isMeasured) ?? files[0];
     replaceKeepingFocus(
       byId("thumbnails"),
       files.map((file) => this.#thumbnail(file, file === chosen)),
     );
     byId("editor").hidden = !chosen;
     if (!chosen) return;
+    if (!this.#chosen.key) this.#revealThumbnail();
     const view = chosen.key === this.#chosen.key && this.#chosen.view;
     const picture = chosen.pictures.find((each) => view && isSameView(viewOf(each), view)) ?? chosen.pictures[0];
     // The choice is remembered, so that a correction cannot move the editor to another file.
@@ -78,6 +79,16 @@ class Review {
     return Object.assign(thumbnail, { ariaPressed: isChosen });
   }
 
+  // Scrolls the list alone, and not the page.
+  #revealThumbnail() {
+    const list = byId("thumbnails");
+    const { offsetLeft, offsetTop, offsetWidth, offsetHeight } = list.querySelector("[aria-pressed=true]");
+    list.scrollTo(
+      offsetLeft - (list.clientWidth - offsetWidth) / 2,
+      offsetTop - (list.clientHeight - offsetHeight) / 2,
+    );
+  }
+
   #choose(file, picture) {
     this.#chosen = { key: file.key, view: picture && viewOf(picture) };
     this.render();
@@ -86,7 +97,7 @@ class Review {
   #goTo(frame) {
     const file = this.#analysis.review.files.find(({ clip }) => clip === frame.clip);
     this.#choose(file, { frame });
-    document.querySelector("#thumbnails [aria-pressed=true]").scrollIntoView({ block: "nearest", inline: "nearest" });
+    this.#revealThumbnail();
     this.editor.surface.root.scrollIntoView({ block: "nearest" });
   }
 }
