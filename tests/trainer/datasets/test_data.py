@@ -15,6 +15,7 @@ from sonoguide_trainer.datasets.recordings import read_recordings
 from sonoguide_trainer.datasets.still_sets import read_stills
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.recipe import load_recipe
+from sonoguide_trainer.release.provenance import data_sources
 from sonoguide_trainer.sampling.corpus import Corpus
 
 SIZE = Size(64, 48)
@@ -126,3 +127,20 @@ def test_no_shipped_outline_is_of_a_test_patient(real_data):
     stills = [still for still in read_stills(real_data) if still.path.stem in drawn]
     assert len(stills) == len(drawn) > 300
     assert {still.split for still in stills} == {"train", "validation"}
+
+
+def test_each_set_of_other_organs_gets_its_own_credit(toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    for name in ("breast-1", "lung-1-1", "lung-1-2"):
+        shutil.copy(data / "not-fetal/other.jpg", data / f"not-fetal/{name}.jpg")
+    sources = data_sources(Corpus(data, load_recipe(data / "recipe.toml", recordings=None, clips=None)), None)
+    amounts = {source.note.split(",")[0]: source.amount for source in sources}
+    assert (amounts["BUSI"], amounts["POCUS"], amounts["The trainer's own."]) == ("1 images", "2 images", "1 images")
+
+
+def test_saved_corrections_with_no_outline_are_read(toy_data, tmp_path):
+    shutil.copy(toy_data / "hc18/training_set/0_HC.png", tmp_path / "a.png")
+    (tmp_path / "labels.csv").write_text("image,plane,patient\na.png,unknown,exam")
+    (tmp_path / "outlines.csv").write_text("image,landmark,shape,points\n")
+    (still,) = (x for x in read_stills(toy_data, [tmp_path], [tmp_path / "outlines.csv"]) if x.path.parent == tmp_path)
+    assert still.is_unknown

@@ -34,7 +34,7 @@ def collage(cache: StillCache, rng: Generator) -> Image:
         warp = warp.moved(
             0.28 * np.array([np.cos(heading), np.sin(heading)]), rng.uniform(0.5, 1.1 if pieces else 0.65)
         )
-        pieces.append(warp.apply(cache.pixels[_any(cache.stills, rng)], cv2.BORDER_REFLECT))
+        pieces.append(warp.apply(cache.pixels(_any(cache.stills, rng)), cv2.BORDER_REFLECT))
         middle = np.clip(1.6 - np.hypot(warp.x, warp.y) / 0.16, 0, 1)
         weights.append(np.exp(5 * smooth_noise(rng, cache.size, 3) - 25 * middle))
     return np.average(pieces, axis=0, weights=weights).astype(np.float32)
@@ -124,10 +124,9 @@ def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
 
 def thigh_without_bone(cache: StillCache, rng: Generator) -> Image:
     """Returns a real thigh whose femur is erased, or broken into beads."""
-    thighs = [s for s in cache.outlined if s.outlines and SHAPES[s.outlines[0].landmark] == "shaft"]
-    if not thighs:
+    if not cache.thighs:
         return collage(cache, rng)
-    image, layers = cache.warped(_any(thighs, rng), Warp.draw(rng, cache.size, strength=0.8))
+    image, layers = cache.warped(_any(cache.thighs, rng), Warp.draw(rng, cache.size, strength=0.8))
     return erase(image, _union(layers, "shaft"), rng, beads=rng.random() < 0.35)
 
 

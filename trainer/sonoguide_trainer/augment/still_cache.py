@@ -1,6 +1,9 @@
 """Holds real stills and their masks in memory, for augmentation."""
 
+import copy
+import zlib
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import cv2
 import numpy as np
@@ -14,8 +17,8 @@ from sonoguide.imaging.frames import Size
 from sonoguide_trainer.augment.distractors import tissue
 from sonoguide_trainer.augment.painting import Image, size_of
 from sonoguide_trainer.augment.warps import Warp
-from sonoguide_trainer.datasets.stills import Masks, Still
-from sonoguide_trainer.labels import LANDMARKS, layers_of
+from sonoguide_trainer.datasets.stills import Still
+from sonoguide_trainer.labels import LANDMARKS, SHAPES, layers_of
 
 Layers = Float[np.ndarray, "landmarks rows columns"]  # from 0 to 1, and NaN for a landmark that is not labelled
 
@@ -27,6 +30,13 @@ def cached_size(size: Size) -> Size:
     return Size(round(size.width * _OVERSAMPLING), round(size.height * _OVERSAMPLING))
 
 
+class _Decoded(NamedTuple):
+    pixels: Pixels
+    masks: dict[str, bytes]  # compressed, since they would otherwise take more memory than the images
+    labelled: frozenset[str]
+    outline_share: float
+
+
 class StillCache:
     """Decodes each still once, a little larger than the model's input.
 
@@ -34,52 +44,72 @@ class StillCache:
     """
 
     def __init__(self, stills: Sequence[Still], size: Size, *, close_up: bool = False) -> None:
-        self.stills = list(stills)
         self.size = size
         self.close_up = close_up
-        self.pixels: dict[Still, Pixels] = {}
-        self._masks: dict[Still, Masks] = {}
-        for still in stills:
-            pixels = still.pixels()
-            crop = Crop.whole(pixels)
-            masks = still.masks(size_of(pixels))
-            if close_up and still.anatomy and (outline := ANATOMIES[still.anatomy].outline.name) in masks.layers:
-                crop = crop.close_up(np.argwhere(masks.layers[outline])[:, ::-1])
-            self.pixels[still] = crop.prepare(pixels, cached_size(size))
-            layers = {name: crop.prepare(layer, cached_size(size)) for name, layer in masks.layers.items()}
-            self._masks[still] = Masks(layers, masks.labelled)
-        self.outlined = [still for still in stills if self.outline_share(still) > 0]
-        self.backgrounds = [still for still in stills if not still.is_unknown and not self._has_a_skull(still)]
+        self._decoded = {still: self._decode(still) for still in stills}
+        self._select(stills)
+
+    def subset(self, stills: Sequence[Still]) -> Self:
+        """Returns a cache of some of these stills, which shares their memory."""
+        part = copy.copy(self)
+        part._select(stills)
+        return part
+
+    def pixels(self, still: Still) -> Pixels:
+        """Returns the still's image, at the cached size."""
+        return self._decoded[still].pixels
 
     def is_fully_labelled(self, still: Still) -> bool:
         """Returns whether each landmark is known to be either present or absent."""
-        return len(self._masks[still].labelled) == len(LANDMARKS)
+        return len(self._decoded[still].labelled) == len(LANDMARKS)
 
     def shows_every_landmark(self, still: Still) -> bool:
         """Returns whether each landmark of the still's anatomy has a mask."""
-        return still.anatomy is not None and len(self._masks[still].layers) == len(layers_of(still.anatomy))
+        return still.anatomy is not None and len(self._decoded[still].masks) == len(layers_of(still.anatomy))
 
     def outline_share(self, still: Still) -> float:
         """Returns the share of the image that the anatomy covers, or 0 if it has no outline."""
-        layer = self._masks[still].layers.get(ANATOMIES[still.anatomy].outline.name) if still.anatomy else None
-        return 0.0 if layer is None else float(layer.mean()) / 255
+        return self._decoded[still].outline_share
 
     def warped(self, still: Still, warp: Warp) -> tuple[Image, Layers]:
         """Returns the still's image and masks under `warp`."""
-        masks = self._masks[still]
+        pixels, masks, labelled, _ = self._decoded[still]
         layers = np.zeros((len(LANDMARKS), *warp.x.shape), np.float32)
         for layer, name in zip(layers, LANDMARKS, strict=True):
-            if name in masks.layers or name not in masks.labelled:
-                layer[:] = warp.apply(masks.layers[name]) if name in masks.layers else np.nan
-        return warp.apply(self.pixels[still]), layers
+            if name in masks:
+                layer[:] = warp.apply(np.frombuffer(zlib.decompress(masks[name]), np.uint8).reshape(pixels.shape))
+            elif name not in labelled:
+                layer[:] = np.nan
+        return warp.apply(pixels), layers
 
     def surroundings(self, rng: Generator) -> Image:
         """Returns other tissue to show around a volume's anatomy, in place of the volume's own."""
         if not self.backgrounds or rng.random() < 0.4:
             return tissue(rng, self.size)
-        pixels = self.pixels[self.backgrounds[rng.integers(len(self.backgrounds))]]
+        pixels = self.pixels(self.backgrounds[rng.integers(len(self.backgrounds))])
         middle = pixels[pixels.shape[0] // 8 :, pixels.shape[1] // 6 : -pixels.shape[1] // 6]
         return Warp.draw(rng, self.size, strength=2).apply(middle, cv2.BORDER_REFLECT) * rng.uniform(0.5, 1.5)
+
+    def _select(self, stills: Sequence[Still]) -> None:
+        self.stills = list(stills)
+        self.outlined = [still for still in stills if self.outline_share(still) > 0]
+        self.backgrounds = [still for still in stills if not still.is_unknown and not self._has_a_skull(still)]
+        self.thighs = [x for x in self.outlined if x.outlines and SHAPES[x.outlines[0].landmark] == "shaft"]
+
+    def _decode(self, still: Still) -> _Decoded:
+        pixels = still.pixels()
+        crop = Crop.whole(pixels)
+        masks = still.masks(size_of(pixels))
+        outline = ANATOMIES[still.anatomy].outline.name if still.anatomy else ""
+        if self.close_up and outline in masks.layers:
+            crop = crop.close_up(np.argwhere(masks.layers[outline])[:, ::-1])
+        layers = {name: crop.prepare(layer, cached_size(self.size)) for name, layer in masks.layers.items()}
+        return _Decoded(
+            crop.prepare(pixels, cached_size(self.size)),
+            {name: zlib.compress(layer.tobytes(), 1) for name, layer in layers.items()},
+            masks.labelled,
+            float(layers[outline].mean()) / 255 if outline in layers else 0.0,
+        )
 
     @staticmethod
     def _has_a_skull(still: Still) -> bool:

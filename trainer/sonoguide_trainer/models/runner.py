@@ -125,6 +125,8 @@ class Runner:
         prepared.train()
         batches = _Batches(self, name, draw, -(-schedule.batch_size // self.accelerator.num_processes))
         steps = range(done, schedule.steps)
+        if self.workers and steps:
+            batches[done]  # a stage decodes its images at its first batch, and the workers then share them
         loader = DataLoader(batches, batch_size=None, sampler=steps, num_workers=self.workers, collate_fn=_identity)
         progress = _Progress(self.console, name, steps)
         saved_at = time.monotonic()

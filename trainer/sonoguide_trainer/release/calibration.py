@@ -1,7 +1,7 @@
 """Sets a manifest's thresholds and corrections, on patients that the networks did not learn from."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -76,21 +76,21 @@ def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
     return served.manifest.scoring.model_copy(update={"min_for_good": min_scores})
 
 
-def marked_images(stills: Iterable[Still]) -> list[MarkedImage]:
-    """Returns the stills to calibrate lengths on.
+def marked_images(stills: Iterable[Still]) -> Iterator[MarkedImage]:
+    """Yields the stills to calibrate lengths on.
 
     If some stills of an anatomy have a sonographer's own measurement, only those are used, since other masks are
     rougher.
     """
-    cases = []
-    for still in (still for still in stills if still.anatomy and still.has_masks):
-        anatomy = ANATOMIES[str(still.anatomy)]
-        pixels = still.pixels()
-        mask = still.masks(size_of(pixels)).layers.get(anatomy.outline.name)
+    masked = [still for still in stills if still.anatomy and still.has_masks]
+    measured = {still.anatomy for still in masked if still.perimeter_mm and still.pixel_size_mm}
+    for still in masked:
         perimeter = still.perimeter_mm / still.pixel_size_mm if still.perimeter_mm and still.pixel_size_mm else None
-        cases += [] if mask is None else [MarkedImage(anatomy, pixels, mask, perimeter)]
-    measured = {case.anatomy.name for case in cases if case.perimeter}
-    return [case for case in cases if case.perimeter or case.anatomy.name not in measured]
+        if perimeter or still.anatomy not in measured:
+            anatomy = ANATOMIES[str(still.anatomy)]
+            pixels = still.pixels()
+            if (mask := still.masks(size_of(pixels)).layers.get(anatomy.outline.name)) is not None:
+                yield MarkedImage(anatomy, pixels, mask, perimeter)
 
 
 def calibrations(pipeline: Pipeline, cases: Iterable[MarkedImage]) -> dict[str, Calibration]:

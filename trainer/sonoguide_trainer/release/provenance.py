@@ -3,6 +3,7 @@
 from sonoguide.releases.contract import MODELS, ModelName
 from sonoguide.releases.manifest import DataSource, Manifest
 from sonoguide_trainer.datasets.still_sets import AFRICAN_PLANES, FETAL_PLANES, HC18, NOT_FETAL
+from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import TARGETS
 from sonoguide_trainer.sampling.corpus import Corpus
 
@@ -11,7 +12,8 @@ _CREDITS = {
     FETAL_PLANES: ("FETAL_PLANES_DB", "Burgos-Artizzu et al. 2020, Zenodo 3904280, CC BY 4.0."),
     HC18: ("HC18", "van den Heuvel et al. 2018, Zenodo 1327317, CC BY 4.0."),
     AFRICAN_PLANES: ("Low-cost scanners in Africa", "Sendra-Balcells et al. 2023, Zenodo 7540448, CC BY 4.0."),
-    NOT_FETAL: ("Breast scans, as `unknown`", "BUSI, Al-Dhabyani et al. 2020, CC0."),
+    f"{NOT_FETAL} breast": ("Breast scans, as `unknown`", "BUSI, Al-Dhabyani et al. 2020, CC0."),
+    f"{NOT_FETAL} lung": ("Lung scans, as `unknown`", "POCUS, Born et al. 2021, the clips that it marks CC BY 4.0."),
 }
 
 
@@ -25,10 +27,10 @@ def data_sources(corpus: Corpus, base: Manifest | None) -> tuple[DataSource, ...
 def _stills(corpus: Corpus) -> list[DataSource]:
     stills = corpus.stills("train")
     sources = []
-    for folder in dict.fromkeys(still.source for still in stills):
-        own = [still for still in stills if still.source == folder]
+    for folder in dict.fromkeys(map(_set_of, stills)):
+        own = [still for still in stills if _set_of(still) == folder]
         name, note = _CREDITS.get(folder, ("Labelled stills", "The trainer's own."))
-        patients = "" if folder == NOT_FETAL else f" of {len({still.patient for still in own})} patients"
+        patients = "" if own[0].source == NOT_FETAL else f" of {len({still.patient for still in own})} patients"
         sources.append(
             DataSource(name=name, kind="real", amount=f"{len(own)} images{patients}", trains=MODELS, note=note)
         )
@@ -43,6 +45,14 @@ def _stills(corpus: Corpus) -> list[DataSource]:
             DataSource(name=name, kind="real", amount=f"{count} images", trains=_MASK_MODELS, note=note)
         ] * bool(count)
     return sources
+
+
+def _set_of(still: Still) -> str:
+    """Returns its folder. Several sets share the folder of other organs, where a file's first word tells them apart."""
+    if still.source != NOT_FETAL:
+        return still.source
+    name = f"{NOT_FETAL} {still.path.stem.partition('-')[0]}"
+    return name if name in _CREDITS else NOT_FETAL
 
 
 def _scans(corpus: Corpus) -> list[DataSource]:

@@ -62,11 +62,7 @@ class Corpus:
         """Returns a sampler of a split's frames. With a `phase`, it follows that phase's mix and exclusions."""
         volumes = self.volumes if phase and not phase.despeckled else self.varied_volumes
         kept = [volume for volume in volumes if not (phase and volume.name in phase.without)]
-        stills = (
-            StillCache(self.stills(split, phase.without), self.recipe.encoder.size)
-            if phase
-            else self.still_cache(split)
-        )
+        stills = self.still_cache(split).subset(self.stills(split, phase.without if phase else ()))
         mix = (phase or self.recipe.encoder.phases[-1]).mix
         return FrameSampler(stills, kept, self.recordings(split), mix, self.recipe.sampling)
 
@@ -79,9 +75,11 @@ class Corpus:
         stills = self.stills_for(role)
         if not any(still.has_masks for still in stills):
             raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")
-        still_cache = StillCache(
-            [s for s in stills if s.has_masks or not close_up], size or self.recipe.landmarks.size, close_up=close_up
-        )
+        size = size or self.recipe.landmarks.size
+        if close_up:
+            still_cache = StillCache([still for still in stills if still.has_masks], size, close_up=True)
+        else:
+            still_cache = self.still_cache("train", size).subset(stills)
         names = [marks.name for marks in self.marked_volumes()][("task", "skill").index(role) :: 2]
         return FrameSampler(
             still_cache,

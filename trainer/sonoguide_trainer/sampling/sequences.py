@@ -147,7 +147,8 @@ class SequenceSampler:
         ]
         masked = [] if examples is None else examples.masked_stills(fully_labelled=fully_labelled)
         self._stills = [still for still in masked if still.anatomy in anatomies]
-        self._elsewhere = [] if examples is None else examples.masked_stills(fully_labelled=True)
+        whole = [] if examples is None else examples.masked_stills(fully_labelled=True)
+        self._elsewhere = {name: [still for still in whole if still.anatomy != name] for name in anatomies}
         self._volumes = [volume for volume in (examples.volumes if examples else []) if volume.target in anatomies]
 
     def draw(self, rng: Generator) -> FrameSequence:
@@ -160,7 +161,7 @@ class SequenceSampler:
             volume = self._volumes[rng.integers(len(self._volumes))]
             return from_volume(Scene(volume, examples.volumes, examples.still_cache, rng), rng)
         still = self._stills[rng.integers(len(self._stills))]
-        others = [other for other in self._elsewhere if other.anatomy != still.anatomy]
+        others = self._elsewhere[str(still.anatomy)]
         other = others[rng.integers(len(others))] if others and rng.random() < self._sampling.other_anatomy else None
         return from_still(examples.still_cache, still, rng, other)
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool
 
 from sonoguide.anatomy import DEFAULT_TARGET
-from sonoguide.arrays import Floats
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.imaging.frames import Size
 from sonoguide.messages import Gaze, Include, Landmarks, Plane, Probe, Skill
 from sonoguide_trainer.augment.painting import size_of
@@ -35,12 +35,17 @@ class Answer:
     gaze: Gaze
     landmarks: Landmarks
     overlaps: Floats  # Dice for each of LANDMARKS
-    truth: GridMasks
+    packed_truth: Pixels  # eight pixels to a byte, since every test still's answer is held at once
     labelled: frozenset[str]
+
+    @property
+    def truth(self) -> GridMasks:
+        """Returns the still's true masks."""
+        return np.unpackbits(self.packed_truth, axis=-1).view(bool)
 
     def is_marked(self, landmark: str) -> bool:
         """Returns whether the still has a true mask of the landmark."""
-        return landmark in self.labelled and bool(self.truth[LANDMARKS.index(landmark)].any())
+        return landmark in self.labelled and bool(self.packed_truth[LANDMARKS.index(landmark)].any())
 
 
 def answer(served: ServedRelease, still: Still) -> Answer:
@@ -49,10 +54,13 @@ def answer(served: ServedRelease, still: Still) -> Answer:
     include = Include(landmarks=True, pixel_size_mm=still.pixel_size_mm or _ASSUMED_WIDTH_MM / pixels.shape[1])
     step = served.still(pixels, still.anatomy or DEFAULT_TARGET, include)
     assert step.plane and step.skill and step.probe and step.gaze and step.landmarks  # noqa: PT018
-    truth = true_masks(still)
+    masks = still.masks(GRID)
+    truth = masks.stacked(GRID) > 127
     overlaps = overlap_of(_filled(step.landmarks, size_of(pixels)), truth)
-    labelled = still.masks(GRID).labelled
-    return Answer(still, step.plane, step.skill, step.probe, step.gaze, step.landmarks, overlaps, truth, labelled)
+    packed = np.packbits(truth, axis=-1)
+    return Answer(
+        still, step.plane, step.skill, step.probe, step.gaze, step.landmarks, overlaps, packed, masks.labelled
+    )
 
 
 def true_masks(still: Still) -> GridMasks:

@@ -40,7 +40,8 @@ def gaze(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
             continue
         shown = [case.truth[inner].max(axis=0) for case in cases]
         centres = ([(centre.mean.x, centre.mean.y) for centre in case.gaze.centres or []] for case in cases)
-        fixed = _best_two_points([true_masks(s)[inner].max(axis=0) for s in train if s.anatomy == name and s.has_masks])
+        marked = (true_masks(s)[inner].max(axis=0) for s in train if s.anatomy == name and s.has_masks)
+        fixed = _best_two_points([mask for mask in marked if mask.any()])
         title = f"A gaze centre on the {' or '.join(LANDMARKS[index] for index in inner)}"
         yield from make_score(
             title, "real", map(_hits, centres, shown), "best two fixed points", (_hits(fixed, x) for x in shown)
