@@ -32,6 +32,7 @@ def analyzed(samples, imu):
     return json.loads(result.stdout)["steps"]
 
 
+@pytest.mark.slow
 def test_the_sample_sweep(real_data):
     samples = real_data / "samples"
     steps = analyzed(samples, "head-sweep.x-imu3.csv")
@@ -55,11 +56,13 @@ def test_no_patient_is_in_two_splits(stills):
     assert len({(still.patient, still.split) for still in stills}) == len({still.patient for still in stills})
 
 
+@pytest.mark.slow
 def test_the_manifests_scores_are_those_of_its_weights(scores):
     recorded = {score.name: score.value for score in read_manifest(servers.REPOSITORY).scores}
     assert [score.value for score in scores] == pytest.approx([recorded[score.name] for score in scores], abs=0.015)
 
 
+@pytest.mark.slow
 def test_the_targets_on_real_stills(scores):
     measured = {score.name: score.value for score in scores}
 

@@ -20,7 +20,7 @@ def test_new_classes_that_take_everything_show_only_when_all_compete():
 def test_stand_ins_have_their_classs_mean_spread_and_main_direction():
     torch.manual_seed(0)
     maps = 3 + torch.randn(200, 1, 1, 1, 1) * torch.ones(2, 4, 3, 3) + 0.3 * torch.randn(200, 2, 4, 3, 3)
-    drawn = Gaussian.of(maps).draw(np.random.default_rng(0), 2000).float()
+    drawn = Gaussian.fit(maps).draw(np.random.default_rng(0), 2000).float()
     torch.testing.assert_close(drawn.mean(0), maps.mean(0), atol=0.1, rtol=0)
     torch.testing.assert_close(drawn.std(0), maps.std(0), atol=0.1, rtol=0)
     assert drawn.flatten(1).T.corrcoef()[0, -1].item() == pytest.approx(0.92, abs=0.03)

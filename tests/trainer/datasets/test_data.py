@@ -27,6 +27,7 @@ def test_an_outline_is_filled_and_its_other_landmarks_are_unlabelled(toy_data):
     assert set(LANDMARKS) - masks.labelled == {"csp", "ventricle"}
 
 
+@pytest.mark.slow
 def test_what_is_held_out_reaches_no_example(toy_data):
     corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml", hold_out=["first", "femur", "EGY"]))
     examples = corpus.examples()
@@ -37,6 +38,7 @@ def test_what_is_held_out_reaches_no_example(toy_data):
     assert {still.split for still in examples.still_cache.stills} == {r.split for r in examples.recordings} == {"train"}
 
 
+@pytest.mark.slow
 def test_the_two_predictors_share_no_patient_and_no_volume(toy_data):
     corpus = Corpus(toy_data, load_recipe(toy_data / "recipe.toml"))
     task, skill = (
@@ -47,6 +49,7 @@ def test_the_two_predictors_share_no_patient_and_no_volume(toy_data):
     assert task | skill == {still.patient for still in corpus.stills("train")} | {"first", "second"}
 
 
+@pytest.mark.slow
 def test_a_recording_is_the_ten_seconds_up_to_its_plane(tmp_path):
     write_recording(
         tmp_path / "one", scans.approach("abdomen", seconds=14, fps=12, start=(20, 0, 0)), standard_plane_s=12

@@ -39,6 +39,7 @@ def fitted(folder, *, seed=0, data="data", batches=99):
     return nn.utils.parameters_to_vector(model.parameters()).tolist(), len(drawn)
 
 
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch):
     monkeypatch.setattr(runner, "_CHECKPOINT_SECONDS", 0)
     unbroken, _ = fitted(tmp_path / "unbroken")

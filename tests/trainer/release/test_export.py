@@ -23,6 +23,8 @@ from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.release import export
 from sonoguide_trainer.release.files import Release
 
+pytestmark = pytest.mark.slow
+
 RECIPE = load_recipe(encoder={"pretrained": False})
 CLOSE = {"rtol": 2e-3, "atol": 2e-5}
 

@@ -20,6 +20,8 @@ from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.serving.service import Service
 from sonoguide.stores.memory import MemoryStore
 
+pytestmark = pytest.mark.slow
+
 
 def arguments(data, folder):
     return ["train", "--data", data, "--work", folder / "work", "--output", folder / "models"]
