@@ -30,7 +30,7 @@ STEPS_AT_ONCE = 256
 QUEUE_DELAY_MS = 3
 HELD_MB = 96
 JOBS_AT_ONCE = 2
-JOB_NICENESS = 15
+JOB_NICENESS = 19
 
 IDLE_SECONDS = 15  # for a body that does not come, or a reply that is not read
 MIN_BYTES_PER_SECOND = 4096

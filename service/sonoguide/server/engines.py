@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from sonoguide.engines import Engine
 from sonoguide.releases.manifest import Manifest
 from sonoguide.releases.repository import read_graphs
-from sonoguide.server import runtime
 from sonoguide.server.settings import Settings
+from sonoguide.serving import runtime
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.trial import try_release
 from sonoguide.telemetry.metrics import Metrics

@@ -16,9 +16,9 @@ from fastapi import FastAPI
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
-from sonoguide.server import runtime
 from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
+from sonoguide.serving import runtime
 from sonoguide.serving.service import Service
 from sonoguide.telemetry.worker_metrics import WorkerMetrics
 from sonoguide.transports.auth import Keys, is_loopback
@@ -83,7 +83,6 @@ async def serve(settings: Settings, worker_metrics: WorkerMetrics | None = None)
         signal.signal(number, lambda number, _: loop.call_soon_threadsafe(received.put_nowait, number))
     async with running(settings, worker_metrics) as server:
         runtime.tune(max_reused_bytes=16 * 2**20)
-        server.service.budget.when_overdrawn = runtime.release_free_memory
         logger.info("Serving REST on %s and gRPC on %s", server.http, server.grpc)
         if await received.get() == signal.SIGTERM:
             # A load balancer needs time to see that the replica is unready. A second signal ends the wait.

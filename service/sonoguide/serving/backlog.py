@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 from cachetools import LRUCache
 
 from sonoguide import limits
+from sonoguide.serving import runtime
 from sonoguide.serving.limiter import ByteBudget
 from sonoguide.step.timeline import BREAK_US
 from sonoguide.timing import STEP_US
@@ -94,6 +95,8 @@ class Backlog(Generic[Request]):
                 lapse.cancel()
             self._budget.add(self, arrival.size - self._reserved)
             self._reserved = 0
+            if arrival.size > expected + limits.HEAVY_FRAME_BYTES:
+                runtime.release_free_memory()  # The many small blocks in which it came would otherwise be kept.
             # One that was held back has been waiting in the transport.
             arrived_at = arrival.at = arrived_at if is_held_back else arrival.at
             expected = max(arrival.size, expected // 2)

@@ -58,9 +58,9 @@ class Batcher:
         return outcome
 
     def _record_delay(self) -> None:
-        """Reports how long the oldest live step has waited for a thread. Lingering beside a free one is no delay."""
+        """Reports how long the oldest live step has waited. Lingering counts, which keeps other threads in reserve."""
         now = self._limiter.clock()
-        if self._running == self._threads and self._waiting and (oldest := self._waiting[0]).is_live:
+        if self._waiting and (oldest := self._waiting[0]).is_live:
             seconds = now - self._recorded_at
             self._limiter.record(now - seconds / 2 - oldest.queued_at, seconds, oldest.kind)  # Its mean in that time.
         self._recorded_at = now
@@ -68,6 +68,7 @@ class Batcher:
     def _hand_out(self) -> None:
         if self._timer:
             self._timer.cancel()
+        self._record_delay()
         now = self._limiter.clock()
         while self._waiting and self._running < self._threads:
             first = self._waiting[0]
@@ -79,7 +80,6 @@ class Batcher:
             while self._waiting and len(batch) < self._max_batch_size and _go_together(self._waiting[0], first):
                 batch.append(self._waiting.popleft())
             self._running += 1
-            self._recorded_at = now
             self._pool.submit(self._run, batch)
 
     def _run(self, batch: list[_Waiting]) -> None:

@@ -141,3 +141,6 @@ class _Slot:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
         os.setpriority(os.PRIO_PROCESS, self.process.pid, os.nice(0) + self._pool.niceness)
+        if sys.platform == "linux" and self._pool.niceness == 19:
+            # A process that is only nice may finish its time slice first, and a step waits for that many times.
+            os.sched_setscheduler(self.process.pid, os.SCHED_IDLE, os.sched_param(0))

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _MAX_LOAD = 4  # No delay counts as more than this many times the limit, so a bu
 _SHED_LOAD = 30  # At this many times the limit, the scans in progress are about to lose frames.
 _SHED_SECONDS = 2  # A stall's backlog clears sooner than this, so a stall turns no scan out.
 _TURN_SECONDS = 0.2  # A new scan waits no longer than this for its turn, or its next frames would be late.
+_MAX_CAUTION = 4  # A heavy scan, or one in a crowd, needs a delay that is this many times under the limit.
+_CROWD = 60  # So many refusals in a second are a crowd.
 
 # A heavy scan asks for landmarks or has very large frames. One of "sensors" has sent no frame yet.
 Kind = Literal["heavy", "plain", "sensors"]
@@ -48,6 +50,7 @@ class Limiter:
         self._max_delay = max_delay
         self._load = self._load_at = self._admit_at = self._shed_at = 0.0
         self._permits: TTLCache[str, Permit] = TTLCache(math.inf, ttl=30, timer=clock)
+        self._refusals: deque[float] = deque(maxlen=_CROWD)
         metrics.load.set_function(self.load)
 
     def load(self) -> float:
@@ -88,7 +91,7 @@ class Limiter:
         finally:
             # A scan takes a while to show in the delay, so the next waits twice as long as this one's first step.
             if turn_at is not None:
-                self._admit_at = min(self.clock() + 2 * (self.clock() - turn_at), self._admit_at)
+                self._admit_at = min(self.clock() + 2 * self._caution() * (self.clock() - turn_at), self._admit_at)
 
     def leave(self, key: str) -> None:
         """Takes a scan's permit away."""
@@ -98,12 +101,17 @@ class Limiter:
         """Scans get in at random, not in order. Those that came together would also step together, and queue."""
         deadline = self.clock() + _TURN_SECONDS
         if len(self._active(kind)) >= _MIN_SCANS[kind]:
-            max_load = 0.25 if kind == "heavy" else 1  # A heavy scan needs the room of several plain ones.
+            max_load = 1 / (_MAX_CAUTION if kind == "heavy" else self._caution())
             while self.load() < max_load and self.clock() < min(self._admit_at, deadline):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             if self.load() >= max_load or self.clock() < self._admit_at:
+                self._refusals.append(self.clock())
                 raise _no_room()
         self._admit_at = self.clock() + 0.5  # Its first packet's end brings this forward.
+
+    def _caution(self) -> float:
+        """Returns more than 1 while a crowd is being refused. It would otherwise leave no room for a costly moment."""
+        return max(1, _MAX_CAUTION * sum(self.clock() - at < 1 for at in self._refusals) / _CROWD)
 
     def _active(self, kind: Kind) -> list[str]:
         """Returns the scans of one kind that are sending now, oldest first."""
@@ -124,7 +132,6 @@ class ByteBudget:
 
     def __init__(self, max_bytes: int) -> None:
         self.total = 0
-        self.when_overdrawn: Callable[[], None] = lambda: None  # A large packet has come that was not expected.
         self._max_bytes = max_bytes
         self._held: Counter[object] = Counter()
         self._waiting: dict[object, tuple[int, asyncio.Future[None]]] = {}
@@ -145,8 +152,6 @@ class ByteBudget:
         """Counts bytes that are already here. A negative size frees them."""
         self._held[sender] += size
         self.total += size
-        if size > limits.HEAVY_FRAME_BYTES and self.total > self._max_bytes:
-            self.when_overdrawn()
         for waiter, (wanted, granted) in list(self._waiting.items()) if size < 0 else ():
             if not granted.cancelled() and self.fits(waiter, wanted):
                 del self._waiting[waiter]

@@ -30,12 +30,19 @@ def test_a_core_takes_sixty_scans_that_start_within_a_second(seed):
 
 
 @seeds
-@pytest.mark.parametrize(("spread", "retry", "min_admitted"), [(1, 1, 60), (1 / 6, 0.23, 50), (0, 1, 25)])
-def test_admitted_scans_keep_their_p99_when_three_times_the_capacity_arrives(seed, spread, retry, min_admitted):
+@pytest.mark.parametrize(("spread", "retry"), [(1, 1), (1 / 6, 0.23), (0, 1)])
+def test_admitted_scans_keep_their_p99_when_three_times_the_capacity_arrives(seed, spread, retry):
     """Scans that start in the same moment also step in the same moments, so fewer of them fit."""
     worker = Worker(seed)
     worker.play(scanners := worker.group(210, 0, spread, retry=retry), 5)
-    assert admitted(scanners) >= min_admitted
+    assert admitted(scanners) >= (35 if spread else 12)
+    assert_undisturbed(scanners)
+
+
+@seeds
+def test_a_crowd_leaves_room_for_steps_to_cost_a_third_more(seed):
+    worker = Worker(seed, speed=lambda now: 1 if now < 3 else 0.75)
+    worker.play(scanners := worker.group(210, 0, spread=1), 7)
     assert_undisturbed(scanners)
 
 
@@ -46,7 +53,7 @@ def test_a_crowd_with_landmarks_does_not_disturb_the_first_scans(seed, cores):
     first = worker.group(10, 0, spread=1)
     crowd = worker.group(150, 2, spread=1) + worker.group(20, 2, spread=1, heavy_from=0)
     worker.play(first + crowd, 6)
-    assert admitted(crowd) > 20
+    assert admitted(first + crowd) >= 25
     assert_undisturbed(first + crowd)
 
 
@@ -54,7 +61,7 @@ def test_a_crowd_with_landmarks_does_not_disturb_the_first_scans(seed, cores):
 def test_a_crowd_cannot_slip_in_with_packets_that_have_no_frame(seed):
     worker = Worker(seed)
     worker.play(scanners := worker.group(210, 1, spread=1, starts_without_frame=True), 5)
-    assert admitted(scanners) > 50
+    assert admitted(scanners) >= 35
     assert_undisturbed(scanners)
 
 
