@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from sonoguide import local
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
 from sonoguide.messages import ClipOptions
@@ -52,6 +51,3 @@ def check_output(output: Path | None, formats: object, results: Sequence[str]) -
         raise InvalidInput("bad_request", "--format needs --output.")
     if output and any(any(output.glob(pattern)) for pattern in results):
         raise named(output, InvalidInput("bad_output", "The folder holds earlier results. Choose another."))
-
-
-local_pipeline = local.load_pipeline

@@ -50,7 +50,8 @@ def _corrected(exam: IllustratedExam, corrections: Sequence[Correction]) -> Iter
 
 def _outline(picture: ExamPicture, preview: Preview, *, upside_down: bool) -> dict[str, str] | None:
     anatomy = anatomy_of(picture.label)
-    if anatomy is None or not picture.corrected:
+    # A head's first measurement is its whole ellipse. A diameter alone gives no outline.
+    if anatomy is None or anatomy.measurements[0].name not in picture.corrected:
         return None
     points = np.array([(point.x, point.y) for point in picture.calipers[anatomy.measurements[0].name]])
     window = np.reshape(preview.window, (2, 2))
