@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from sonoguide.step.measuring import Calipers, Marking
 from sonoguide.step.scale import Scale
 from sonoguide.step.selection import KeptFrame, judge
 
+_MAX_PER_FILE = 40  # each may hold a frame in memory, and run the models on it
 _KINDS = {kind.name: (anatomy, kind) for anatomy in ANATOMIES.values() for kind in anatomy.measurements}
 _DIAMETERS = {
     name for name, (of, kind) in _KINDS.items() if of.outline.shape == "ellipse" and kind.along != "perimeter"
@@ -46,6 +48,8 @@ def read_corrections(text: str | bytes) -> Any:
 
 def check_corrections(corrections: Sequence[Correction], file_count: int, manifest: Manifest) -> None:
     """Refuses a correction that names no file, plane or measurement, before any file is read."""
+    if max(Counter(each.clip for each in corrections).values(), default=0) > _MAX_PER_FILE:
+        raise InvalidInput("bad_request", f"`corrections` may hold at most {_MAX_PER_FILE} for one file.")
     for each in corrections:
         if each.clip >= file_count:
             raise BadCorrection.of(each, f"names no file. The {file_count} files are counted from 0")

@@ -1,6 +1,7 @@
 """Reads a table that gives the dates of many exams, with one row for each exam's folder."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -47,6 +48,7 @@ def read_date_table(file: BinaryIO) -> dict[str, Dates]:
 def folder_key(name: str) -> str:
     """Returns a folder's name without what a spreadsheet may change: letter case, and zeros before a number."""
     key = to_name(re.split(r"[/\\]", name.rstrip("/\\"))[-1]).removesuffix(".zip")
+    key = unicodedata.normalize("NFC", key)  # macOS stores a file name's accents apart from their letters
     return (key.lstrip("0") or "0") if key.isdigit() else key
 
 

@@ -17,6 +17,11 @@ from sonoguide.messages import Correction, Exam, ExamEvent, ExamFileResult, Exam
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step.pipeline import Pipeline
 
+_SHARED_SIZE = (
+    "One `pixel_size_mm` was given for several files, and no ruler shows whether it is true here. It changes with "
+    "every zoom, so give each file its own if their zooms differ."
+)
+
 
 def exam_of(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions) -> IllustratedExam:
     """Returns the exam of these files."""
@@ -75,6 +80,11 @@ class _Draft:
         corrected = {x.clip: x.fetus for at in self._included() for x in self.edits[at] if x.fetus}
         grouping = group_by_fetus(frames, labelled, corrected)
         notes = {at: self._notes_on(at) for at in self.positions}
+        given = [
+            at for at in self._included() if any(x.kept.scale.source == "given" for x in self.examined[at].findings)
+        ]
+        for at in (at for at in given if len(given) > 1 and self.examined[at].has_unchecked_scale):
+            notes[at].append(_SHARED_SIZE)
         all_notes = [*self._notes, *_by_note(notes), *grouping.notes]
         exam = summarise(frames, manifest, self._dating, all_notes, grouping.fetuses)
         illustrated = IllustratedExam(

@@ -1,6 +1,7 @@
 """The exam of a live scan, and a person's decisions on the frames that it has captured."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import date
 
 from sonoguide.anatomy import plane_in_words
@@ -11,12 +12,10 @@ from sonoguide.exams.dates import dating_of
 from sonoguide.exams.summary import summarise
 from sonoguide.messages import CaptureReview, Dates, Exam
 from sonoguide.releases.manifest import Manifest
-from sonoguide.step.capture import current_frames
+from sonoguide.step.capture import Capture, current_frames
 from sonoguide.step.scale import Scale
 from sonoguide.step.selection import credible
 from sonoguide.step.state import ScanState
-
-_LATE_SCALE = "The pixel size was given or corrected after the {} had been captured. Check that the zoom was the same."
 
 
 def live_exam(state: ScanState, manifest: Manifest, dates: Dates) -> Exam:
@@ -25,9 +24,7 @@ def live_exam(state: ScanState, manifest: Manifest, dates: Dates) -> Exam:
         dates = dates.model_copy(update={"exam_date": date.today()})
     captures = current_frames(state.captures, state.setup)
     frames = without_doubtful_scales(credible([each.kept for each in captures]))
-    measured = [each for each in captures if each.kept.marking and each.kept.marking.calipers]
-    late = dict.fromkeys(each.kept.subject for each in measured if each.later_mm and each.kept.scale.source == "given")
-    notes = [_LATE_SCALE.format(" and the ".join(late))] if late else []
+    notes = _on_given_sizes(captures, state.setup.pixel_size_mm)
     notes += dict.fromkeys(frame.scale.note for frame in frames if frame.scale.note)
     findings = repr([(frame.label, frame.frame, round(frame.span)) for frame in frames])
     exam = summarise(frames, manifest, dating_of(dates), notes)
@@ -56,3 +53,23 @@ def reviewed(state: ScanState, review: CaptureReview, manifest: Manifest) -> Sca
         capture = capture.replace(later_mm=None)
         kept = kept.replace(scale=Scale(review.pixel_size_mm, "given"), rescaled=True)
     return state.replace(captures=captures.with_capture(label, capture.replace(kept=kept)))
+
+
+def _on_given_sizes(captures: Sequence[Capture], setup_mm: float | None) -> list[str]:
+    """Returns a note on each assumption that was made when the setup's pixel size changed."""
+    measured = [x for x in captures if x.kept.rank.has_scale and x.kept.scale.source == "given" and not x.kept.rescaled]
+    later = [each for each in measured if each.later_mm]
+    earlier = [x for x in measured if x.given and x.given.priority == "shared" and setup_mm not in (None, x.given_mm)]
+    notes = []
+    if later:
+        notes.append(f"The pixel size of the {_subjects(later)} was given after the capture. It assumes the same zoom.")
+    if earlier:
+        notes.append(
+            f"The pixel size has changed since the capture of the {_subjects(earlier)}, which was taken for a change of "
+            "zoom. If it was a correction, keep the capture with its `pixel_size_mm`."
+        )
+    return notes
+
+
+def _subjects(captures: Sequence[Capture]) -> str:
+    return " and the ".join(dict.fromkeys(each.kept.subject for each in captures))

@@ -13,6 +13,7 @@ from sonoguide.exams.shortlist import Shortlist, Shot
 from sonoguide.exams.studies import ExamFile
 from sonoguide.exams.summary import remedies_for
 from sonoguide.imaging import frames
+from sonoguide.imaging.ruler import find_ruler
 from sonoguide.messages import ClipOptions, Correction, ExamOptions, ExamPicture, Outline, Preview
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step import pipeline as step_pipeline
@@ -65,6 +66,7 @@ class ExaminedFile(NamedTuple):
     notes: list[str]
     is_still: bool = True
     whole_frame: Preview | None = None
+    has_unchecked_scale: bool = False  # it was measured by a size given for several files, and shows no ruler
 
 
 def examine_file(
@@ -89,7 +91,13 @@ def examine_file(
     shots.sort(key=lambda shot: _interest(shot.kept, manifest), reverse=True)
     whole_frame = _whole_frame(shots[0]) if options.whole_frame == position else None
     findings = [_finding(shot, with_preview=options.previews) for shot in shots]
-    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame)
+    is_unchecked = file.given is not None and file.given.priority == "shared" and any(map(_has_no_other_scale, shots))
+    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame, is_unchecked)
+
+
+def _has_no_other_scale(shot: Shot) -> bool:
+    is_by_given_size = shot.kept.rank.has_scale and shot.kept.scale.source == "given" and not shot.kept.rescaled
+    return is_by_given_size and find_ruler(shot.assessment.cropped.pixels) is None
 
 
 def _play(shortlist: Shortlist, corrections: Sequence[Correction]) -> list[str]:

@@ -18,6 +18,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _FRAMES_PER_VIEW = 2  # in case the best cannot be measured
 _FRAMES_PER_PLANE = 8
+_BYTES_PER_PLANE = 24 * 2**20  # so that fewer are kept of very large frames
 _TIME_TOLERANCE_US = 1000
 
 
@@ -108,7 +109,9 @@ class Shortlist:
             taken[shot.kept.view] += 1
             if taken[shot.kept.view] <= _FRAMES_PER_VIEW:
                 shortlist.append(shot)
-        self._by_label[kept.label] = shortlist[:_FRAMES_PER_PLANE]
+        self._by_label[kept.label] = shortlist[
+            : min(_FRAMES_PER_PLANE, max(_BYTES_PER_PLANE // assessment.cropped.pixels.size, 1))
+        ]
 
     def _picked(self, observation: Observation, assessment: Assessment | None, view: View) -> Shot:
         """A frame that falls between steps is assessed by itself, as a still."""

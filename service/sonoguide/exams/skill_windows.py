@@ -1,4 +1,4 @@
-"""A clip's overall skill, and its best windows."""
+"""Sums up a clip's skill scores, and finds the stretches of time in which they are best."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _BEST_WINDOWS = 5
 
 
 def clip_skill(times_us: Sequence[int], scores: Sequence[float], scoring: Scoring) -> ClipSkill:
-    """`scores` are those of the windows that end at `times_us`. The best windows do not overlap."""
+    """Returns the mean score and the best windows that do not overlap. Each score's window ends at its time."""
     span = min(scoring.span_steps, len(scores))
     ends: list[int] = []
     for end in (span - 1 + np.argsort(-np.array(scores[span - 1 :]), kind="stable")).tolist():

@@ -1,4 +1,4 @@
-"""What clients send and receive. REST serves these as JSON, and the gRPC messages mirror them."""
+"""The messages that clients send and receive. REST serves these as JSON, and the gRPC messages mirror them."""
 
 from sonoguide.messages.base import Binary, Message, PixelSize, Point, Problem, Quaternion, TimeUs, UnitQuaternion
 from sonoguide.messages.clips import (

@@ -1,4 +1,4 @@
-"""What every message shares."""
+"""The base class of every message, and the small types that several messages use."""
 
 import base64
 import math
@@ -16,6 +16,8 @@ Binary = Annotated[bytes, PlainSerializer(lambda data: base64.b64encode(data).de
 
 
 class Message(BaseModel):
+    """An immutable message that refuses unknown fields."""
+
     model_config = ConfigDict(
         frozen=True,
         extra="forbid",
@@ -27,6 +29,8 @@ class Message(BaseModel):
 
 
 class Quaternion(Message):
+    """A rotation."""
+
     w: float
     x: float
     y: float
@@ -34,17 +38,18 @@ class Quaternion(Message):
 
     @property
     def wxyz(self) -> tuple[float, float, float, float]:
+        """Its four numbers, with the scalar first."""
         return self.w, self.x, self.y, self.z
 
 
-def _of_unit_length(quaternion: Quaternion) -> Quaternion:
+def _check_unit_length(quaternion: Quaternion) -> Quaternion:
     if abs(math.hypot(*quaternion.wxyz) - 1) > limits.QUATERNION_NORM_ERROR:
         raise ValueError("it must have unit length")
     return quaternion
 
 
 def from_text(*names: str) -> Callable[[object], object]:
-    """A form or a command line gives the fields as one text, with commas between."""
+    """Returns a validator that reads these fields from one text with commas between, as a form or a flag gives them."""
 
     def split(value: object) -> object:
         parts = value.split(",") if isinstance(value, str) else []
@@ -53,15 +58,19 @@ def from_text(*names: str) -> Callable[[object], object]:
     return split
 
 
-UnitQuaternion = Annotated[Quaternion, AfterValidator(_of_unit_length)]
+UnitQuaternion = Annotated[Quaternion, AfterValidator(_check_unit_length)]
 
 
 class Point(Message):
+    """A position in an image."""
+
     x: float
     y: float
 
 
 class Problem(Message):
+    """Why a request failed."""
+
     code: str
     """Stable, for programs."""
     message: str

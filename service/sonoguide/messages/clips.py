@@ -1,4 +1,4 @@
-"""A clip's options and result."""
+"""The options and the result of analysing one clip."""
 
 from typing import Annotated, Literal
 
@@ -13,18 +13,24 @@ Seconds = Annotated[float, Field(ge=-1e10, le=1e10)]
 
 
 class BestFrame(Message):
+    """The clip's best frame of the target, chosen as in an exam."""
+
     time_us: int
     head_circumference_mm: float | None = None
     landmarks: Landmarks | None = None
 
 
 class SkillWindow(Message):
+    """A stretch of time, with its skill score."""
+
     start_us: int
     end_us: int
     score: float
 
 
 class ClipSkill(Message):
+    """How well the whole clip shows the target."""
+
     score: float
     """The mean of the steps' scores."""
     best_windows: list[SkillWindow]
@@ -32,6 +38,8 @@ class ClipSkill(Message):
 
 
 class ClipSummary(Message):
+    """What is known of a clip once all its steps are done."""
+
     best: BestFrame | None
     skill: ClipSkill | None = None
     notes: list[str] = []
@@ -39,10 +47,14 @@ class ClipSummary(Message):
 
 
 class Clip(ClipSummary):
+    """The result of analysing a clip."""
+
     steps: list[Step]
 
 
 class ClipOptions(Message):
+    """How a clip and its side files are to be read."""
+
     target: Target = DEFAULT_TARGET
     pixel_size_mm: PixelSize | None = None
     """Of the picture as it is displayed, at its stored height. Overrides a DICOM file's own scale."""
@@ -66,6 +78,8 @@ class ClipOptions(Message):
 
 
 class Preview(Message):
+    """A picture of a frame, for a person to look at."""
+
     jpeg: Binary
     """The echoes alone, without what the scanner printed around them."""
     frame: tuple[int, int]

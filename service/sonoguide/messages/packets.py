@@ -1,4 +1,4 @@
-"""What a scanner sends."""
+"""The messages that a scanner sends in a live scan."""
 
 from typing import Self
 
@@ -10,6 +10,8 @@ from sonoguide.messages.base import Binary, Message, PixelSize, TimeUs, UnitQuat
 
 
 class RawImage(Message):
+    """An image that is not compressed."""
+
     width: int = Field(gt=0)
     height: int = Field(gt=0)
     pixels: Binary
@@ -23,6 +25,8 @@ class RawImage(Message):
 
 
 class Frame(Message):
+    """One image from the scanner, with its time."""
+
     time_us: TimeUs
     encoded: Binary | None = None
     """A PNG or JPEG."""
@@ -38,6 +42,8 @@ class Frame(Message):
 
 
 class ImuSample(Message):
+    """One reading of the probe's orientation."""
+
     time_us: TimeUs
     orientation: UnitQuaternion
     """Maps the IMU's frame, which is the probe's unless the session says otherwise, to any fixed world frame."""
@@ -61,6 +67,7 @@ class Region(Message):
 
     @property
     def corners(self) -> tuple[float, float, float, float]:
+        """Its left, top, right and bottom."""
         return self.left, self.top, self.right, self.bottom
 
     @model_validator(mode="after")
@@ -85,7 +92,7 @@ class Setup(Message):
     upside_down: bool = False
     """The image is mirrored top to bottom: the probe is at its lower edge."""
     pixel_size_mm: PixelSize | None = None
-    """With it, landmarks and captured frames are measured."""
+    """For measuring. Without it, the service reads the screen's ruler."""
 
 
 class Include(Message):
@@ -102,6 +109,8 @@ class Include(Message):
 
 
 class Packet(Message):
+    """What a scanner sends at one time: a frame, sensor samples, or both."""
+
     sequence: int = Field(ge=0, lt=2**63)
     """Increases from packet to packet, and may skip."""
     frame: Frame | None = None
@@ -117,9 +126,13 @@ class Packet(Message):
 
 
 class NewSession(Message):
+    """The request that opens a live scan."""
+
     target: Target = DEFAULT_TARGET
     setup: Setup = Setup()
 
 
 class Session(Message):
+    """A live scan that has been opened."""
+
     session_id: str

@@ -1,4 +1,4 @@
-"""What it gets back."""
+"""The answer that a scanner gets for each packet of a live scan."""
 
 from typing import Literal
 
@@ -19,11 +19,15 @@ Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockw
 
 
 class Plane(Message):
+    """The standard plane that a frame shows."""
+
     label: str
     probabilities: dict[str, float]
 
 
 class Skill(Message):
+    """How well the target's plane is shown."""
+
     score: float | None = None
     """From 0 to 1, over the last second. Null for a target that has no skill model."""
     missing: list[str] = []
@@ -42,6 +46,8 @@ class RotationDistribution(Message):
 
 
 class Cue(Message):
+    """One movement of the probe to ask of the operator."""
+
     manoeuvre: Manoeuvre
     direction: Direction | None = None
     degrees: float
@@ -55,6 +61,8 @@ class Cue(Message):
 
 
 class Probe(Message):
+    """Advice on how to turn the probe."""
+
     status: ProbeStatus
     distance_deg: float | None = None
     """The angle to the target plane, estimated from this frame alone."""
@@ -72,10 +80,14 @@ class PointDistribution(Message):
 
 
 class GazeCentre(PointDistribution):
+    """One place where an expert would look, with its share of their gaze."""
+
     weight: float
 
 
 class Gaze(Message):
+    """Where the operator will look, and where an expert would."""
+
     status: GazeStatus
     next: PointDistribution | None = None
     """Where the tracked eye goes in the next step."""
@@ -86,12 +98,16 @@ class Gaze(Message):
 
 
 class Outline(Message):
+    """The outline of one landmark."""
+
     name: str
     points: list[Point]
     """A closed polygon in the frame's own pixels."""
 
 
 class Measurement(Message):
+    """A length, exactly as its calipers give it."""
+
     name: str
     """`hc`, `bpd`, `ofd`, `ac` or `fl`."""
     mm: float
@@ -105,11 +121,15 @@ class Measurement(Message):
 
 
 class Withheld(Message):
+    """A measurement that was not taken, and the reason."""
+
     name: str
     reason: str
 
 
 class Landmarks(Message):
+    """The outlines and measurements of one frame."""
+
     outlines: list[Outline]
     """Of the anatomy on screen, whatever the target."""
     missing: list[str]
@@ -124,6 +144,8 @@ class Landmarks(Message):
 
 
 class Step(Message):
+    """The answer to one packet."""
+
     sequence: int
     time_us: int | None = None
     release: str
@@ -143,4 +165,4 @@ class Step(Message):
     region: Region | None = None
     """On request, the part of the frame that was taken for the image."""
     notes: list[str] = []
-    """What the sender should mend, in words."""
+    """What the sender should fix, in words."""

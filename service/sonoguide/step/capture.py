@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from sonoguide.anatomy import DEFAULT_TARGET, UNKNOWN
+from sonoguide.imaging.motion import Stillness
 from sonoguide.imaging.ruler import Ruler, find_ruler
 from sonoguide.messages import FrameReference, Setup
 from sonoguide.records import StateRecord
@@ -46,6 +47,7 @@ class Captures(StateRecord, frozen=True, omit_defaults=True):
     discarded: tuple[str, ...] = ()  # the planes that a person discarded while this picture was frozen
     setup_mm: float | None = None  # the setup's pixel size at the last step
     steps_since_resize: int = 0
+    replaced_mm: float | None = None  # the size before that, for as long as the picture has not changed since
     is_confirming: bool = False  # a closer look has just found a plane, and the next steps must show it too
     is_still: bool = False  # the scan is a single image
 
@@ -66,7 +68,7 @@ class Moment(NamedTuple):
     setup: Setup
     pixel_size_mm: float | None  # given for this frame alone
     frozen: bool
-    steady_steps: int  # for which the picture has been much like the step before
+    stillness: Stillness
 
     @property
     def given(self) -> Given | None:
@@ -93,12 +95,12 @@ def consider(models: Models, captures: Captures, assessment: Assessment, moment:
     """Keeps a step's frame if it is the best so far of its plane. Only such a frame is measured."""
     manifest = models.manifest
     # A view that shows no plane may hold one that is too small to see, so it gets a closer look after a second.
-    has_settled = STEPS_PER_SECOND in (moment.steady_steps, captures.view.steps)
+    has_settled = STEPS_PER_SECOND in (moment.stillness.steady_steps, captures.view.steps)
     has_looked = captures.is_still or (assessment.plane.label == UNKNOWN and (has_settled or captures.is_confirming))
     if has_looked:
         assessment = look_closer(models, assessment)
     view = captures.view.update(
-        assessment, manifest, frozen=moment.frozen or captures.is_still, steady=moment.steady_steps > 0
+        assessment, manifest, frozen=moment.frozen or captures.is_still, steady=moment.stillness.steady_steps > 0
     )
     candidate = judge(assessment, moment.frame, manifest, view)
     captures = _updated(captures, view, candidate, moment)
@@ -126,32 +128,48 @@ def consider(models: Models, captures: Captures, assessment: Assessment, moment:
     return Outcome(captures.with_capture(kept.label, capture), assessment, capture, measured)
 
 
-def current_frames(captures: Captures, setup: Setup) -> list[Capture]:
-    """Returns the captures for an exam. A pixel size that no frame has come with yet is taken for a correction."""
+def current_frames(captures: Captures, setup: Setup) -> tuple[Capture, ...]:
+    """Returns the captures for an exam. A new pixel size is taken for a correction until a frame says otherwise."""
     size = setup.pixel_size_mm
-    if size in (None, captures.setup_mm):
-        return list(captures.frames)
-    return [each.rescaled(size) if each.given_mm == captures.setup_mm else each for each in captures.frames]
+    if size != captures.setup_mm:
+        return _corrected(captures.frames, captures.setup_mm, size)
+    return _corrected(captures.frames, captures.replaced_mm, size) if captures.replaced_mm else captures.frames
 
 
 def _updated(captures: Captures, view: View, candidate: KeptFrame | None, moment: Moment) -> Captures:
     """Brings the kept frames up to date with the view and the pixel size."""
     size = moment.setup.pixel_size_mm
     is_resized = size != captures.setup_mm
+    is_same_view = view.number == captures.view.number
     frames = captures.frames
-    if view.lasts and not (captures.view.lasts and view.number == captures.view.number):
+    if view.lasts and not (captures.view.lasts and is_same_view):
         frames = tuple(each.replace(kept=each.kept.in_view(view)) for each in frames)
     if is_resized and captures.setup_mm is None:
-        frames = tuple(each if each.kept.scale.pixel_size_mm else each.rescaled(size) for each in frames)
+        frames = _corrected(frames, None, size)
+    # A zoom changes the picture, so a new size is a correction if the picture stays just as it was.
+    steps_since_resize = 0 if is_resized else captures.steps_since_resize + 1
+    replaced_mm = (captures.setup_mm if is_resized else captures.replaced_mm) if moment.stillness.steps else None
+    if replaced_mm and steps_since_resize >= STEPS_PER_SECOND // 2:
+        frames, replaced_mm = _corrected(frames, replaced_mm, size), None
     captures = captures.replace(
         frames=frames,
         view=view,
-        tried=captures.tried if view.number == captures.view.number and not is_resized else {},
+        tried=captures.tried if is_same_view and not is_resized else {},
         discarded=captures.discarded if moment.frozen else (),
         setup_mm=size,
-        steps_since_resize=0 if is_resized else captures.steps_since_resize + 1,
+        steps_since_resize=steps_since_resize,
+        replaced_mm=replaced_mm,
     )
     return _with_checked_scales(captures, candidate, moment.given.mm) if candidate and moment.given else captures
+
+
+def _corrected(frames: tuple[Capture, ...], old_mm: float | None, new_mm: float | None) -> tuple[Capture, ...]:
+    """Gives the new size to each frame that had the old one or, if there was no old one, that had no scale at all."""
+
+    def applies(capture: Capture) -> bool:
+        return capture.given_mm == old_mm and bool(new_mm and (old_mm or not capture.kept.scale.pixel_size_mm))
+
+    return tuple(each.rescaled(new_mm) if applies(each) else each for each in frames)
 
 
 def _with_checked_scales(captures: Captures, seen: KeptFrame, size_mm: float) -> Captures:

@@ -1,4 +1,4 @@
-"""A packet in the form that the step function takes, whatever brought it."""
+"""Converts a packet, from a live scan or a file, to the form that the step function takes."""
 
 import io
 from collections.abc import Callable, Sequence
@@ -18,6 +18,8 @@ _HALF_TWIST = (0, 0, 0, 1)
 
 
 class LazyFrame(NamedTuple):
+    """A frame that has not been decoded yet."""
+
     time_us: int
     decode: Callable[[], Pixels]  # called off the event loop, and only if the frame is a step
     frozen: bool = False
@@ -25,6 +27,8 @@ class LazyFrame(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """One packet: a frame, if it has one, and the sensor samples that came with it."""
+
     sequence: int
     picture: LazyFrame | None
     imu: Sequence[Sample] = ()
@@ -36,7 +40,7 @@ class Observation(NamedTuple):
 
     @classmethod
     def of(cls, packet: Packet, setup: Setup, *, dropped: bool = False) -> "Observation":
-        """With the sensors' times on the frames' clock."""
+        """Converts a live scan's packet, and moves its sensors' times onto the frames' clock."""
         setup = packet.setup or setup
         frame = packet.frame
         imu_offset_us = setup.imu_offset_us
@@ -54,7 +58,7 @@ class Observation(NamedTuple):
 
 
 def probe_orientation(orientation: Floats, setup: Setup) -> Floats:
-    """From the IMU's. A flipped image is what the probe would show if it were twisted half a turn."""
+    """Returns the probe's orientation from the IMU's. A flipped image counts as a twist of half a turn."""
     if setup.mounting is not None:
         orientation = quaternions.product(orientation, setup.mounting.wxyz)
     return quaternions.product(orientation, _HALF_TWIST) if setup.flipped else orientation

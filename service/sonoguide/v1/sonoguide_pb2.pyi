@@ -67,7 +67,7 @@ class Setup(_message.Message):
     upside_down: _builtins.bool
     """The image is mirrored top to bottom: the probe is at its lower edge."""
     pixel_size_mm: _builtins.float
-    """The side of one square pixel. With it, landmarks and captured frames are measured."""
+    """The side of one square pixel. Without it, the service reads the screen's ruler."""
     @_builtins.property
     def mounting(self) -> Global___Quaternion:
         """Maps the probe frame to the IMU's. `sonoguide mounting` estimates it."""

@@ -66,6 +66,12 @@ def test_a_shared_pixel_size_does_not_mend_a_scale_in_doubt(server):
     assert lengths(exam_of(server, stale, pixel_size_mm=pixel_size_mm("head")))["hc"] == pytest.approx(196, rel=0.03)
 
 
+def test_one_size_for_several_files_with_no_ruler_is_noted(server):
+    shared, own = (exam_of(server, png("head"), png("abdomen"), pixel_size_mm=x) for x in (0.3, [0.3, 0.3]))
+    assert shared["notes"][0].startswith("Files 1, 2: One `pixel_size_mm` was given for several files")
+    assert shared["notes"][1:] == own["notes"]
+
+
 def test_with_no_scale_there_is_a_checklist_and_the_reason(server):
     exam = exam_of(server, png("head"), png("femur"))
     reasons = {each["name"]: each["reason"] for each in exam["withheld"]}

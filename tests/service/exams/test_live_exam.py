@@ -182,3 +182,14 @@ def test_the_lengths_that_an_earlier_release_captured_are_unchanged_and_follow_a
     assert lengths(live_exam(state, MANIFEST, Dates()).model_dump()) == pytest.approx(earlier, rel=1e-4)
     halved = state.replace(setup=Setup(pixel_size_mm=state.setup.pixel_size_mm / 2))
     assert live_exam(halved, MANIFEST, Dates()).measurements[0].mm == pytest.approx(earlier["hc"] / 2, rel=1e-4)
+
+
+@pytest.mark.parametrize("frames_after", [1, 5])
+def test_a_size_that_changes_while_the_picture_does_not_is_a_correction(server, frames_after):
+    session_id = server.open(pixel_size_mm=1.28 * pixel_size_mm("head"))
+    lifted = np.zeros((240, 320), np.uint8)
+    setup = {"pixel_size_mm": pixel_size_mm("head")}
+    later = [packet(6 + at, lifted, setup=setup) for at in range(frames_after)]
+    exam = exam_after(server, session_id, *held("head", 1), packet(5, lifted), *later)
+    assert lengths(exam)["hc"] == pytest.approx(196, rel=0.03)
+    assert "given after the capture" in exam["notes"][0]
