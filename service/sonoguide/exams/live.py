@@ -62,7 +62,7 @@ def _on_given_sizes(captures: Sequence[Capture], setup_mm: float | None) -> list
     earlier = [x for x in measured if x.given and x.given.priority == "shared" and setup_mm not in (None, x.given_mm)]
     notes = []
     if later:
-        notes.append(f"The pixel size of the {_subjects(later)} was given after the capture. It assumes the same zoom.")
+        notes.append(f"The pixel size was given after the capture of the {_subjects(later)}. Check the zoom.")
     if earlier:
         notes.append(
             f"The pixel size has changed since the capture of the {_subjects(earlier)}, which was taken for a change of "

@@ -46,8 +46,9 @@ class Captures(StateRecord, frozen=True, omit_defaults=True):
     tried: dict[str, Rank] = {}  # noqa: RUF012  # by plane, the best of this view's frames that were looked at closely
     discarded: tuple[str, ...] = ()  # the planes that a person discarded while this picture was frozen
     setup_mm: float | None = None  # the setup's pixel size at the last step
-    steps_since_resize: int = 0
     replaced_mm: float | None = None  # the size before that, for as long as the picture has not changed since
+    given_mm: float | None = None  # the last size that a step came with, in its setup or for its own frame
+    steps_since_resize: int = 0  # since that changed
     is_confirming: bool = False  # a closer look has just found a plane, and the next steps must show it too
     is_still: bool = False  # the scan is a single image
 
@@ -147,16 +148,18 @@ def _updated(captures: Captures, view: View, candidate: KeptFrame | None, moment
     if is_resized and captures.setup_mm is None:
         frames = _corrected(frames, None, size)
     # A zoom changes the picture, so a new size is a correction if the picture stays just as it was.
-    steps_since_resize = 0 if is_resized else captures.steps_since_resize + 1
+    given_mm = moment.given.mm if moment.given else captures.given_mm
+    steps_since_resize = 0 if is_resized or given_mm != captures.given_mm else captures.steps_since_resize + 1
     replaced_mm = (captures.setup_mm if is_resized else captures.replaced_mm) if moment.stillness.steps else None
     if replaced_mm and steps_since_resize >= STEPS_PER_SECOND // 2:
         frames, replaced_mm = _corrected(frames, replaced_mm, size), None
     captures = captures.replace(
         frames=frames,
         view=view,
-        tried=captures.tried if is_same_view and not is_resized else {},
+        tried=captures.tried if is_same_view and steps_since_resize else {},
         discarded=captures.discarded if moment.frozen else (),
         setup_mm=size,
+        given_mm=given_mm,
         steps_since_resize=steps_since_resize,
         replaced_mm=replaced_mm,
     )
