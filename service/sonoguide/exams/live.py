@@ -65,8 +65,8 @@ def _on_given_sizes(captures: Sequence[Capture], setup_mm: float | None) -> list
         notes.append(f"The pixel size was given after the capture of the {_subjects(later)}. Check the zoom.")
     if earlier:
         notes.append(
-            f"The pixel size has changed since the capture of the {_subjects(earlier)}, which was taken for a change of "
-            "zoom. If it was a correction, keep the capture with its `pixel_size_mm`."
+            f"The pixel size has changed since the capture of the {_subjects(earlier)}, which was taken for a "
+            "change of zoom. If it was a correction, keep the capture with its `pixel_size_mm`."
         )
     return notes
 

@@ -4,12 +4,13 @@ import math
 from typing import NamedTuple
 
 from sonoguide.anatomy import DEFAULT_TARGET, UNKNOWN
+from sonoguide.imaging.crops import Box
 from sonoguide.imaging.motion import Stillness
 from sonoguide.imaging.ruler import Ruler, find_ruler
 from sonoguide.messages import FrameReference, Setup
 from sonoguide.records import StateRecord
 from sonoguide.step.assessment import Assessment
-from sonoguide.step.closer_look import look_closer
+from sonoguide.step.closer_look import TileSearch, look_at, look_closer
 from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Given, Scale, agrees, reconcile
@@ -48,8 +49,9 @@ class Captures(StateRecord, frozen=True, omit_defaults=True):
     setup_mm: float | None = None  # the setup's pixel size at the last step
     replaced_mm: float | None = None  # the size before that, for as long as the picture has not changed since
     given_mm: float | None = None  # the last size that a step came with, in its setup or for its own frame
-    steps_since_resize: int = 0  # since that changed
-    is_confirming: bool = False  # a closer look has just found a plane, and the next steps must show it too
+    steps_since_resize: int = STEPS_PER_SECOND  # since that changed, counted for one second
+    search: TileSearch | None = None  # while it is under way
+    window: Box | None = None  # where a closer look has just found a plane, which the next steps must show too
     is_still: bool = False  # the scan is a single image
 
     def of(self, label: str) -> Capture | None:
@@ -70,6 +72,7 @@ class Moment(NamedTuple):
     pixel_size_mm: float | None  # given for this frame alone
     frozen: bool
     stillness: Stillness
+    live: bool
 
     @property
     def given(self) -> Given | None:
@@ -95,17 +98,14 @@ class Outcome(NamedTuple):
 def consider(models: Models, captures: Captures, assessment: Assessment, moment: Moment) -> Outcome:
     """Keeps a step's frame if it is the best so far of its plane. Only such a frame is measured."""
     manifest = models.manifest
-    # A view that shows no plane may hold one that is too small to see, so it gets a closer look after a second.
-    has_settled = STEPS_PER_SECOND in (moment.stillness.steady_steps, captures.view.steps)
-    has_looked = captures.is_still or (assessment.plane.label == UNKNOWN and (has_settled or captures.is_confirming))
-    if has_looked:
-        assessment = look_closer(models, assessment)
+    captures, assessment, has_looked = _search_for_plane(models, captures, assessment, moment)
     view = captures.view.update(
         assessment, manifest, frozen=moment.frozen or captures.is_still, steady=moment.stillness.steady_steps > 0
     )
     candidate = judge(assessment, moment.frame, manifest, view)
     captures = _updated(captures, view, candidate, moment)
-    captures = captures.replace(is_confirming=has_looked and assessment.closer is not None and not view.lasts)
+    if has_looked:
+        captures = captures.replace(window=assessment.closer.window if assessment.closer and not view.lasts else None)
     if candidate is None or not _is_worth_trying(
         captures, candidate := _with_likely_scale(candidate, captures, moment)
     ):
@@ -113,7 +113,7 @@ def consider(models: Models, captures: Captures, assessment: Assessment, moment:
 
     captures = captures.replace(tried=captures.tried | {candidate.label: candidate.rank})
     if not has_looked:
-        assessment = look_closer(models, assessment)
+        assessment = look_at(models, assessment)
     kept = judge(assessment, moment.frame, manifest, view) or candidate
     capture = Capture(kept)
     measured = None
@@ -137,6 +137,29 @@ def current_frames(captures: Captures, setup: Setup) -> tuple[Capture, ...]:
     return _corrected(captures.frames, captures.replaced_mm, size) if captures.replaced_mm else captures.frames
 
 
+def _search_for_plane(
+    models: Models, captures: Captures, assessment: Assessment, moment: Moment
+) -> tuple[Captures, Assessment, bool]:
+    """Looks once in each held view that shows no plane, for one that is small. Also returns whether it judged anew."""
+    if captures.is_still:
+        return captures, look_closer(models, assessment), True
+    if assessment.plane.label != UNKNOWN:
+        return captures.replace(search=None, window=None), assessment, False
+    if captures.window:
+        return captures, look_at(models, assessment, captures.window), True
+    steady_steps = moment.stillness.steady_steps
+    has_settled = steady_steps == STEPS_PER_SECOND or steady_steps < captures.view.steps == STEPS_PER_SECOND
+    if not (has_settled or captures.search):
+        return captures, assessment, False
+    if not moment.live:  # a file has no deadline, and its views may be brief
+        return captures, look_closer(models, assessment), True
+    search = (captures.search or TileSearch()).advance(models, assessment)
+    captures = (
+        captures.replace(search=None, window=search.window) if search.is_done else captures.replace(search=search)
+    )
+    return captures, assessment, False
+
+
 def _updated(captures: Captures, view: View, candidate: KeptFrame | None, moment: Moment) -> Captures:
     """Brings the kept frames up to date with the view and the pixel size."""
     size = moment.setup.pixel_size_mm
@@ -149,7 +172,9 @@ def _updated(captures: Captures, view: View, candidate: KeptFrame | None, moment
         frames = _corrected(frames, None, size)
     # A zoom changes the picture, so a new size is a correction if the picture stays just as it was.
     given_mm = moment.given.mm if moment.given else captures.given_mm
-    steps_since_resize = 0 if is_resized or given_mm != captures.given_mm else captures.steps_since_resize + 1
+    steps_since_resize = (
+        0 if is_resized or given_mm != captures.given_mm else min(captures.steps_since_resize + 1, STEPS_PER_SECOND)
+    )
     replaced_mm = (captures.setup_mm if is_resized else captures.replaced_mm) if moment.stillness.steps else None
     if replaced_mm and steps_since_resize >= STEPS_PER_SECOND // 2:
         frames, replaced_mm = _corrected(frames, replaced_mm, size), None

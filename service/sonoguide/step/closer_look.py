@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sonoguide.anatomy import UNKNOWN
+from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.guidance.guidenet import blank_inputs
-from sonoguide.imaging.crops import Crop, CroppedFrame
+from sonoguide.imaging.crops import Box, Crop, CroppedFrame
+from sonoguide.records import StateRecord
 from sonoguide.releases.contract import Contract
 from sonoguide.step import faults
 from sonoguide.step.assessment import Assessment, assess
@@ -23,6 +24,8 @@ _TILES = [
     *(((x, y), 0.62) for x in (-0.12, 0.12) for y in (-0.15, 0.15)),
     *(((x, y), 0.4) for x in (-0.18, 0, 0.18) for y in (-0.24, -0.08, 0.08, 0.24)),
 ]
+_TILES_PER_STEP = 3  # in a live scan
+_MAX_BATCH = 4  # the engine keeps the memory of its largest batch for good
 _MAX_CANDIDATES = 3
 _SAME_CANDIDATE = 0.45  # the overlap of two crops
 _SURE = 0.9  # the probability of an anatomy's planes together
@@ -65,6 +68,56 @@ def look_closer(models: Models, first: Assessment) -> Assessment:
     return first if best is None else _in_whole_sector(best, first)
 
 
+class TileSearch(StateRecord, frozen=True, omit_defaults=True):
+    """A closer look that is spread over several steps of a live scan, so that no one step takes long."""
+
+    next_tile: int = 0
+    votes: dict[str, int] = {}  # noqa: RUF012  # how many tiles show each anatomy or other plane
+    best: dict[str, tuple[float, Box]] = {}  # noqa: RUF012  # for each, its surest sighting's confidence and window
+
+    @property
+    def is_done(self) -> bool:
+        """Whether every tile has been looked at."""
+        return self.next_tile >= len(_TILES)
+
+    @property
+    def window(self) -> Box | None:
+        """The window around the most trusted thing that enough tiles show, if there is one."""
+        shapes = {name: ANATOMIES[name].outline.shape if name in ANATOMIES else None for name in self.best}
+        found = [name for name, shape in shapes.items() if self.votes.get(name, 0) >= _RULES[shape].min_tiles]
+        best = min(found, key=lambda name: (list(_RULES).index(shapes[name]), -self.best[name][0]), default=None)
+        return self.best[best][1] if best else None
+
+    def advance(self, models: Models, first: Assessment) -> "TileSearch":
+        """Looks at the next few tiles, in this step's frame."""
+        contract = models.manifest.contract
+        tiles = _TILES[self.next_tile :][:_TILES_PER_STEP] if contract.width("outlines") else []
+        votes = dict(self.votes)
+        best = dict(self.best)
+        for sighting in _assess(models, first.cropped, [first.cropped.crop.zoomed(*tile) for tile in tiles]):
+            name = sighting.anatomy.name if sighting.anatomy else sighting.plane.label
+            if sighting.plane.label != UNKNOWN:
+                votes[name] = votes.get(name, 0) + 1
+            confidence = round(_confidence(sighting, contract), 3)
+            if (crop := next(_candidates([sighting], first), None)) and (
+                name not in best or confidence > best[name][0]
+            ):
+                best[name] = confidence, crop.window
+        return TileSearch(self.next_tile + _TILES_PER_STEP, votes, best)
+
+
+def look_at(models: Models, first: Assessment, window: Box | None = None) -> Assessment:
+    """Takes a quick closer look at one window or, with none, at the anatomy that was found, if that is small.
+
+    Returns the assessment that was given unless the closer one is sure of a plane.
+    """
+    if window is None and not (first.extent and _is_small(first, first)):
+        return first
+    closer = _assess_closely(models, first, first.cropped.crop.with_window(window) if window else _centred(first))
+    is_found = _confidence(closer, models.manifest.contract) >= _SURE and (window or closer.anatomy is first.anatomy)
+    return _in_whole_sector(closer, first) if is_found else first
+
+
 def _candidates(sightings: Sequence[Assessment], first: Assessment) -> Iterator[Crop]:
     """Yields a crop around each distinct small thing that was sighted."""
     seen: list[Crop] = []
@@ -97,7 +150,8 @@ def _assess(models: Models, whole: CroppedFrame, crops: Sequence[Crop]) -> list[
     manifest = models.manifest
     inputs = blank_inputs(manifest)
     parts = [whole._replace(crop=crop) for crop in crops]
-    outputs = models.run_step([{"frame": part.at(manifest.preparation.encoder_size), **inputs} for part in parts])
+    rows = [{"frame": part.at(manifest.preparation.encoder_size), **inputs} for part in parts]
+    outputs = [each for at in range(0, len(rows), _MAX_BATCH) for each in models.run_step(rows[at : at + _MAX_BATCH])]
     return [
         assess(manifest, part, each["features"], each["probabilities"], each["score"])
         for part, each in zip(parts, outputs, strict=True)

@@ -32,7 +32,7 @@ _MIN_IMAGE_DEPTH_MM = 20
 _POINTS = TypeAdapter(list[Point])  # quicker than making each point
 
 
-class Calipers(StateRecord, frozen=True, omit_defaults=True):
+class Calipers(StateRecord, frozen=True, array_like=True):
     """The two ends of a length, or the ends of both axes of an ellipse, in the frame's pixels."""
 
     name: str

@@ -165,7 +165,7 @@ class Pipeline:
 def _moment(prepared: PreparedStep) -> Moment:
     state = prepared.state
     frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
-    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, state.stillness)
+    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, state.stillness, prepared.live)
 
 
 def _region(crop: Crop) -> Region:

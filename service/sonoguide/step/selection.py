@@ -169,7 +169,7 @@ def judge(
         view=view.number,
         lasts=view.lasts and not is_transition,
         is_transition=is_transition,
-        score_before=view.score_before,
+        score_before=1 if is_good else view.score_before,
         span=round(assessment.extent.length * width, 1) if assessment.extent else 0,
     )
 

@@ -62,7 +62,7 @@ def _capture(frame: dict[str, Any], setup_mm: float | None) -> dict[str, Any]:
     # The lengths were calibrated by a few percent and the calipers were not, so the calipers are moved to match.
     size = setup_mm if setup_mm and abs(sizes[0] / setup_mm - 1) < 0.04 else sizes[0]
     calipers = [
-        {"name": each["name"], "points": (ends.mean(axis=0) + (ends - ends.mean(axis=0)) * own / size).tolist()}
+        [each["name"], (ends.mean(axis=0) + (ends - ends.mean(axis=0)) * own / size).tolist()]
         for each, ends, own in zip(lengths, points, sizes, strict=True)
     ]
     return {"kept": frame | {"marking": {"calipers": calipers}, "scale": [size, "given"]}, "given": [size, "shared"]}

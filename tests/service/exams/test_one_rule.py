@@ -1,6 +1,7 @@
 """A clip, an exam of that clip and a live scan of its frames choose the same frame."""
 
 import io
+from collections import Counter
 from contextlib import nullcontext
 from functools import partial
 
@@ -24,9 +25,13 @@ from sonoguide.step.scale import Given
 
 
 @pytest.fixture(scope="module")
-def chosen():
+def pipeline():
+    return load_pipeline()
+
+
+@pytest.fixture(scope="module")
+def chosen(pipeline):
     """Returns the index of the frame that all three choose of the target, or None."""
-    pipeline = load_pipeline()
 
     def index(pictures, target):
         size = pixel_size_mm(target)
@@ -74,3 +79,26 @@ def test_the_longest_good_femur_is_best(chosen, place):
     pictures = list(map(shortened, views("femur", 3)))
     pictures.insert(place, still("femur"))
     assert chosen(pictures, "femur") == place
+
+
+def test_a_live_scan_finds_a_small_plane_without_any_step_taking_long(pipeline, monkeypatch):
+    rows = Counter()
+    run_step = pipeline.models.run_step
+
+    def counting(batch):
+        rows[number] += len(batch)
+        return run_step(batch)
+
+    monkeypatch.setattr(pipeline.models, "run_step", counting)
+    screen = gaussian_filter(np.random.default_rng(0).normal(45, 120, (640, 900)), 2.5).clip(5, 255).astype(np.uint8)
+    screen[160:400, 260:580] = np.maximum(still("head"), 5)
+    state = pipeline.new_scan("head", Setup(pixel_size_mm=pixel_size_mm("head")))
+    labels = []
+    for number in range(30):
+        picture = LazyFrame(round(number * 1e6 / 6), np.roll(screen, number % 2, 0).view)
+        step, state, _ = pipeline.step(state, Observation(number, picture, live=True))
+        labels.append(step.plane.label)
+    assert labels[0] == "unknown"
+    assert live_exam(state, pipeline.manifest, Dates()).measurements[0].mm == pytest.approx(196, rel=0.04)
+    assert max(rows.values()) <= 5
+    assert {rows[number] for number in range(18, 30)} == {1}
