@@ -41,7 +41,9 @@ def default_service(folder: Path, *flags: str) -> Iterator[servers.Server]:
 
 def fits_in_memory(server: servers.Server) -> bool:
     """Prints the sum of the peaks of the server and its job processes, and returns whether it is within the limit."""
-    print(f"Peak memory: {(peak_mb := server.peak_mb()):.0f} MB")
+    summed_mb = server.peak_mb()
+    peak_mb = summed_mb - server.shared_mb()
+    print(f"Peak memory: {peak_mb:.0f} MB, or {summed_mb:.0f} MB if shared libraries count in each process")
     return peak_mb < MEMORY_LIMIT_MB
 
 

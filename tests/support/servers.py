@@ -66,16 +66,23 @@ class Running:
 
     def peak_mb(self):
         """Returns the sum of its own and its children's peak memory, since it was last asked."""
-        total = 0
+        total = sum(_status_mb(member, "VmHWM") for member in self.family())
         for member in self.family():
-            folder = Path(f"/proc/{member.pid}")
-            total += int((folder / "status").read_text().partition("VmHWM:")[2].split()[0])
-            (folder / "clear_refs").write_text("5")
-        return total * 1024 / 1e6
+            Path(f"/proc/{member.pid}/clear_refs").write_text("5")
+        return total
+
+    def shared_mb(self):
+        """Returns how much of that sum is libraries that a child shares with it, and that are in memory only once."""
+        parent, *children = (_status_mb(member, "RssFile") for member in self.family())
+        return sum(min(parent, child) for child in children)
 
     def family(self):
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
+
+
+def _status_mb(member, field):
+    return int(Path(f"/proc/{member.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) * 1024 / 1e6
 
 
 @dataclass

@@ -47,7 +47,6 @@ class Batcher:
         now = self._limiter.clock()
         if is_live := permit.due_at - now <= _BURST_STEPS / STEPS_PER_SECOND:
             permit.due_at = max(permit.due_at, now) + 1 / STEPS_PER_SECOND
-        self._record_delay()
         answer = asyncio.get_running_loop().create_future()
         place = sum(waiting.is_live for waiting in self._waiting) if is_live else len(self._waiting)
         self._waiting.insert(place, _Waiting(pipeline, pending, answer, now, is_live, permit.kind))
@@ -57,19 +56,18 @@ class Batcher:
             raise outcome
         return outcome
 
-    def _record_delay(self) -> None:
+    def _record_delay(self, now: float) -> None:
         """Reports how long the oldest live step has waited. Lingering counts, which keeps other threads in reserve."""
-        now = self._limiter.clock()
         if self._waiting and (oldest := self._waiting[0]).is_live:
-            seconds = now - self._recorded_at
+            seconds = now - max(self._recorded_at, oldest.queued_at)
             self._limiter.record(now - seconds / 2 - oldest.queued_at, seconds, oldest.kind)  # Its mean in that time.
         self._recorded_at = now
 
     def _hand_out(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._record_delay()
         now = self._limiter.clock()
+        self._record_delay(now)
         while self._waiting and self._running < self._threads:
             first = self._waiting[0]
             linger = first.queued_at + _LINGER_SECONDS - now
@@ -91,7 +89,6 @@ class Batcher:
             batch[0].answer.get_loop().call_soon_threadsafe(self._deliver, batch, outcomes)
 
     def _deliver(self, batch: list[_Waiting], outcomes: list[StepResult | Exception]) -> None:
-        self._record_delay()
         answered = list(zip(batch, outcomes, strict=True))
         if isinstance(outcomes[0], Unavailable):  # Each batch would otherwise wait out its own timeout in turn.
             answered += [(waiting, outcomes[0]) for waiting in self._waiting]
