@@ -8,7 +8,7 @@ from pyigtl import StringMessage, TransformMessage
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats
-from sonoguide.messages import Landmarks, Step
+from sonoguide.messages import Landmarks, Measurement, Step
 from sonoguide.transports.igtl.geometry import Pose
 
 _NOTHING = "none"
@@ -69,7 +69,9 @@ def _in_ascii(text: str) -> str:
 def _measurements(landmarks: Landmarks) -> str:
     if not landmarks.measurements:
         return next((f"{_NOTHING}: {each.reason}" for each in landmarks.withheld), _NOTHING)
-    return ", ".join(
-        f"{each.name.upper()} {each.mm:.1f} mm ({each.low_mm:.1f} to {each.high_mm:.1f})"
-        for each in landmarks.measurements
-    )
+    return ", ".join(map(_length, landmarks.measurements))
+
+
+def _length(length: Measurement) -> str:
+    text = f"{length.name.upper()} {length.mm:.1f} mm ({length.low_mm:.1f} to {length.high_mm:.1f})"
+    return f"{text} {length.convention}" if length.convention else text

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -89,7 +90,7 @@ async def test_a_scan_gives_a_sessions_steps_and_its_target(peer, server, scan, 
             )
     target_error, probe_error = np.mean(errors, axis=0)
     assert target_error < probe_error
-    assert any(answer["Measures"].startswith("HC ") for answer in answers.values())
+    assert any(re.match(r"HC .*, BPD [^,]*\) outer to outer", answer["Measures"]) for answer in answers.values())
 
 
 @pytest.mark.parametrize(
