@@ -47,7 +47,7 @@ class Scanner:
     """Sends at 6 Hz without waiting. While it is refused, it tries again every `retry` seconds."""
 
     start: float
-    cost: float = PLAIN_SECONDS
+    extra_costs: dict = field(default_factory=dict)  # Some of its steps, by number, cost so much more.
     heavy_from: float = float("inf")  # From then on, its steps cost `heavy_cost`.
     heavy_cost: float = LANDMARKS_SECONDS
     retry: float = 1
@@ -111,7 +111,8 @@ class Worker:
                 async with self.limiter.admitted(str(id(scanner)), "heavy" if is_heavy else "plain") as permit:
                     latency = float("inf")
                     if self.now - due < STEP or not is_in:
-                        cost = scanner.heavy_cost if is_heavy else scanner.cost
+                        cost = scanner.heavy_cost if is_heavy else PLAIN_SECONDS
+                        cost += scanner.extra_costs.get(len(scanner.steps), 0)
                         await self.queues[is_heavy].finish(self.pipeline, cost, permit)
                         latency = self.now - due
             except Overloaded:
@@ -153,6 +154,12 @@ class Worker:
 
 def admitted(scanners):
     return sum(scanner.admitted_at is not None for scanner in scanners)
+
+
+def cores_used(scanners):
+    """Returns how much of a core the admitted scans' steps need."""
+    costs = (each.heavy_cost if each.heavy_from == 0 else PLAIN_SECONDS for each in scanners if each.admitted_at)
+    return sum(costs) / STEP
 
 
 def latencies(scanners, since=0):

@@ -20,8 +20,8 @@ _MAX_LOAD = 4  # No delay counts as more than this many times the limit, so a bu
 _SHED_LOAD = 30  # At this many times the limit, the scans in progress are about to lose frames.
 _SHED_SECONDS = 2  # A stall's backlog clears sooner than this, so a stall turns no scan out.
 _TURN_SECONDS = 0.2  # A new scan waits no longer than this for its turn, or its next frames would be late.
-_MAX_CAUTION = 4  # A heavy scan, or one in a crowd, needs a delay that is this many times under the limit.
-_CROWD = 60  # So many refusals in a second are a crowd.
+_CAUTIOUS_LOAD = 0.25  # A heavy scan, or one of a crowd, gets in only under this share of the limit.
+_CROWD = 30  # So many new scans within `_DECAY_SECONDS` would fill the worker, and leave no reserve for costly steps.
 
 # A heavy scan asks for landmarks or has very large frames. One of "sensors" has sent no frame yet.
 Kind = Literal["heavy", "plain", "sensors"]
@@ -48,9 +48,9 @@ class Limiter:
         self.clock = clock
         self._metrics = metrics
         self._max_delay = max_delay
-        self._load = self._load_at = self._admit_at = self._shed_at = 0.0
+        self._load = self._load_at = self._admit_at = self._shed_at = self._crowded_until = 0.0
         self._permits: TTLCache[str, Permit] = TTLCache(math.inf, ttl=30, timer=clock)
-        self._refusals: deque[float] = deque(maxlen=_CROWD)
+        self._tries: deque[float] = deque(maxlen=_CROWD)
         metrics.load.set_function(self.load)
 
     def load(self) -> float:
@@ -89,9 +89,10 @@ class Limiter:
         try:
             yield permit
         finally:
-            # A scan takes a while to show in the delay, so the next waits twice as long as this one's first step.
+            # A scan takes a while to show in the delay, so the next waits several times as long as this packet took.
             if turn_at is not None:
-                self._admit_at = min(self.clock() + 2 * self._caution() * (self.clock() - turn_at), self._admit_at)
+                pause = (20 if self.clock() < self._crowded_until else 2) * (self.clock() - turn_at)
+                self._admit_at = min(self.clock() + pause, self._admit_at)
 
     def leave(self, key: str) -> None:
         """Takes a scan's permit away."""
@@ -101,17 +102,15 @@ class Limiter:
         """Scans get in at random, not in order. Those that came together would also step together, and queue."""
         deadline = self.clock() + _TURN_SECONDS
         if len(self._active(kind)) >= _MIN_SCANS[kind]:
-            max_load = 1 / (_MAX_CAUTION if kind == "heavy" else self._caution())
+            self._tries.append(self.clock())
+            if len(self._tries) == _CROWD and self.clock() - self._tries[0] < _DECAY_SECONDS:
+                self._crowded_until = self.clock() + 1
+            max_load = _CAUTIOUS_LOAD if kind == "heavy" or self.clock() < self._crowded_until else 1
             while self.load() < max_load and self.clock() < min(self._admit_at, deadline):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             if self.load() >= max_load or self.clock() < self._admit_at:
-                self._refusals.append(self.clock())
                 raise _no_room()
         self._admit_at = self.clock() + 0.5  # Its first packet's end brings this forward.
-
-    def _caution(self) -> float:
-        """Returns more than 1 while a crowd is being refused. It would otherwise leave no room for a costly moment."""
-        return max(1, _MAX_CAUTION * sum(self.clock() - at < 1 for at in self._refusals) / _CROWD)
 
     def _active(self, kind: Kind) -> list[str]:
         """Returns the scans of one kind that are sending now, oldest first."""

@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from tests.support.fake_worker import FakeTimeLoop, Scanner, Worker, admitted, latencies, p99
+from tests.support.fake_worker import FakeTimeLoop, Scanner, Worker, admitted, cores_used, latencies, p99
 
 from sonoguide import limits
 from sonoguide.errors import Overloaded
@@ -35,7 +35,7 @@ def test_admitted_scans_keep_their_p99_when_three_times_the_capacity_arrives(see
     """Scans that start in the same moment also step in the same moments, so fewer of them fit."""
     worker = Worker(seed)
     worker.play(scanners := worker.group(210, 0, spread, retry=retry), 5)
-    assert admitted(scanners) >= (35 if spread else 12)
+    assert cores_used(scanners) > 1 / 3 if spread else admitted(scanners) >= 12
     assert_undisturbed(scanners)
 
 
@@ -53,15 +53,27 @@ def test_a_crowd_with_landmarks_does_not_disturb_the_first_scans(seed, cores):
     first = worker.group(10, 0, spread=1)
     crowd = worker.group(150, 2, spread=1) + worker.group(20, 2, spread=1, heavy_from=0)
     worker.play(first + crowd, 6)
-    assert admitted(first + crowd) >= 25
+    assert cores_used(first + crowd) > 1 / 3
     assert_undisturbed(first + crowd)
+
+
+@seeds
+def test_a_crowd_of_scans_that_all_search_and_capture_at_the_same_age_beside_bulky_requests(seed):
+    """This is the overload run: two cores that also run the senders, and a request that slows them every 2 s."""
+    extra_costs = dict.fromkeys(range(5, 11), 0.0022) | dict.fromkeys([30, 32, 34, 38, 39, 42, 45], 0.005)
+    worker = Worker(seed, cores=2, speed=lambda now: 0.3 if now % 2 < 0.1 else 0.75)
+    scanners = worker.group(10, 0, 1, extra_costs=extra_costs) + worker.group(149, 3, 1, extra_costs=extra_costs)
+    scanners += worker.group(21, 3, 1, heavy_from=0, heavy_cost=0.009)
+    worker.play(scanners, 22)
+    assert admitted(scanners) >= 25
+    assert_undisturbed(scanners)
 
 
 @seeds
 def test_a_crowd_cannot_slip_in_with_packets_that_have_no_frame(seed):
     worker = Worker(seed)
     worker.play(scanners := worker.group(210, 1, spread=1, starts_without_frame=True), 5)
-    assert admitted(scanners) >= 35
+    assert cores_used(scanners) > 1 / 3
     assert_undisturbed(scanners)
 
 
