@@ -84,7 +84,7 @@ def rescore(
     scores = measure(ServedRelease(release.manifest, release.graphs), Corpus(data, release.recipe))
     changed, kept = store_scores(model_repository, scores)
     if changed:
-        rows = [(new.name, old.value if old else "–", new.value, new.cases) for old, new in changed]
+        rows = [(new.name, str(old.value) if old else "–", str(new.value), new.cases) for old, new in changed]
         typer.echo(markdown_table(("Measure", "Before", "Now", "Cases"), rows) + "\n")
     typer.echo(f"Measured {len(scores)} scores, of which {len(changed)} changed. Kept {kept} others as they were.")
 
