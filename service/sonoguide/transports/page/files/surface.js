@@ -143,8 +143,12 @@ class Surface {
     Object.assign(pen, { lineWidth: 1.25 / scale, shadowColor: "#000", shadowBlur: 3 });
     for (const outline of outlines) drawOutline(pen, outline);
     pen.lineWidth = 1.5 / scale;
-    if (this.points.length === 4) drawEllipse(pen, this.points);
-    drawCalipers(pen, [{ calipers: this.points }]);
+    // Drawing twice darkens the lines' shadow, so that they show on bright bone.
+    for (let pass = 0; pass < 2; pass++) {
+      pen.setLineDash([]);
+      if (this.points.length === 4) drawEllipse(pen, this.points);
+      drawCalipers(pen, [{ calipers: this.points }]);
+    }
     pen.restore();
   }
 
