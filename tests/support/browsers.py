@@ -142,8 +142,11 @@ class Page:
             raise AssertionError(f"No {text!r} in {selector}. The page says: {self.texts('body')}") from None
 
     def button(self, name):
-        script = """return [...document.querySelectorAll("button")]
-            .find(e => e.checkVisibility() && (e.ariaLabel ?? e.innerText).startsWith(arguments[0]))"""
+        """Returns a button, wholly in view. Firefox's driver would miss one that shows only its edge."""
+        script = """const found = [...document.querySelectorAll("button")]
+            .find(e => e.checkVisibility() && (e.ariaLabel ?? e.innerText).startsWith(arguments[0]));
+            found?.scrollIntoView({ block: "nearest" });
+            return found;"""
         return until(lambda: self.run(script, name))
 
     def value(self, name):
