@@ -108,7 +108,7 @@ def _send_large(url: str, address: str, jpeg: bytes, count: int, seconds: int) -
 
     with httpx.Client(base_url=url, trust_env=False) as http:
         group = scanners(servers.Server(None, None, http, address), count, largest(frames.decode(io.BytesIO(jpeg))))  # type: ignore[arg-type]
-    asyncio.run(run())
+        asyncio.run(run())
     return [scanner.outcomes for scanner in group]
 
 

@@ -182,7 +182,7 @@ def main() -> None:
     parser.add_argument("--scans", type=int, default=3 * _HELD_PER_CORE * cpu_count(), help="in the crowd")
     parser.add_argument("--seconds", type=int, default=30)
     options = parser.parse_args()
-    cases = {"crowd": partial(_crowd, count=options.scans), **CASES}
+    cases: dict[str, Callable[[Workload, Path, int], bool]] = {"crowd": partial(_crowd, count=options.scans), **CASES}
     if unknown := set(options.cases) - set(cases):
         parser.error(f"no such case: {', '.join(unknown)}")
     workload = Workload(options.data)

@@ -36,6 +36,11 @@ class Relay:
         for direction in list(self._directions):
             _shut(direction.source)
 
+    def close(self):
+        self.released.set()
+        _shut(self._listener)
+        self.cut()
+
     def accept(self):
         with suppress(OSError):
             while True:
@@ -78,6 +83,4 @@ def relay(target, hold_after=float("inf")):
         try:
             yield made
         finally:
-            made.released.set()
-            _shut(listener)
-            made.cut()
+            made.close()

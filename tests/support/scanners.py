@@ -35,12 +35,12 @@ class Scanner:
         self.sent = 0
         self.outcomes = Counter()  # Each is "stepped", "skipped", "dropped" or an error's code.
         self.latencies = []
-        self._address = server.grpc
+        self._server = server
         self._session_id = server.open()
         self._packet = packet
 
     async def scan(self):
-        async with grpc.aio.insecure_channel(self._address, _CHANNEL) as channel, asyncio.TaskGroup() as tasks:
+        async with grpc.aio.insecure_channel(self._server.grpc, _CHANNEL) as channel, asyncio.TaskGroup() as tasks:
             stream = channel.stream_stream("/sonoguide.v1.ScanService/Scan", None, pb.ScanResponse.FromString)()
             start = time.monotonic()
             tasks.create_task(self._send(stream, start))
@@ -51,6 +51,9 @@ class Scanner:
                     reply.error.code or ("dropped" if step.dropped else "skipped" if step.skipped else "stepped")
                 ] += 1
                 self.latencies.append(time.monotonic() - start - number / 6)
+
+    def close(self):
+        self._server.http.delete(f"/v1/sessions/{self._session_id}")
 
     async def _send(self, stream, start):
         for number in count():
@@ -74,7 +77,7 @@ def scanners(server, number, packet=None):
 
 @asynccontextmanager
 async def scanning(group):
-    """Runs the scanners until the block ends."""
+    """Runs the scanners until the block ends, and then closes their sessions."""
     running = [asyncio.create_task(scanner.scan()) for scanner in group]
     try:
         yield
@@ -83,6 +86,8 @@ async def scanning(group):
             task.cancel()
         ends = await asyncio.gather(*running, return_exceptions=True)
         await asyncio.sleep(0.01)  # gRPC reports its cancelled calls, which must not find the loop closed.
+    for scanner in group:
+        scanner.close()
     assert all(isinstance(end, asyncio.CancelledError) for end in ends), ends
 
 

@@ -37,7 +37,7 @@ def is_blocked(path):
 
 
 def children(workers):
-    return psutil.Process(workers.process.pid).children()
+    return psutil.Process(workers.process.pid).children(recursive=True)
 
 
 async def test_workers_share_a_scan_and_any_of_them_reports_for_all_even_after_a_failed_write(
@@ -49,6 +49,7 @@ async def test_workers_share_a_scan_and_any_of_them_reports_for_all_even_after_a
     async with open_scan(workers.grpc) as stream:
         assert_same((await stream.step(Packet.model_validate(packets[0]))).model_dump(mode="json"), expected[0])
     workers.wait_until(lambda: sum(stepped(workers).values()) == 31)
+    assert len(workers.clip(clip=scan.mp4()).json()["steps"]) == len(packets)
     counts = [stepped(workers) for _ in range(8)]
     assert counts == [counts[0]] * 8
     assert min(counts[0]["0"], counts[0]["1"]) > 0

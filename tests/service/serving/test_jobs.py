@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import signal
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,10 @@ from tests.support.neighbours import LINES, received, sent
 
 from sonoguide.errors import SonoguideError, TooLarge, Unavailable
 from sonoguide.imaging import frames
+from sonoguide.releases.repository import MANIFEST
 from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
+from sonoguide.stores.files import write_text
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +89,18 @@ async def test_a_job_that_hangs_or_is_killed_fails_alone_and_stopping_fails_the_
     for failing in (*last, output(pool, jobs.describe)):
         with pytest.raises(Unavailable, match="stopping"):
             await failing
+
+
+async def test_jobs_follow_the_release_even_once_its_files_have_gone(tmp_path):
+    repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    async with open_service(Settings(model_repository=repository, job_niceness=0), following=True) as service:
+        assert (await output(service.jobs, jobs.describe))[0].endswith(service.manifest.release.encode())
+        write_text(repository / MANIFEST, service.manifest.model_copy(update={"release": "next"}).model_dump_json())
+        async with asyncio.timeout(60):
+            while service.manifest.release != "next":  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        shutil.rmtree(repository)
+        assert (await output(service.jobs, jobs.describe))[0].endswith(b"next")
 
 
 @pytest.fixture(scope="module")
