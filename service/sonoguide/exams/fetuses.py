@@ -1,6 +1,7 @@
 """Sorts an exam's frames into fetuses: by their sizes, by the files' own labels, and as a person says."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from string import ascii_uppercase
@@ -19,6 +20,15 @@ _MIN_SIGN = 1.5  # a smaller difference between two groups of frames is no sign 
 _MIN_SIGNS_TOGETHER = 3.75  # the root of the sum of the squares of the anatomies' differences
 _MAX_SIGN_FROM_BONE = 2  # a bone that is cut obliquely can read short by any amount
 _MAX_MISFIT = 2.5  # of a lone frame among the lengths of the fetus that it is given to
+
+_STRAY = (
+    "The {} in {} does not fit the rest, and was not used. It may be of a twin or another visit, or its scale or "
+    "calipers may be wrong. To use it, name its fetus in `corrections`."
+)
+_MAYBE_TWINS = (
+    "The {} each come in two sizes, with the smaller in {}. They were taken for one fetus. If they are of twins, the "
+    "lengths may be a mix of both, so name each file's fetus in `corrections`."
+)
 
 
 class Grouping(NamedTuple):
@@ -39,35 +49,59 @@ class _Cut(NamedTuple):
 
 def group_by_fetus(frames: Frames, labelled: Mapping[int, str], corrected: Mapping[int, str]) -> Grouping:
     """Sorts the frames. `labelled` and `corrected` give the fetus that a file's tags, or a person, name for it."""
-    names = {each: labelled[clip] for each in map(_key, frames) if (clip := each[0]) in labelled}
-    if is_labelled := len(set(names.values())) > 1:
-        groups = {name: [each for each in frames if names.get(_key(each)) == name] for name in set(names.values())}
-        groups = _with_rest(groups, frames)
-    else:
-        by_size = sorted(_split(frames), key=lambda group: min(map(_key, group), default=()))
-        groups = dict(zip(ascii_uppercase, by_size, strict=False))
-    groups = _as_corrected(groups, frames, corrected)
-    if len(groups) < 2:
-        return Grouping({next(iter(groups), "A"): frames}, [])
+    by_label = defaultdict(list)
+    for frame in frames:
+        if frame.frame.clip in labelled:
+            by_label[labelled[frame.frame.clip]].append(frame)
+    is_labelled = len(by_label) > 1
+    strays = [] if is_labelled else [frame for frame in _strays(frames) if frame.frame.clip not in corrected]
+    notes = list(dict.fromkeys(_STRAY.format(frame.subject, numbered([frame.frame.clip])) for frame in strays))
+    frames = [frame for frame in frames if frame not in strays]
 
+    groups = _as_corrected(_with_rest(by_label, frames) if is_labelled else _by_size(frames), frames, corrected)
+    if len(groups) > 1:
+        return Grouping(groups, notes + _notes_on_several(groups, frames, is_by_size=not (is_labelled or corrected)))
+    if len(signs := _signs(frames)) > 1 and not corrected:
+        smaller = numbered(frame.frame.clip for cut in signs.values() for frame in cut.smaller)
+        notes.append(_MAYBE_TWINS.format(" and the ".join(signs), smaller))
+    return Grouping({next(iter(groups), "A"): frames}, notes)
+
+
+def _strays(frames: Frames) -> Frames:
+    """Returns the lone frames that do not fit one fetus which all the other measured frames clearly show.
+
+    A twin would have been scanned as fully, so such a frame is more likely of another visit, or measured badly.
+    """
+    measured = [frame for frame in frames if _size(frame)]
+    *others, largest = sorted(_split(measured), key=len)
+    strays = [group[0] for group in others if len(group) == 1]
+    return strays if len(_main_lengths(largest)) > 1 and len(largest) + len(strays) == len(measured) else []
+
+
+def _by_size(frames: Frames) -> dict[str, Frames]:
+    """Returns the fetuses that the frames' sizes show, lettered in the order of their first files."""
+    groups = sorted(_split(frames), key=lambda group: min(map(_key, group), default=()))
+    return dict(zip(ascii_uppercase, groups, strict=False))
+
+
+def _notes_on_several(groups: Mapping[str, Frames], frames: Frames, *, is_by_size: bool) -> list[str]:
     lists = "; ".join(f"fetus {name} is {numbered(each.frame.clip for each in own)}" for name, own in groups.items())
-    if is_labelled or corrected:
-        notes = [f"There are {len(groups)} fetuses, each with its own result: {lists}."]
-    else:
+    if is_by_size:
         notes = [
             f"The frames differ too much to be of one fetus, so each of {len(groups)} has its own result: {lists}. "
             "They were sorted by size alone, so check them. A wrong scale or another patient's file looks the same."
         ]
+    else:
+        notes = [f"There are {len(groups)} fetuses, each with its own result: {lists}."]
     if unsorted := _not_among(frames, groups):
         where = numbered(each.frame.clip for each in unsorted)
         notes.append(f"It cannot be told which fetus is in {where}. To use it, name its fetus in `corrections`.")
-    return Grouping(groups, notes)
+    return notes
 
 
 def _split(frames: Frames) -> list[Frames]:
     """Divides the frames by size for as long as a group differs by more than one fetus's frames do."""
-    cuts = {name: cut for name, anatomy in ANATOMIES.items() if (cut := _cut(anatomy, frames))}
-    signs = {name: cut for name, cut in cuts.items() if cut.deviations > _MIN_SIGN}
+    signs = _signs(frames)
     strengths = [
         min(x.deviations, _MAX_SIGN_FROM_BONE) if x.larger[0].is_bone else x.deviations for x in signs.values()
     ]
@@ -80,7 +114,7 @@ def _split(frames: Frames) -> list[Frames]:
     larger = [frame for cut in ellipses.values() for frame in cut.larger]
     # A sonographer stores each plane of each twin, so a third of the difference is enough in the other anatomies.
     log_span = fmean(math.log(_size(x.larger[-1]) / _size(x.larger[0])) + x.log_ratio / 3 for x in ellipses.values())
-    for cut in (cut for name, cut in cuts.items() if name not in ellipses):
+    for cut in filter(None, (_cut(anatomy, frames) for name, anatomy in ANATOMIES.items() if name not in ellipses)):
         own = [*cut.smaller, *cut.larger]
         boundary = _size(own[-1]) / math.exp(log_span)
         if _size(own[0]) < boundary:
@@ -90,8 +124,14 @@ def _split(frames: Frames) -> list[Frames]:
     return [part for group in groups.values() for part in _split(group)]
 
 
+def _signs(frames: Frames) -> dict[str, _Cut]:
+    """Returns the cut of each anatomy whose frames differ enough to be a sign of two fetuses."""
+    cuts = {name: _cut(anatomy, frames) for name, anatomy in ANATOMIES.items()}
+    return {name: cut for name, cut in cuts.items() if cut and cut.deviations > _MIN_SIGN}
+
+
 def _differs_by_itself(anatomy: Anatomy, frames: Frames) -> bool:
-    """One anatomy alone shows two fetuses only by its best frames, and not if a few files stray from many."""
+    """Returns whether one anatomy alone shows two fetuses. Only its best frames count, and not one file among many."""
     own = [frame for frame in frames if frame.subject == anatomy.name and _size(frame)]
     if any(frame.is_bone or frame.chosen or frame.is_by_hand(anatomy.measurements[0].name) for frame in own):
         return False
@@ -103,6 +143,7 @@ def _differs_by_itself(anatomy: Anatomy, frames: Frames) -> bool:
 
 
 def _cut(anatomy: Anatomy, frames: Frames) -> _Cut | None:
+    """Divides one anatomy's measured frames into smaller and larger. Returns None if there are not two."""
     own = sorted(
         (frame for frame in frames if frame.subject == anatomy.name and frame.lasts and _size(frame)), key=_size
     )
@@ -132,6 +173,7 @@ def _with_rest(groups: dict[str, Frames], frames: Frames) -> dict[str, Frames]:
 
 
 def _as_corrected(groups: dict[str, Frames], frames: Frames, corrected: Mapping[int, str]) -> dict[str, Frames]:
+    """Moves each file whose fetus a person named."""
     left = {name: [each for each in own if each.frame.clip not in corrected] for name, own in sorted(groups.items())}
     left = {name: own for name, own in left.items() if own}
     if corrected and left and "A" not in {*left, *corrected.values()}:  # a person who names only B means the rest as A

@@ -95,11 +95,31 @@ def test_triplets():
     assert [each.clips for each in exam_of(frames).fetuses] == [[0, 1, 2], [3, 4, 5], [6, 7, 8]]
 
 
-@pytest.mark.parametrize(("femur", "clips"), [(31, [[0, 2], [1]]), (49, [[0], [1, 2]]), (40, [[0], [1]])])
+@pytest.mark.parametrize(
+    ("femur", "clips"), [(31, [[0, 2, 3], [1, 4]]), (49, [[0, 3], [1, 2, 4]]), (40, [[0, 3], [1, 4]])]
+)
 def test_a_lone_frame_goes_to_the_fetus_that_it_clearly_fits(femur, clips):
-    exam = exam_of(frames_of(("hc", 170), ("hc", 255), ("fl", femur)))
+    exam = exam_of(frames_of(("hc", 170), ("hc", 255), ("fl", femur), ("ac", 147), ("ac", 228)))
     assert [each.clips for each in exam.fetuses] == clips
     assert any("cannot be told which fetus is in file 3" in note for note in exam.notes) == (femur == 40)
+
+
+def test_one_file_that_does_not_fit_the_rest_is_a_stray_until_a_person_names_its_fetus():
+    frames = frames_of(("ac", 141), ("ac", 193), ("hc", 211), ("fl", 41))
+    exam = exam_of(frames, 166)
+    assert (lengths_in(exam), exam.flags, len(exam.fetuses)) == ({"hc": 211, "ac": 193, "fl": 41}, [], 1)
+    assert exam.notes[0].startswith("The abdomen in file 1 does not fit the rest")
+    assert [each.clips for each in exam_of(frames, corrected={0: "B"}).fetuses] == [[1, 2, 3], [0]]
+
+
+@pytest.mark.parametrize("rest", [[], [("fl", 40)]])
+def test_neither_of_two_files_is_a_stray_if_nothing_else_fits_just_one(rest):
+    assert [each.clips for each in exam_of(frames_of(("hc", 170), ("hc", 255), *rest)).fetuses] == [[0], [1]]
+
+
+def test_twins_that_are_too_alike_to_sort_get_a_note():
+    exam = exam_of(frames_of(("hc", 268), ("ac", 226), ("fl", 52), ("ac", 200), ("fl", 46)))
+    assert exam.notes[0].startswith("The abdomen and the femur each come in two sizes, with the smaller in files 4, 5.")
 
 
 @given(st.floats(-0.05, 0.05), st.floats(-0.09, 0.09), st.floats(-0.3, 0.11))
