@@ -33,14 +33,18 @@ class InvalidInput(SonoguideError):
         causes = []
         for problem in islice(problems, 5):
             place = problem["loc"]
+            if len(place) > 1 and place[0] == "body":  # FastAPI's word for a form or a JSON body
+                place = place[1:]
             cause = problem["msg"].removeprefix("Value error, ")
             if code == "bad_request" and problem["type"] == "extra_forbidden":
                 place = place[:-1]
                 cause = "it has a field that is not in the schema"
+            elif problem["type"] == "model_type":  # its message names one of our classes
+                cause = "it must be an object with named fields"
             elif problem["type"] == "bytes_invalid_encoding":
                 cause = "it is not base64"
             causes.append(f"{'.'.join(map(str, place)) or 'input'}: {cause}")
-        return cls(code, "; ".join(causes))
+        return cls(code, "; ".join(dict.fromkeys(causes)))
 
 
 class Unauthenticated(SonoguideError):

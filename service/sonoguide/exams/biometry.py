@@ -19,6 +19,7 @@ _SCALE_IN_DOUBT = (
     "No fetus has the size that this pixel size, {:.3g} mm, gives to the {}, so it is not used for any frame. "
     "Check the pixel size."
 )
+_IMPOSSIBLE_BY_HAND = "No fetus has the size that the corrected calipers give. Check them, and the pixel size."
 
 
 class Biometry(NamedTuple):
@@ -46,7 +47,10 @@ def without_doubtful_scales(frames: Sequence[KeptFrame]) -> list[KeptFrame]:
         cause = next((each for each in blamed if _share_scale(frame, each) and not frame.rescaled), None)
         if cause is not None:
             return frame.replace(scale=Scale(note=_SCALE_IN_DOUBT.format(cause.scale.pixel_size_mm, cause.subject)))
-        return frame if _is_possible(frame) else frame.replace(scale=Scale(note=measuring.IMPOSSIBLE))
+        if _is_possible(frame):
+            return frame
+        is_by_hand = frame.marking is not None and any(each.by_hand for each in frame.marking.calipers)
+        return frame.replace(scale=Scale(note=_IMPOSSIBLE_BY_HAND if is_by_hand else measuring.IMPOSSIBLE))
 
     return list(map(checked, frames))
 

@@ -18,10 +18,10 @@ from sonoguide.releases.manifest import Manifest
 from sonoguide.step import faults, measuring
 from sonoguide.step.landmarks import Tracing
 from sonoguide.step.measuring import Calipers, Marking
-from sonoguide.step.scale import Scale
 from sonoguide.step.selection import KeptFrame, judge
 
 _MAX_PER_FILE = 40  # each may hold a frame in memory, and run the models on it
+_MAX_SKEW_DEG = 30  # of an ellipse's axes from right angles
 _KINDS = {kind.name: (anatomy, kind) for anatomy in ANATOMIES.values() for kind in anatomy.measurements}
 _DIAMETERS = {
     name for name, (of, kind) in _KINDS.items() if of.outline.shape == "ellipse" and kind.along != "perimeter"
@@ -40,7 +40,7 @@ class BadCorrection(InvalidInput):
 def read_corrections(text: str | bytes) -> Any:
     """Parses the JSON of a list of corrections, for `ExamOptions` to validate."""
     try:
-        return json.loads(text)
+        return json.loads(text.encode() if isinstance(text, str) else text)  # bytes may start with a byte order mark
     except (ValueError, RecursionError) as error:
         place = f" See line {error.lineno}, column {error.colno}." if isinstance(error, json.JSONDecodeError) else ""
         raise InvalidInput("bad_request", f"`corrections` is not valid JSON.{place}") from None
@@ -64,7 +64,7 @@ def check_corrections(corrections: Sequence[Correction], file_count: int, manife
         ends = [(point.x, point.y) for point in each.calipers]
         if len(ends) != count or any(math.dist(ends[at], ends[at + 1]) < 1 for at in range(0, count, 2)):
             shape = "both ends of one axis and then of the other" if count == 4 else "the two ends"
-            raise BadCorrection.of(each, f"needs {count} different points for {each.name.upper()}: {shape}")
+            raise BadCorrection.of(each, f"needs {count} different points for {each.name.upper()}, in pixels: {shape}")
 
 
 def check_label(label: str, manifest: Manifest, field: str) -> None:
@@ -73,17 +73,17 @@ def check_label(label: str, manifest: Manifest, field: str) -> None:
         raise InvalidInput("bad_request", f"{field} must be one of these: {', '.join(manifest.labels)}.")
 
 
-def is_excluded(corrections: Sequence[Correction]) -> bool:
-    """Returns whether one file's corrections leave out the whole file."""
-    whole = (each for each in reversed(corrections) if not each.time_us and each.pane is None)
+def is_excluded(corrections: Sequence[Correction], *, is_still: bool) -> bool:
+    """Returns whether one file's corrections leave out the whole file. In a video, a time picks only one view."""
+    whole = (each for each in reversed(corrections) if (is_still or each.time_us is None) and each.pane is None)
     return next((each.exclude for each in whole if each.exclude is not None), False)
 
 
 def changes_in(corrections: Sequence[Correction]) -> list[Change]:
     """Returns what one file's corrections change."""
+    exclusions = {(each.time_us, each.pane): each.exclude for each in corrections if each.exclude is not None}
     made: dict[Change, bool] = {
-        "exclude": is_excluded(corrections)
-        or any(x.exclude and (x.time_us or x.pane is not None) for x in corrections),
+        "exclude": any(exclusions.values()),
         "label": any(each.label for each in corrections),
         "fetus": any(each.fetus for each in corrections),
         "scale": any(each.pixel_size_mm for each in corrections),
@@ -115,8 +115,12 @@ def corrected_shots(shortlist: Shortlist, corrections: Sequence[Correction], man
         kept = shot.kept
         if excluded.get(kept.view, excluded.get(None)):
             shot = Shot(kept := _without_plane(kept), shot.assessment)
-        size = scales.get(kept.view, scales.get(None))
-        return shot._replace(kept=kept.replace(scale=Scale(size, "given"), rescaled=True)) if size else shot
+        if (size := scales.get(kept.view, scales.get(None))) is None:
+            return shot
+        scale = shortlist.playback.scale.corrected(
+            size, shot.assessment.cropped.pixels, kept.frame.time_us, is_for_whole_clip=kept.view not in scales
+        )
+        return shot._replace(kept=kept.replace(scale=scale, rescaled=True))
 
     return list(map(finished, shots))
 
@@ -187,6 +191,9 @@ def _with_calipers(shot: Shot, anatomy: Anatomy, edit: Correction) -> Shot:
     outlines = shot.tracing.outlines if shot.tracing else []
     if len(ends) == 4:
         ellipse = Ellipse.on_axes(ends)
+        if not _is_square(ellipse):
+            cause = "has axes that do not cross at right angles. Give both ends of one axis, and then of the other"
+            raise BadCorrection.of(edit, cause)
         along = measuring.ellipse_ends(ellipse)
         for kind in anatomy.measurements:
             calipers[kind.name] = Calipers.at(kind.name, along[kind.along], by_hand=True)
@@ -196,6 +203,12 @@ def _with_calipers(shot: Shot, anatomy: Anatomy, edit: Correction) -> Shot:
     ordered = tuple(calipers[kind.name] for kind in anatomy.measurements if kind.name in calipers)
     marking = Marking(ordered, old.reason, int(frame[1]))
     return Shot(shot.kept.replace(marking=marking, lasts=True), shot.assessment, Tracing(anatomy, outlines, marking))
+
+
+def _is_square(ellipse: Ellipse) -> bool:
+    """Returns whether its axes are near enough to right angles. Points in another order would give a wrong length."""
+    long, short = (radius / np.linalg.norm(radius) for radius in (ellipse.long_radius, ellipse.short_radius))
+    return bool(abs(long @ short) < math.sin(math.radians(_MAX_SKEW_DEG)))
 
 
 def _is_in_pane(edit: Correction, shortlist: Shortlist, shot: Shot) -> bool:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _PREGNANCY = timedelta(days=280)
 _AGES = f"from {MIN_AGE_DAYS // 7} to {MAX_AGE_DAYS // 7} weeks"
+_OTHER_DAY = "The age is counted to the day that the files state, not to `exam_date`. If that is wrong, give `lmp` too."
 
 
 class Dating(NamedTuple):
@@ -34,6 +35,8 @@ def dating_of(given: Dates, stated: Sequence["studies.Dates"] = ()) -> Dating:
     ages = _given_ages(given, day)
     stated_age, doubt = _stated_age(stated, study_date or day)
     if not ages:
+        if stated_age and day and study_date and _agreed([day, study_date]) is None:
+            doubt = _OTHER_DAY
         return Dating(day, stated_age, "dicom" if stated_age else None, (doubt,) if doubt else ())
     if max(ages.values()) - min(ages.values()) > 1:
         raise InvalidInput("bad_request", f"{' and '.join(f'`{x}`' for x in ages)} give different ages. Give only one.")

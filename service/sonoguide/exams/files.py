@@ -21,6 +21,10 @@ _SHARED_SIZE = (
     "One `pixel_size_mm` was given for several files, and no ruler shows whether it is true here. It changes with "
     "every zoom, so give each file its own if their zooms differ."
 )
+_SEVERAL_VIEWS = (
+    "One `pixel_size_mm` was used for several anatomies, and no ruler shows whether the zoom changed between them. If "
+    "it did, give each view its own size in `corrections`."
+)
 
 
 def exam_of(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions) -> IllustratedExam:
@@ -37,7 +41,7 @@ def examine(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions)
     refusals: list[InvalidInput] = []
     for done, position in enumerate(draft.positions, start=1):
         try:
-            draft.examined[position] = examine_file(pipeline, files[position], position, draft.edits[position], options)
+            draft.add(position, examine_file(pipeline, files[position], position, draft.edits[position], options))
         except BadCorrection:
             raise
         except (InvalidInput, TooLarge) as error:
@@ -61,16 +65,23 @@ class _Draft:
         self.edits: dict[int, list[Correction]] = defaultdict(list)
         for correction in options.corrections:
             self.edits[correction.clip].append(correction)
-        self.excluded = {position for position, own in self.edits.items() if is_excluded(own)}
+        self.excluded = {position for position, own in self.edits.items() if is_excluded(own, is_still=False)}
         self.examined: dict[int, ExaminedFile] = {}
         self.unreadable: dict[int, str] = {}
         headers = list(map(header_of, files))
         self.positions, self._notes = choose_study(headers, options, self.excluded)
         self._headers: dict[int, Header] = {at: headers[at] for at in self.positions if at not in self.excluded}
         self._id = hashlib.sha256(b"".join(sorted(headers[at].digest for at in self.positions))).hexdigest()[:12]
-        self._dating: Dating = dating_of(options, [header.dates for header in self._headers.values()])
         self._files = files
-        self._with_previews = options.previews
+        self._options = options
+        self._dating()  # so that wrong dates are refused before any file is examined
+
+    def add(self, position: int, file: ExaminedFile) -> None:
+        """Adds a file that has been examined. Only now is it known whether it is a still."""
+        self.examined[position] = file
+        if is_excluded(self.edits[position], is_still=file.is_still):
+            self.excluded.add(position)
+            self._headers.pop(position, None)
 
     def finish(self, manifest: Manifest) -> IllustratedExam:
         """Checks the files against each other, and sums them up."""
@@ -80,20 +91,20 @@ class _Draft:
         corrected = {x.clip: x.fetus for at in self._included() for x in self.edits[at] if x.fetus}
         grouping = group_by_fetus(frames, labelled, corrected)
         notes = {at: self._notes_on(at) for at in self.positions}
-        given = [
-            at for at in self._included() if any(x.kept.scale.source == "given" for x in self.examined[at].findings)
-        ]
-        for at in (at for at in given if len(given) > 1 and self.examined[at].has_unchecked_scale):
-            notes[at].append(_SHARED_SIZE)
+        for position, note in self._on_given_sizes():
+            notes[position].append(note)
         all_notes = [*self._notes, *_by_note(notes), *grouping.notes]
-        exam = summarise(frames, manifest, self._dating, all_notes, grouping.fetuses)
+        exam = summarise(frames, manifest, self._dating(), all_notes, grouping.fetuses)
         illustrated = IllustratedExam(
             **dict(exam) | {"id": self._id},
             files=[self._result(at, exam, notes.get(at, []), manifest) for at in range(len(self._files))],
             left_out=[LeftOut(clip=at, reason=why) for at, why in self.unreadable.items() if at not in self.excluded],
         )
         pictures = {plane.label: illustrated.picture_of(plane.best) for plane in exam.planes if plane.best}
-        return illustrated.model_copy(update={"pictures": pictures}) if self._with_previews else illustrated
+        return illustrated.model_copy(update={"pictures": pictures}) if self._options.previews else illustrated
+
+    def _dating(self) -> Dating:
+        return dating_of(self._options, [header.dates for header in self._headers.values()])
 
     def _included(self) -> list[int]:
         return [position for position in self.examined if position not in self.excluded]
@@ -103,6 +114,17 @@ class _Draft:
         checked = iter(without_doubtful_scales([finding.kept for file in files for finding in file.findings]))
         for file in files:
             file.findings[:] = [finding._replace(kept=next(checked)) for finding in file.findings]
+
+    def _on_given_sizes(self) -> Iterator[tuple[int, str]]:
+        """Yields a note for each file whose given size is also used for other images, with no ruler to check it."""
+        files = {position: self.examined[position] for position in self._included()}
+        users = sum(any(each.kept.scale.source == "given" for each in file.findings) for file in files.values())
+        for position, file in files.items():
+            given = self._files[position].given
+            if file.unchecked and given and given.priority == "shared" and users > 1:
+                yield position, _SHARED_SIZE
+            elif len(file.unchecked) > 1:
+                yield position, _SEVERAL_VIEWS
 
     def _notes_on(self, position: int) -> list[str]:
         if position in self.excluded:
@@ -128,15 +150,14 @@ class _Draft:
         listed = [x for x in examined.findings if x is firsts[x.kept.label] or x.kept.frame in used or x.kept.chosen]
         pictures = [finding.picture(manifest) for finding in listed]
         owners = [fetus.name for fetus in exam.fetuses if position in fetus.clips]
-        is_used = any(frame.clip == position for frame in used)
+        if position in self.excluded:
+            status = "excluded"
+        elif position in self.unreadable:
+            status = "unreadable"
+        else:
+            status = "used" if any(frame.clip == position for frame in used) else "unused"
         fields = {
-            "status": "excluded"
-            if position in self.excluded
-            else "unreadable"
-            if not listed
-            else "used"
-            if is_used
-            else "unused",
+            "status": status,
             "fetus": owners[0] if len(owners) == 1 else None,
             "is_still": examined.is_still,
             "corrected": changes_in(self.edits[position]),

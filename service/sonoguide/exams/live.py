@@ -13,7 +13,7 @@ from sonoguide.exams.summary import summarise
 from sonoguide.messages import CaptureReview, Dates, Exam
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step.capture import Capture, current_frames
-from sonoguide.step.scale import Scale
+from sonoguide.step.scale import Given, reconcile
 from sonoguide.step.selection import credible
 from sonoguide.step.state import ScanState
 
@@ -25,7 +25,7 @@ def live_exam(state: ScanState, manifest: Manifest, dates: Dates) -> Exam:
     captures = current_frames(state.captures, state.setup)
     frames = without_doubtful_scales(credible([each.kept for each in captures]))
     notes = _on_given_sizes(captures, state.setup.pixel_size_mm)
-    notes += dict.fromkeys(frame.scale.note for frame in frames if frame.scale.note)
+    notes += dict.fromkeys(f"{frame.subject.capitalize()}: {frame.scale.note}" for frame in frames if frame.scale.note)
     findings = repr([(frame.label, frame.frame, round(frame.span)) for frame in frames])
     exam = summarise(frames, manifest, dating_of(dates), notes)
     return exam.model_copy(update={"id": hashlib.sha256(findings.encode()).hexdigest()[:12]})
@@ -51,7 +51,7 @@ def reviewed(state: ScanState, review: CaptureReview, manifest: Manifest) -> Sca
     kept = capture.kept.replace(chosen=True, lasts=True)
     if review.pixel_size_mm:
         capture = capture.replace(later_mm=None)
-        kept = kept.replace(scale=Scale(review.pixel_size_mm, "given"), rescaled=True)
+        kept = kept.replace(scale=reconcile(Given(review.pixel_size_mm, "correction"), capture.ruler), rescaled=True)
     return state.replace(captures=captures.with_capture(label, capture.replace(kept=kept)))
 
 

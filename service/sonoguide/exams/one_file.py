@@ -66,7 +66,7 @@ class ExaminedFile(NamedTuple):
     notes: list[str]
     is_still: bool = True
     whole_frame: Preview | None = None
-    has_unchecked_scale: bool = False  # it was measured by a size given for several files, and shows no ruler
+    unchecked: frozenset[str] = frozenset()  # the anatomies that were measured by a given size, and show no ruler
 
 
 def examine_file(
@@ -91,8 +91,8 @@ def examine_file(
     shots.sort(key=lambda shot: _interest(shot.kept, manifest), reverse=True)
     whole_frame = _whole_frame(shots[0]) if options.whole_frame == position else None
     findings = [_finding(shot, with_preview=options.previews) for shot in shots]
-    is_unchecked = file.given is not None and file.given.priority == "shared" and any(map(_has_no_other_scale, shots))
-    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame, is_unchecked)
+    unchecked = frozenset(shot.kept.subject for shot in shots if _has_no_other_scale(shot))
+    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame, unchecked)
 
 
 def _has_no_other_scale(shot: Shot) -> bool:

@@ -78,6 +78,13 @@ class ClipScale:
             self._note(scale.note)
         return scale
 
+    def corrected(self, size_mm: float, pixels: Pixels, time_us: int, *, is_for_whole_clip: bool) -> Scale:
+        """Returns the scale that a person set for a frame. Its note says what disagrees with it."""
+        scale = reconcile(Given(size_mm, "correction"), find_ruler(pixels, self._region), self._geometry.at(time_us))
+        if is_for_whole_clip and self._first_change and not scale.note:
+            return scale._replace(note=f"{self._first_change}, but the corrected size is used for the whole clip.")
+        return scale
+
     def _find_change(self, cropped: CroppedFrame, time_us: int) -> str | None:
         """Registers a frame to the reference, and says in words how it has changed in size, if it has."""
         pixels, crop = cropped
@@ -105,8 +112,6 @@ class ClipScale:
             # If this frame's ruler is hidden, the first frame's can still show that the size is wrong.
             return stated._replace(note=stated.note or self._disagreement(stated, self._stretches[0].ruler))
         change = self._first_change or "The zoom changes"
-        if self.given and self.given.priority == "correction":
-            return stated._replace(note=stated.note or f"{change}, but the corrected size is used for the whole clip.")
 
         # A ruler with several readings cannot tell a zoom of two from none.
         fits_another_zoom = any(agrees(size, other) and not all(agrees(mm, own) for mm in other) for other in rulers)

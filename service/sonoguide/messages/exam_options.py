@@ -4,7 +4,7 @@ import datetime
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from sonoguide.messages.base import Message, PixelSize, Point, TimeUs, from_text
 from sonoguide.messages.packets import Region
@@ -76,7 +76,7 @@ class Correction(Message):
     """Leaves the file out. With `time_us` or `pane`, it leaves out only that view."""
     label: str | None = Field(default=None, max_length=100)
     """The plane that it shows, or "unknown" for none."""
-    fetus: str | None = Field(default=None, pattern="^[A-H]$")
+    fetus: Annotated[str, StringConstraints(pattern="^[A-Ha-h]$", to_upper=True)] | None = None
     """The fetus that the file is of: "A", "B" and so on."""
     pixel_size_mm: PixelSize | None = None
     """The file's scale. It overrides every other source."""

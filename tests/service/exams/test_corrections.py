@@ -137,6 +137,24 @@ def test_one_view_of_a_video_can_be_left_out_or_given_its_own_scale(server, vide
     assert (shown[HEAD]["status"], shown["femur"]["status"]) == ("good", "missing")
 
 
+def test_an_exclusion_with_a_time_is_of_one_view_of_a_video_and_of_all_of_a_still(server, study, video):
+    exam = corrected(server, [video, study[1]], *({"clip": clip, "time_us": 0, "exclude": True} for clip in (0, 1)))
+    assert [each["status"] for each in exam["files"]] == ["used", "excluded"]
+    assert [label for label, each in planes(exam).items() if each["status"] != "missing"] == ["femur"]
+
+
+def test_impossible_calipers_are_blamed_for_their_length(server, study):
+    exam = corrected(server, study, {"clip": 2, "name": "fl", "calipers": points((100, 100), (103, 100))})
+    assert ["corrected calipers" in each["reason"] for each in exam["withheld"]] == [True]
+
+
+@pytest.mark.parametrize("file_name", [None, "corrections.json"])
+def test_corrections_come_as_text_or_as_a_file_that_windows_saved(server, study, file_name):
+    saved = '[\r\n{"clip": 1, "fetus": "b"}\r\n]'.encode("utf-8-sig")
+    parts = [*(("clip", each) for each in study[:2]), ("corrections", (file_name, saved))]
+    assert [each["fetus"] for each in server.http.post("/v1/exams", files=parts).json()["files"]] == ["A", "B"]
+
+
 def test_calipers_on_a_dual_screen_take_the_scale_of_their_pane(server):
     regions = [region((x, 0, x + 319, 239), pixel_size_mm(name) / 10) for x, name in ((0, "head"), (320, "femur"))]
     screen = dicom([np.hstack([still("head"), still("femur")])], SequenceOfUltrasoundRegions=regions)
@@ -156,6 +174,8 @@ def test_calipers_on_a_dual_screen_take_the_scale_of_their_pane(server):
         ([{"clip": 0, "name": "fl"}], "together"),
         ([{"clip": 0, "name": "Doe", "calipers": points((0, 0), (9, 9))}], "hc, bpd"),
         ([{"clip": 0, "name": "hc", "calipers": points((0, 0), (9, 9))}], "4 different points"),
+        ([{"clip": 0, "name": "hc", "calipers": points((0, 50), (90, 0), (180, 50), (90, 99))}], "right angles"),
+        ([{"clip": 0, "name": "fl", "calipers": [[0, 0], [9, 9]]}], "calipers.0: it must be an object"),
         ([{"clip": 0, "name": "fl", "calipers": points((0, 0), (9000, 9))}], "320 by 240"),
         ([{"clip": 0, "name": "fl", "calipers": points((0, 0), (math.nan, 9))}], "finite"),
         ([{"clip": 0, "time_us": 9_000_000}], "past the end"),

@@ -72,6 +72,11 @@ def test_one_size_for_several_files_with_no_ruler_is_noted(server):
     assert shared["notes"][1:] == own["notes"]
 
 
+def test_one_size_for_several_anatomies_of_a_video_with_no_ruler_is_noted(server):
+    video = scans.video([still(target, seed=seed) for target in ("head", "abdomen") for seed in range(4)], 6)
+    assert "used for several anatomies" in exam_of(server, video, pixel_size_mm=0.3)["notes"][0]
+
+
 def test_with_no_scale_there_is_a_checklist_and_the_reason(server):
     exam = exam_of(server, png("head"), png("femur"))
     reasons = {each["name"]: each["reason"] for each in exam["withheld"]}

@@ -177,6 +177,8 @@ def test_the_files_dates_are_used_only_if_they_make_sense():
     ):
         doubtful = dating_of(Dates(), stated)
         assert (doubtful.age_days, len(doubtful.notes)) == (None, 1)
+    later = dating_of(Dates(exam_date="2026-02-05"), [Stated(DAY, lmp)])
+    assert (later.age_days, "not to `exam_date`" in later.notes[0]) == (224, True)
     overridden = dating_of(Dates(age="30w"), [Stated(DAY, lmp)])
     assert overridden.age_days == 210
     assert "14 days" in overridden.notes[0]

@@ -65,6 +65,12 @@ def test_one_size_for_several_stills_is_not_applied_where_the_ruler_differs(serv
     assert any(note.startswith("File 2") and "disagree" in note for note in exam["notes"])
 
 
+def test_a_corrected_size_is_used_but_noted_if_the_ruler_disagrees(server):
+    exam = exam_of(server, screen(), corrections=json.dumps([{"clip": 0, "pixel_size_mm": 1.5 * HEAD_MM}]))
+    assert exams.lengths(exam)["hc"] / 1.5 == HC
+    assert exam["notes"][0].startswith("File 1: The scales disagree")
+
+
 def test_a_size_that_disagrees_with_the_files_is_noted(server):
     size = round(HEAD_MM, 6)
     content = dicom([screen(design=None)], PixelSpacing=[size, size])
@@ -124,6 +130,9 @@ def test_a_live_exam_needs_no_size(server):
     for packet in packets([screen()] * 5):
         server.post(session_id, packet).raise_for_status()
     assert exams.lengths(server.http.get(f"/v1/sessions/{session_id}/exam").json())["hc"] == HC
+    review = {"label": "brain_transventricular", "action": "keep", "pixel_size_mm": 1.5 * HEAD_MM}
+    server.http.post(f"/v1/sessions/{session_id}/captures", json=review).raise_for_status()
+    assert server.http.get(f"/v1/sessions/{session_id}/exam").json()["notes"][0].startswith("Head: The scales disagree")
 
 
 @pytest.mark.slow

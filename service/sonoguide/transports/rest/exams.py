@@ -5,12 +5,13 @@ from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Form, Request, Response, UploadFile
-from pydantic import ConfigDict, Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, model_validator
 
 from sonoguide import limits
-from sonoguide.errors import InvalidInput
+from sonoguide.errors import TooLarge
 from sonoguide.exams.corrections import read_corrections
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
+from sonoguide.messages.validation import validated
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
 from sonoguide.transports.rest.exam_job import DICOM, FORMATS, HTML, exam_body, too_many_files
@@ -31,9 +32,9 @@ class ExamForm(ExamOptions):
     """Stills, clips, DICOM files and zips of them, in any mix."""
     pixel_size_mm: list[PixelSize | None] = Field(default=[])
     """For files that state no scale: once for all, or once for each, where it may be blank."""
-    corrections: str = "[]"  # type: ignore[assignment]
-    """A JSON list of changes, each with `clip` and any of `exclude`, `label`, `fetus`, `pixel_size_mm`, or `name` with
-    `calipers`. `time_us` and `pane` pick a frame."""
+    corrections: str | UploadFile = "[]"  # type: ignore[assignment]
+    """A JSON list of changes, as text or as a file. Each has `clip` and any of `exclude`, `label`, `fetus`,
+    `pixel_size_mm`, or `name` with `calipers`. `time_us` and `pane` pick a frame."""
 
     @model_validator(mode="before")
     @classmethod
@@ -58,16 +59,16 @@ def exam_routes(service: Service) -> APIRouter:
         accepted = request.headers.get("accept", "")
         kind = next((kind for kind in kinds if kind in accepted), JSON)
         openers: list[Any] = [partial(nullcontext, part.file) for part in form.clip]
-        job = partial(exam_body, openers, form.pixel_size_mm, _options(form, kind), kind)
+        job = partial(exam_body, openers, form.pixel_size_mm, await _options(form, kind), kind)
         return await answer_with_job(request, service, job, kind, service.metrics.exams, ExamEvent)
 
     return router
 
 
-def _options(form: ExamForm, kind: str) -> ExamOptions:
+async def _options(form: ExamForm, kind: str) -> ExamOptions:
+    text = form.corrections if isinstance(form.corrections, str) else await form.corrections.read(_MAX_FIELD_BYTES + 1)
+    if len(text) > _MAX_FIELD_BYTES:
+        raise TooLarge("body_too_large", f"`corrections` may have at most {_MAX_FIELD_BYTES // 1024} KiB.")
     fields = {name: getattr(form, name) for name in ExamOptions.model_fields}
-    fields |= {"corrections": read_corrections(form.corrections), "previews": form.previews or kind == HTML}
-    try:
-        return ExamOptions.model_validate(fields)
-    except ValidationError as error:
-        raise InvalidInput.from_validation("bad_request", error.errors()) from None
+    fields |= {"corrections": read_corrections(text), "previews": form.previews or kind == HTML}
+    return validated(ExamOptions, **fields)
