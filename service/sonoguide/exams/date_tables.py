@@ -26,7 +26,7 @@ _BLANKS = ("", "-", "na", "n/a", "#n/a", "null", "none", "nan", "unknown")
 
 _TIME = re.compile(r"[ T]\d\d?:\d\d.*")
 _NUMBERS_ONLY = re.compile(r"(\d\d?) (\d\d?) (\d{4}|\d\d)")
-_CLEAR_FORMS = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
+_CLEAR_FORMS = ("%Y %m %d", "%d %b %Y", "%b %d %Y", "%Y %b %d", "%d %b %y")
 
 
 def read_date_table(file: BinaryIO) -> dict[str, Dates]:
@@ -72,9 +72,10 @@ def _dates(row: Row, is_day_first: bool | None) -> Dates:
 
 
 def _words(cell: str) -> str:
-    """Returns a date's three parts with spaces between, without any time of day."""
+    """Returns a date's three parts with spaces between, without any time of day. A month's name gets three letters."""
     text = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1 \2 \3", _TIME.sub("", cell))
-    return " ".join(re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text)))
+    parts = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=\d)(st|nd|rd|th)\b", "", text))
+    return " ".join(part if part.isdigit() else part[:3] for part in parts)
 
 
 def _is_day_first(rows: Sequence[Row]) -> bool | None:

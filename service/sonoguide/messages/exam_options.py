@@ -17,8 +17,13 @@ AgeDays = Annotated[
 ]
 
 _AGE = re.compile(
-    r"(?P<weeks>\d{1,2}) ?(?:(?:w|wks?|weeks?)\.?|(?= ?\+))[ ,]*(?:\+|and)? ?(?:(?P<days>[0-6]) ?(?:d|days?|/7)?)?",
-    re.IGNORECASE,
+    r"""
+    (?P<weeks>\d{1,2})
+    (?: [ ]? (?:w|wks?|weeks?) \.? | (?= [ ]?\+ | [ ]\d/7 ) )  # a number with no unit needs "+3" or "3/7" after it
+    [ ,]* (?:\+|and)? [ ]?
+    (?: (?P<days>[0-6]) [ ]? (?:d|days?|/7)? )?
+    """,
+    re.IGNORECASE | re.VERBOSE,
 )
 
 

@@ -23,11 +23,17 @@ def read(*lines):
         "04.03.2025",
         "4 Mar 2025",
         "04-Mar-25",
+        "2025-Mar-04",
+        "4 March 2025",
         '"March 4th, 2025"',
     ],
 )
 def test_a_date_in_any_clear_spelling(cell):
     assert read("Patient,Due date", f"clinic/Ada.zip,{cell}") == {"ada": Dates(edd="2025-03-04")}
+
+
+def test_september_as_a_british_spreadsheet_writes_it():
+    assert read("folder,lmp", "a,02-Sept-25") == {"a": Dates(lmp="2025-09-02")}
 
 
 @pytest.mark.parametrize(("other", "lmp"), [("25/03/2025", "2025-03-04"), ("3/25/25", "2025-04-03")])

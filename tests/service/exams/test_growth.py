@@ -133,7 +133,10 @@ def test_a_percentile_needs_a_given_age_on_the_charts():
 @pytest.mark.parametrize(
     ("given_dates", "days", "source"),
     [
-        *(({"age": text}, 227, "age") for text in ("32w3d", "32+3", "32 W 3 D", "32 weeks, 3 days", "32+3/7")),
+        *(
+            ({"age": text}, 227, "age")
+            for text in ("32w3d", "32+3", "32 W 3 D", "32 weeks, 3 days", "32 3/7", "32+3/7")
+        ),
         ({"age": "32w"}, 224, "age"),
         ({"age_days": 224, "age": "32+0"}, 224, "age"),
         ({"lmp": "2025-05-26"}, 224, "lmp"),
@@ -146,7 +149,8 @@ def test_an_age_is_taken_as_clinics_give_it(given_dates, days, source):
 
 
 @pytest.mark.parametrize(
-    "fields", [{"age": x} for x in ("32", "32.3", "32w7d", "3w", "227d")] + [{"lmp": "20"}, {"lmp": "01/02/2025"}]
+    "fields",
+    [{"age": x} for x in ("32", "32 3", "32.3", "32w7d", "3w", "227d")] + [{"lmp": "20"}, {"lmp": "01/02/2025"}],
 )
 def test_an_age_or_date_that_could_mean_two_things_is_refused(fields):
     with pytest.raises(ValidationError):
