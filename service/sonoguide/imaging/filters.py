@@ -36,11 +36,6 @@ def opened(values: NDArray[Any], window: Window) -> NDArray[Any]:
     return _morphed(values, cv2.MORPH_OPEN, window)
 
 
-def closed(values: NDArray[Any], window: Window) -> NDArray[Any]:
-    """Fills the gaps that are smaller than the window."""
-    return _morphed(values, cv2.MORPH_CLOSE, window)
-
-
 def regions(mask: Mask) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
     """Returns each cell's region number and each region's area. Region 0 is outside the mask, and has area 0."""
     count, numbers = cv2.connectedComponents(mask.view(np.uint8), connectivity=4)

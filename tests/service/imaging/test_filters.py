@@ -16,7 +16,6 @@ PAIRS = [
     (filters.erode, ndimage.minimum_filter),
     (filters.dilate, ndimage.maximum_filter),
     (filters.opened, ndimage.grey_opening),
-    (filters.closed, ndimage.grey_closing),
 ]
 
 

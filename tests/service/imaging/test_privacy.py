@@ -15,10 +15,11 @@ from tests.support.named_screens import annotated, grabbed, ink_shown, named_scr
 from sonoguide.exams.previews import preview_of
 from sonoguide.imaging import frames
 from sonoguide.imaging.crops import Crop, CroppedFrame
-from sonoguide.imaging.screens import find_crop
+from sonoguide.imaging.screen import find_crop
 from sonoguide.messages import ClipEvent
 from sonoguide.reports.overlay import video_writer
 from sonoguide.simulation import phantom
+from sonoguide_trainer.screens.wide_screen import wide_screen
 
 TARGETS = ("head", "abdomen", "femur")
 
@@ -93,6 +94,39 @@ def test_text_over_the_echoes_is_blanked(images):
     shares = list(leaks(annotated, images, 40).values())
     assert max(shares) < 0.3
     assert np.mean(shares) < 0.03
+
+
+@pytest.mark.parametrize("width", [200, 560, 900])
+def test_a_wide_screens_picture_is_its_sector_with_the_calipers(phantoms, width):
+    bone = [(90, 120), (230, 125)]
+    for seed, image in enumerate(phantoms[:4]):
+        composed = wide_screen(image, bone, np.random.default_rng(seed))
+        screen = composed.canvas
+        crop, _ = find_crop(screen.pixels)
+        picture = picture_of(preview_of(CroppedFrame(screen.pixels, crop), width))
+        assert picture.shape[1] == width
+        size = frames.Size(*picture.shape[::-1])
+        whole, sector, text = (crop.prepare(layer, size) for layer in (screen.pixels, screen.echoes, screen.text))
+        assert picture[sector > 128].sum() > 0.98 * whole[sector > 128].sum()
+        assert picture[text > 128].max(initial=0) < 16
+        line = np.linspace(*composed.to_screen(bone), 50)
+        x, y = ((crop.from_pixels(line) + 0.5) * size).astype(int).T
+        shown, there = (ndimage.uniform_filter(layer, 5)[y, x] for layer in (picture, whole))
+        assert (shown > 0.7 * there).all(), seed
+
+
+def test_colour_doppler_is_shown(heads):
+    for image, head in heads[:20]:
+        rows, columns = np.nonzero(head > 128)
+        x, y = columns.mean(), rows.mean()
+        coloured = Image.fromarray(image).convert("RGB")
+        pen = ImageDraw.Draw(coloured)
+        pen.rectangle((x - 70, y - 50, x + 70, y + 50), outline="lime")
+        pen.ellipse((x - 50, y - 25, x - 5, y), "red")
+        pen.line((x, y + 30, x + 25, y + 5, x + 55, y - 30), "dodgerblue", 12, "curve")
+        box = np.zeros_like(image)
+        box[int(y) - 50 : int(y) + 50, int(x) - 70 : int(x) + 70] = 255
+        assert share_kept(np.asarray(coloured.convert("L")), box) > 0.95
 
 
 def test_the_phantoms_anatomy_is_kept(phantoms):
