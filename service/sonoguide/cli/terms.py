@@ -4,7 +4,8 @@ import re
 
 import typer
 
-_FIELD = re.compile(r"`([a-z][a-z_]*)`")
+# A field is named in backticks or, in a validation error, before the colon that starts its cause.
+_FIELD = re.compile(r"`([a-z][a-z_]*)`|(?<=[:;] )([a-z][a-z_]*)(?=(\.\w+)*: )")
 # Other names in backticks, such as a result's fields, mean the same on the command line.
 _FLAGS = {
     field: "--" + field.removesuffix("_s").replace("_", "-")
@@ -18,7 +19,7 @@ _FLAGS = {
 
 def in_flags(message: str) -> str:
     """Replaces each option that a message names as an API field, such as `frame_rate`, with its flag."""
-    return _FIELD.sub(lambda found: _FLAGS.get(found[1], found[0]), message)
+    return _FIELD.sub(lambda found: _FLAGS.get(found[1] or found[2], found[0]), message)
 
 
 def warn(message: str) -> None:
