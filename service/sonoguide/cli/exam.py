@@ -17,7 +17,6 @@ from sonoguide.cli.exam_sources import Source, sources_in, with_dates
 from sonoguide.cli.flags import with_groups
 from sonoguide.cli.terms import warn
 from sonoguide.errors import InvalidInput, SonoguideError
-from sonoguide.exams.corrections import read_corrections
 from sonoguide.exams.files import examine
 from sonoguide.messages import ExamOptions, IllustratedExam
 from sonoguide.messages.validation import validated
@@ -64,10 +63,10 @@ class ExamFlags:
 
     def exam_options(self, *, previews: bool) -> ExamOptions:
         """Returns these flags as validated options."""
-        corrections = []
+        corrections = b"[]"
         if self.corrections:
             with opened(self.corrections) as file:
-                corrections = read_corrections(file.read())
+                corrections = file.read()
         return validated(ExamOptions, **asdict(self) | {"corrections": corrections, "previews": previews})
 
 

@@ -1,10 +1,8 @@
 """Checks a person's corrections to an exam, and applies them to the frames of one file."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -35,15 +33,6 @@ class BadCorrection(InvalidInput):
     def of(cls, correction: Correction, cause: str) -> "BadCorrection":
         """Returns the error for one correction."""
         return cls("bad_request", f"In `corrections`, the one with clip {correction.clip} {cause}.")
-
-
-def read_corrections(text: str | bytes) -> Any:
-    """Parses the JSON of a list of corrections, for `ExamOptions` to validate."""
-    try:
-        return json.loads(text.encode() if isinstance(text, str) else text)  # bytes may start with a byte order mark
-    except (ValueError, RecursionError) as error:
-        place = f" See line {error.lineno}, column {error.colno}." if isinstance(error, json.JSONDecodeError) else ""
-        raise InvalidInput("bad_request", f"`corrections` is not valid JSON.{place}") from None
 
 
 def check_corrections(corrections: Sequence[Correction], file_count: int, manifest: Manifest) -> None:

@@ -1,6 +1,7 @@
 """What a client may say about an exam: the pregnancy's dates, and a person's corrections."""
 
 import datetime
+import json
 import re
 from typing import Annotated, Literal, Self
 
@@ -49,6 +50,17 @@ def _iso_date(value: object) -> object:
         return value if isinstance(value, datetime.date) else datetime.date.fromisoformat(str(value).strip())
     except ValueError:
         raise ValueError("write it as year, month and day, such as 2025-03-31") from None
+
+
+def _from_json(value: object) -> object:
+    """Parses a list that comes as JSON text. It is parsed as bytes, since those may start with a byte order mark."""
+    if not isinstance(value, str | bytes):
+        return value
+    try:
+        return json.loads(value.encode() if isinstance(value, str) else value)
+    except (ValueError, RecursionError) as error:
+        place = f". See line {error.lineno}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise ValueError(f"it is not valid JSON{place}") from None
 
 
 IsoDate = Annotated[datetime.date, BeforeValidator(_iso_date)]
@@ -102,7 +114,7 @@ class Correction(Message):
 class ExamOptions(Dates):
     """The options of an exam of files."""
 
-    corrections: list[Correction] = Field(default=[], max_length=5000)
+    corrections: Annotated[list[Correction], Field(max_length=5000), BeforeValidator(_from_json)] = []
     join_studies: bool = False
     """Takes files of several DICOM studies as one exam, as when an anonymiser gave each file its own study."""
     study: int | None = Field(default=None, ge=0)

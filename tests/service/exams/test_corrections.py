@@ -12,6 +12,7 @@ from tests.support import scans
 from tests.support.exams import AGE_DAYS, exam_of, lengths, pixel_size_mm, planes, png, post, scaled_dicom, still
 from tests.support.medical_files import dicom, region
 
+from sonoguide import local
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.imaging import frames
 
@@ -153,6 +154,11 @@ def test_corrections_come_as_text_or_as_a_file_that_windows_saved(server, study,
     saved = '[\r\n{"clip": 1, "fetus": "b"}\r\n]'.encode("utf-8-sig")
     parts = [*(("clip", each) for each in study[:2]), ("corrections", (file_name, saved))]
     assert [each["fetus"] for each in server.http.post("/v1/exams", files=parts).json()["files"]] == ["A", "B"]
+
+
+def test_a_program_may_give_corrections_as_the_form_does(study, tmp_path):
+    (path := tmp_path / "head.dcm").write_bytes(study[0])
+    assert local.exam(path, corrections='[{"clip": 0, "exclude": true}]').files[0].status == "excluded"
 
 
 def test_calipers_on_a_dual_screen_take_the_scale_of_their_pane(server):

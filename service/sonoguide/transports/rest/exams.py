@@ -9,7 +9,6 @@ from pydantic import ConfigDict, Field, model_validator
 
 from sonoguide import limits
 from sonoguide.errors import TooLarge
-from sonoguide.exams.corrections import read_corrections
 from sonoguide.messages import ExamEvent, ExamOptions, IllustratedExam, PixelSize
 from sonoguide.messages.validation import validated
 from sonoguide.serving.service import Service
@@ -70,5 +69,5 @@ async def _options(form: ExamForm, kind: str) -> ExamOptions:
     if len(text) > _MAX_FIELD_BYTES:
         raise TooLarge("body_too_large", f"`corrections` may have at most {_MAX_FIELD_BYTES // 1024} KiB.")
     fields = {name: getattr(form, name) for name in ExamOptions.model_fields}
-    fields |= {"corrections": read_corrections(text), "previews": form.previews or kind == HTML}
+    fields |= {"corrections": text, "previews": form.previews or kind == HTML}
     return validated(ExamOptions, **fields)
