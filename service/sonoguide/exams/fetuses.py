@@ -51,7 +51,7 @@ def group_by_fetus(frames: Frames, labelled: Mapping[int, str], corrected: Mappi
     """Sorts the frames. `labelled` and `corrected` give the fetus that a file's tags, or a person, name for it."""
     by_label = defaultdict(list)
     for frame in frames:
-        if frame.frame.clip in labelled:
+        if frame.frame.clip is not None and frame.frame.clip in labelled:
             by_label[labelled[frame.frame.clip]].append(frame)
     is_labelled = len(by_label) > 1
     strays = [] if is_labelled else [frame for frame in _strays(frames) if frame.frame.clip not in corrected]
