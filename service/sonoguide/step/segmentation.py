@@ -13,6 +13,7 @@ from sonoguide.arrays import Pixels, Points
 from sonoguide.imaging import filters
 from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.filters import Mask
+from sonoguide.imaging.screen import read_screen
 
 _SURE = 0.5
 _FAINTEST = 0.02
@@ -68,9 +69,16 @@ class Segmentation:
 
     def in_sector(self, points: Points) -> Bool[np.ndarray, " points"]:
         """Returns which points lie in the scanner's image. The model draws a whole outline even beyond it."""
-        cells = (self.crop.from_pixels(points)[:, ::-1] + 0.5) * self.frame.shape
-        rows, columns = cells.clip(0, np.subtract(self.frame.shape, 1)).astype(int).T
-        return filters.dilate(self.frame > 3, 7)[rows, columns] & self.in_frame(points)
+        seen = self._at(points, filters.dilate(self.frame > 3, 7))
+        if not seen.all():  # fluid and shadows can be as black as the outside, and only the screen model can tell
+            seen |= self._at(points, filters.erode(read_screen(self.frame).echoes, 3))
+        return seen & self.in_frame(points)
+
+    def _at(self, points: Points, mask: Mask) -> Bool[np.ndarray, " points"]:
+        """Returns the values at these points of a mask that covers the crop."""
+        cells = (self.crop.from_pixels(points)[:, ::-1] + 0.5) * mask.shape
+        rows, columns = cells.clip(0, np.subtract(mask.shape, 1)).astype(int).T
+        return mask[rows, columns]
 
     def _contour(self, name: str, level: float, min_area: float) -> Points | None:
         mask = self.masks[name]
