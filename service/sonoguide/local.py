@@ -91,13 +91,13 @@ def analyze(
 def exam(
     paths: StrPath | Sequence[StrPath],
     *,
-    pixel_size_mm: float | Sequence[float | None] | None = None,
+    pixel_size_mm: float | list[float | None] | None = None,
     pipeline: Pipeline | None = None,
     **options: Any,
 ) -> IllustratedExam:
     """Makes one exam of files, folders and zips. The `options` are the fields of `POST /v1/exams`."""
     exam_options = validated(ExamOptions, **options)
-    sizes = pixel_size_mm if isinstance(pixel_size_mm, Sequence) else [pixel_size_mm]
+    sizes = pixel_size_mm if isinstance(pixel_size_mm, list | tuple) else [pixel_size_mm]
     sizes = [validated(ClipOptions, pixel_size_mm=size).pixel_size_mm for size in sizes]
     found = files_among(list(map(Path, [paths] if isinstance(paths, StrPath) else paths)), with_reports=True)
     files = exam_files([Member(each.open, position) for position, each in enumerate(found)], sizes)

@@ -24,6 +24,8 @@ def files_among(
 
     Each file that is passed over goes to `on_skip`. `with_reports` is as for `why_skipped`.
     """
+    if not paths:
+        raise InvalidInput("bad_request", "Give at least one file.")
     files = []
     for given in paths:
         path = given.parent if _is_dicom_index(given) else given

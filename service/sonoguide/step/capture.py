@@ -10,12 +10,14 @@ from sonoguide.imaging.ruler import Ruler, find_ruler
 from sonoguide.messages import FrameReference, Setup
 from sonoguide.records import StateRecord
 from sonoguide.step.assessment import Assessment
-from sonoguide.step.closer_look import TileSearch, look_at, look_closer
+from sonoguide.step.closer_look import TileSearch, look_at, look_closer, shows_large_anatomy
 from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Given, Scale, agrees, reconcile
 from sonoguide.step.selection import KeptFrame, Rank, View, judge
 from sonoguide.timing import STEPS_PER_SECOND
+
+_POOR_FRAME_INTERVAL_US = 2_000_000  # in a live scan, the least time between two poor frames that are measured
 
 
 class Capture(StateRecord, frozen=True, omit_defaults=True):
@@ -106,9 +108,8 @@ def consider(models: Models, captures: Captures, assessment: Assessment, moment:
     captures = _updated(captures, view, candidate, moment)
     if has_looked:
         captures = captures.replace(window=assessment.closer.window if assessment.closer and not view.lasts else None)
-    if candidate is None or not _is_worth_trying(
-        captures, candidate := _with_likely_scale(candidate, captures, moment)
-    ):
+    candidate = candidate and _with_likely_scale(candidate, captures, moment)
+    if candidate is None or not _is_worth_trying(captures, candidate, moment):
         return Outcome(captures, assessment)
 
     captures = captures.replace(tried=captures.tried | {candidate.label: candidate.rank})
@@ -149,7 +150,7 @@ def _search_for_plane(
         return captures, look_at(models, assessment, captures.window), True
     steady_steps = moment.stillness.steady_steps
     has_settled = steady_steps == STEPS_PER_SECOND or steady_steps < captures.view.steps == STEPS_PER_SECOND
-    if not (has_settled or captures.search):
+    if not (captures.search or (has_settled and not shows_large_anatomy(assessment))):
         return captures, assessment, False
     if not moment.live:  # a file has no deadline, and its views may be brief
         return captures, look_closer(models, assessment), True
@@ -231,11 +232,15 @@ def _with_likely_scale(candidate: KeptFrame, captures: Captures, moment: Moment)
     return candidate.replace(scale=reconcile(moment.given, rival.ruler if rival else None))
 
 
-def _is_worth_trying(captures: Captures, candidate: KeptFrame) -> bool:
+def _is_worth_trying(captures: Captures, candidate: KeptFrame, moment: Moment) -> bool:
     """Compares by the encoder's estimates alone, which cost nothing."""
     rival = captures.of(candidate.label)
     rank = None
     if rival is not None:
         rank = (rival.kept.replace(marking=None) if rival.kept.rank.has_calipers else rival.kept).rank
+        # Measuring costs several steps' time, and a probe on its way to a plane passes ever less poor frames.
+        is_recent = 0 <= moment.frame.time_us - rival.kept.frame.time_us < _POOR_FRAME_INTERVAL_US
+        if moment.live and is_recent and not (candidate.is_good or moment.frozen) and candidate.lasts == rank.lasts:
+            return False
     is_wanted = candidate.label not in captures.discarded
     return is_wanted and candidate.rank.beats(rank) and candidate.rank.beats(captures.tried.get(candidate.label))

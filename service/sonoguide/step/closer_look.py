@@ -48,7 +48,7 @@ def look_closer(models: Models, first: Assessment) -> Assessment:
     contract = models.manifest.contract
     is_sure = _confidence(first, contract) >= _SURE
     # A release that gives no outlines cannot centre a crop, and rarely calls another view unknown.
-    if not contract.width("outlines") or (is_sure and first.extent and not _is_small(first, first)):
+    if not contract.width("outlines") or (is_sure and shows_large_anatomy(first)):
         return first
 
     whole = first.cropped.crop
@@ -66,6 +66,11 @@ def look_closer(models: Models, first: Assessment) -> Assessment:
         found = [each for each in found if (same and each.anatomy is same) or _distrust(each) < _distrust(first)]
     best = min(found, key=lambda each: (_distrust(each), -_confidence(each, contract)), default=None)
     return first if best is None else _in_whole_sector(best, first)
+
+
+def shows_large_anatomy(assessment: Assessment) -> bool:
+    """Returns whether an anatomy's outline is visible, and large enough to need no closer look."""
+    return assessment.extent is not None and not _is_small(assessment, assessment)
 
 
 class TileSearch(StateRecord, frozen=True, omit_defaults=True):
