@@ -58,10 +58,14 @@ def group_by_fetus(frames: Frames, labelled: Mapping[int, str], corrected: Mappi
     notes = list(dict.fromkeys(_STRAY.format(frame.subject, numbered([frame.frame.clip])) for frame in strays))
     frames = [frame for frame in frames if frame not in strays]
 
-    groups = _as_corrected(_with_rest(by_label, frames) if is_labelled else _by_size(frames), frames, corrected)
+    found = _with_rest(by_label, frames) if is_labelled else _by_size(frames)
+    groups = _as_corrected(found, frames, corrected)
+    # A doubt about the sizes stays until a person has named the fetus of the files that it is about.
+    unnamed = [frame for frame in frames if _size(frame) and frame.frame.clip not in corrected]
     if len(groups) > 1:
-        return Grouping(groups, notes + _notes_on_several(groups, frames, is_by_size=not (is_labelled or corrected)))
-    if len(signs := _signs(frames)) > 1 and not corrected:
+        is_by_size = not is_labelled and sum(any(frame in unnamed for frame in own) for own in found.values()) > 1
+        return Grouping(groups, notes + _notes_on_several(groups, frames, is_by_size=is_by_size))
+    if len(signs := _signs(unnamed)) > 1:
         smaller = numbered(frame.frame.clip for cut in signs.values() for frame in cut.smaller)
         notes.append(_MAYBE_TWINS.format(" and the ".join(signs), smaller))
     return Grouping({next(iter(groups), "A"): frames}, notes)

@@ -128,6 +128,12 @@ def test_frames_that_differ_as_two_sonographers_do_are_of_one_fetus(hc, ac, fl):
     assert len(exam_of(frames_of(*LARGE.items(), *again)).fetuses) == 1
 
 
+@pytest.mark.parametrize(("clips", "is_warned"), [([5], True), ([3, 4, 5], False)])
+def test_sorting_by_size_is_warned_of_until_a_person_has_named_one_twins_files(clips, is_warned):
+    exam = exam_of(frames_of(*TWINS), corrected=dict.fromkeys(clips, "B"))
+    assert ("sorted by size alone" in exam.notes[0]) == is_warned
+
+
 def test_the_files_labels_part_twins_of_one_size():
     exam = exam_of(frames_of(*LARGE.items(), *LARGE.items()), labelled=dict(enumerate("BBBAAA")))
     assert [(each.name, each.clips) for each in exam.fetuses] == [("A", [3, 4, 5]), ("B", [0, 1, 2])]
