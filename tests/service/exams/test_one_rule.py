@@ -90,7 +90,9 @@ def test_a_live_scan_finds_a_small_plane_without_any_step_taking_long(pipeline, 
         return run_step(batch)
 
     monkeypatch.setattr(pipeline.models, "run_step", counting)
-    screen = gaussian_filter(np.random.default_rng(0).normal(45, 120, (640, 900)), 2.5).clip(5, 255).astype(np.uint8)
+    # Tissue has layers and a level grain. Even noise would pass for a panel, and be cropped away.
+    layers, grain = (gaussian_filter(np.random.default_rng(0).normal(size=(640, 900)), s) for s in ((15, 50), (1, 3)))
+    screen = (45 * np.exp(0.35 * layers / layers.std() + 0.25 * grain / grain.std())).clip(5, 255).astype(np.uint8)
     screen[160:400, 260:580] = np.maximum(still("head"), 5)
     state = pipeline.new_scan("head", Setup(pixel_size_mm=pixel_size_mm("head")))
     labels = []
