@@ -18,13 +18,15 @@ from sonoguide.telemetry.metrics import Metrics
 
 
 class Cost(NamedTuple):
+    """The CPU time and the latency of one step."""
+
     cpu_ms: float
     p50_ms: float
     p99_ms: float
 
 
 def bare_cost(jpegs: Sequence[bytes], steps: int, pause_seconds: float = 0) -> Cost:
-    """After a pause the caches are cold, as they are for a server with little to do."""
+    """Times bare steps. With a pause between them the caches are cold, as they are in a server with little to do."""
     manifest = read_manifest(shipped_repository())
     models = Models(manifest, OnnxEngine(read_graphs(shipped_repository(), manifest)), Metrics())
     size = manifest.preparation.encoder_size

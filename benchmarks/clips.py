@@ -22,7 +22,7 @@ class Analysis:
 
 
 async def analysis(stack: Stack, clip: Path) -> Analysis:
-    """The time includes the upload."""
+    """Times the analysis of one clip, including its upload."""
     cpu = stack.cpu_seconds()
     started = time.perf_counter()
     reply = await _uploaded(stack, clip)

@@ -47,7 +47,7 @@ class Trial:
 async def trial(
     stack: Stack, workload: Workload, sessions: int, seconds: float, hertz: int = STEPS_PER_SECOND, slowdown: float = 1
 ) -> Trial:
-    """With a `slowdown`, packets leave that many times further apart than their timestamps say."""
+    """Runs sessions against a stack. With a `slowdown`, packets leave that many times slower than real time."""
     interval = slowdown / hertz
     spread = max(slowdown / STEPS_PER_SECOND, 1)
     length = spread + _WARM_UP_SECONDS + seconds

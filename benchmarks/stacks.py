@@ -34,13 +34,13 @@ class Stack:
         return sum(sum(process.cpu_times()[:2]) for process in self._processes())
 
     def memory_mb(self) -> float:
-        """The peak so far, summed over the processes."""
+        """Returns the peak memory so far, summed over the stack's processes."""
         statuses = (Path(f"/proc/{process.pid}/status").read_text() for process in self._processes())
         return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) * 1024 / 1e6
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Some stacks poll while they are idle, which would slow the one that is being measured."""
+        """Pauses the stack, since one that polls while it is idle would slow the one that is being measured."""
         for process in (processes := self._processes()):
             process.suspend()
         try:
@@ -147,7 +147,7 @@ STACKS: dict[str, Callable[[Launcher], Stack]] = {
 
 
 def environment(release: str | None) -> dict[str, str]:
-    """In which `sonoguide` is that release, or this checkout. Both run on the same libraries."""
+    """Returns the variables under which `sonoguide` is that release, or this checkout, on the same libraries."""
     return os.environ | {"PYTHONPATH": f"{_PEERS / release if release else servers.ROOT}/service:{servers.ROOT}"}
 
 

@@ -47,7 +47,7 @@ class Workload:
         return packets
 
     def write_clips(self, folder: Path, *minutes: int) -> list[Path]:
-        """H.264 at 1280 × 720 and 4 Mbit/s. The sweep is encoded once, and its packets repeated."""
+        """Writes H.264 clips at 1280 × 720 and 4 Mbit/s. The sweep is encoded once, and its packets are repeated."""
         with av.open(once := folder / "sweep.mp4", "w") as output:
             stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "b": "4M"})
             stream.width = 1280
@@ -76,7 +76,7 @@ class Workload:
 
 
 def on_screen(pixels: Pixels, size: frames.Size) -> Pixels:
-    """As large as fits, on black."""
+    """Returns the image on a black screen, as large as fits."""
     return np.asarray(ImageOps.pad(Image.fromarray(pixels), size, Image.Resampling.BILINEAR))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from tests.support import servers
 
+from sonoguide.imaging import frames
 from sonoguide.messages import Include
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
@@ -21,11 +22,15 @@ STRIDE = int(os.environ.get("SONOGUIDE_STILL_STRIDE", 3))  # 1 takes every still
 
 
 @pytest.fixture(scope="module")
-def results(real_data):
+def served():
+    manifest = read_manifest(servers.REPOSITORY)
+    return ServedRelease(manifest, read_graphs(servers.REPOSITORY, manifest))
+
+
+@pytest.fixture(scope="module")
+def results(served, real_data):
     """For each still that is measured alone: whether its plane is named without and with the closer look, and how
     far its length is from the still's own."""
-    manifest = read_manifest(servers.REPOSITORY)
-    served = ServedRelease(manifest, read_graphs(servers.REPOSITORY, manifest))
     rng = np.random.default_rng(0)
     stills = [x for x in read_stills(real_data) if (x.source, x.split) == (FETAL_PLANES, "test") and x.anatomy]
     rows = defaultdict(list)
@@ -51,9 +56,21 @@ def results(real_data):
 @pytest.mark.parametrize("has_calipers", [False, True])
 def test_small_anatomy_is_named_and_measured_as_it_is_alone(results, has_calipers):
     at_first, is_named, errors = results[has_calipers]
-    shares = {limit: round(np.mean(errors < limit), 3) for limit in (0.02, 0.05, 0.1, np.inf)}
+    shares = {limit: round(float(np.mean(errors < limit)), 3) for limit in (0.02, 0.05, 0.1, np.inf)}
     print(f"{len(errors)} screens: named {at_first.mean():.3f} at first and {is_named.mean():.3f} closer;", end=" ")
     print(f"measured within {shares}; median error {np.nanmedian(errors):.4f}")
     assert is_named.mean() >= 0.9
     assert shares[np.inf] >= 0.85
     assert np.nanmedian(errors) <= 0.02
+
+
+def test_looking_closer_rarely_finds_a_plane_in_a_lung_or_a_breast(served, real_data):
+    """Most views hold a bright line that could pass for a small femur."""
+    is_named = []
+    for path in sorted((real_data / "not-fetal").iterdir())[::STRIDE]:
+        with path.open("rb") as file:
+            pixels = frames.decode(file)
+        is_named.append([step.plane.label != "unknown" for step in (*served.scan([pixels]), served.still(pixels))])
+    at_first, closer = np.sum(is_named, axis=0)
+    print(f"{len(is_named)} stills: {at_first} get a plane at first, and {closer} closer")
+    assert closer - at_first <= 0.01 * len(is_named)

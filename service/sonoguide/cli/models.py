@@ -25,6 +25,7 @@ app = typer.Typer(add_completion=False)
 
 @app.callback(invoke_without_command=True)
 def models(context: typer.Context, model_repository: Repository = None) -> None:
+    """Remembers the repository for the subcommand. With no subcommand, lists the releases."""
     context.obj = model_repository or shipped_repository()
     if context.invoked_subcommand is None:
         list_releases(context)

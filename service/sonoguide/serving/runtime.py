@@ -11,7 +11,7 @@ _M_MMAP_THRESHOLD = -3
 
 
 def tune(max_reused_bytes: int) -> None:
-    """Call this once everything is loaded. Freed blocks up to the given size are kept for reuse.
+    """Tunes the process, once everything is loaded. Freed blocks up to the given size are kept for reuse.
 
     Fresh memory costs a page fault for every 4 kB, which is most of the time that a large packet takes to read.
     But kept blocks raise the peak, by a quarter with clips of large frames.

@@ -40,7 +40,7 @@ class _Rule(NamedTuple):
 
 
 # In order of trust. A closed outline rarely appears by chance, but most views hold a bright line.
-_RULES = {"ellipse": _Rule(0.56, 0.36, 1), None: _Rule(0, 0, 4), "shaft": _Rule(0.42, 0.22, 2)}
+_RULES = {"ellipse": _Rule(0.56, 0.36, 1), None: _Rule(0, 0, 4), "shaft": _Rule(0.42, 0.22, 3)}
 
 
 def look_closer(models: Models, first: Assessment) -> Assessment:
@@ -59,7 +59,7 @@ def look_closer(models: Models, first: Assessment) -> Assessment:
         closer = _assess_closely(models, first, crop)
         planes = _related_planes(closer, contract)
         votes = sum(each.plane.label in planes for each in sightings)
-        if _confidence(closer, contract) >= _SURE and votes >= _RULES[_shape(closer)].min_tiles:
+        if _is_found(closer, first, contract) and votes >= _RULES[_shape(closer)].min_tiles:
             found.append(closer)
     if is_sure:  # the same anatomy may refine it, and only a more trusted shape may overturn it
         same = first.anatomy
@@ -119,8 +119,13 @@ def look_at(models: Models, first: Assessment, window: Box | None = None) -> Ass
     if window is None and not (first.extent and _is_small(first, first)):
         return first
     closer = _assess_closely(models, first, first.cropped.crop.with_window(window) if window else _centred(first))
-    is_found = _confidence(closer, models.manifest.contract) >= _SURE and (window or closer.anatomy is first.anatomy)
+    is_found = _is_found(closer, first, models.manifest.contract) and (window or closer.anatomy is first.anatomy)
     return _in_whole_sector(closer, first) if is_found else first
+
+
+def _is_found(closer: Assessment, first: Assessment, contract: Contract) -> bool:
+    """An anatomy that turns out not to be small was large enough for the first look, whose answer then stands."""
+    return _confidence(closer, contract) >= _SURE and (closer.extent is None or _is_small(closer, first))
 
 
 def _candidates(sightings: Sequence[Assessment], first: Assessment) -> Iterator[Crop]:

@@ -1,4 +1,4 @@
-"""A log's clock is mended where that is sure. Otherwise the refusal names the line."""
+"""A log's clock is fixed where the right time is certain. Otherwise the refusal names the line."""
 
 import numpy as np
 import pytest

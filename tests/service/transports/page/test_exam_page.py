@@ -58,6 +58,10 @@ def handles(page):
     return page.run(f"{script}.map(({{ left, top }}) => [parseFloat(left), parseFloat(top)])")
 
 
+def asks_before_closing(page):
+    return page.evaluate("!dispatchEvent(new Event('beforeunload', {cancelable: true}))")
+
+
 def test_a_folder_is_an_exam_that_is_signed_off_and_handed_over(home, server, study, files, tmp_path):
     folder = tmp_path / "Jane Doe"
     (folder / "more").mkdir(parents=True)
@@ -150,12 +154,14 @@ def test_calipers_move_by_mouse_and_keyboard_and_every_change_can_be_undone(home
     assert wider["OFD"] == pytest.approx(found["OFD"], abs=0.11)
 
     # The downloaded corrections give the same exam through the API.
+    assert asks_before_closing(home)
     again = server.http.post(
         "/v1/exams",
         files=[("clip", (study / f"{target}.dcm").read_bytes()) for target in sorted(TARGETS)],
         data={"corrections": home.download("Download corrections")},
     )
     assert {name.upper(): mm for name, mm in exams.lengths(again.json()).items()} == pytest.approx(wider, abs=0.051)
+    assert not asks_before_closing(home)
 
     # A correction stays with its file when an earlier file is removed.
     open_file(home, 1)

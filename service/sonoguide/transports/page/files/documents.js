@@ -30,6 +30,7 @@ class ExamDocuments {
   #analysis;
   #signature = null; // the name and date, and the events of the one result that was signed
   #charted = null;
+  #handedOver = null; // the corrections as they were at the last download or print
 
   constructor(analysis) {
     this.#analysis = analysis;
@@ -45,15 +46,23 @@ class ExamDocuments {
       "save-dicom": () => this.#saveStructuredReport(),
       "save-corrections": () =>
         download("corrections.json", JSON.stringify(numbered(analysis.corrections, analysis.clips))),
-      unsign: () => this.#sign(null),
     };
-    for (const [id, action] of Object.entries(actions)) byId(id).onclick = action;
+    for (const [id, action] of Object.entries(actions))
+      byId(id).onclick = () => {
+        this.#handedOver = analysis.corrections;
+        action();
+      };
+    byId("unsign").onclick = () => this.#sign(null);
     byId("sign-form").onsubmit = (event) => {
       event.preventDefault();
       const date = new Date().toLocaleDateString("sv"); // this locale writes year-month-day
       this.#sign({ name: byId("signer").value.trim(), date, events: analysis.events });
     };
     addEventListener("beforeprint", () => this.#preparePaper());
+    // Corrections exist only in this tab, so the browser asks before it loses them.
+    addEventListener("beforeunload", (event) => {
+      if (analysis.corrections.length && analysis.corrections !== this.#handedOver) event.preventDefault();
+    });
   }
 
   render() {
