@@ -1,11 +1,14 @@
 """The benchmark still drives the service. No speed is asserted."""
 
+import pytest
 from benchmarks import report
 from benchmarks.bare import bare_cost
 from benchmarks.inputs import Inputs
 from benchmarks.load import trial
 from benchmarks.stacks import started
 from benchmarks.workload import Workload
+
+pytestmark = pytest.mark.slow
 
 
 async def test_a_trial_gets_advice_and_is_reported(real_data, tmp_path):

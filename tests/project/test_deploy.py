@@ -20,6 +20,8 @@ from sonoguide.engines.triton import Triton, tls_credentials
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.repository import read_manifest
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = servers.ROOT / "deploy"
 KEY = "a-key-for-the-deployment"
 

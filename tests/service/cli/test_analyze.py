@@ -19,6 +19,8 @@ from sonoguide.imaging import frames
 from sonoguide.messages import BestFrame, ClipEvent, ClipSummary, Landmarks, Measurement, Plane, Step, Withheld
 from sonoguide.releases.repository import read_manifest, shelve
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def analyze(command, tmp_path, scan):

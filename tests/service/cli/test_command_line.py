@@ -14,6 +14,8 @@ from tests.support import servers
 from sonoguide.imaging import frames
 from sonoguide.sensors import rotations
 
+pytestmark = pytest.mark.slow
+
 
 def test_demo_needs_no_data_or_server():
     result = servers.sonoguide("demo", "--no-real-time")

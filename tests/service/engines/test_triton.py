@@ -16,6 +16,8 @@ from sonoguide.engines.triton import Triton, tls_credentials
 from sonoguide.errors import InvalidInput, SonoguideError, Unavailable
 from sonoguide.releases.repository import read_manifest
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = read_manifest(servers.REPOSITORY)
 
 

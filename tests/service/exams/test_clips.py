@@ -91,6 +91,7 @@ def test_a_preview_holds_nothing_that_the_scanner_printed(server, scan, seed):
     assert 100 < picture.max() < 160 < screen.max()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accept", ["*/*", LINES["accept"]])
 def test_work_stops_when_the_client_leaves_and_nothing_stays_on_disk(tmp_path, scan, accept):
     (tmp_path / "temp").mkdir()

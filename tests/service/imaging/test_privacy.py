@@ -83,6 +83,7 @@ def events(server, clip):
     return [ClipEvent.model_validate_json(line) for line in response.text.splitlines()]
 
 
+@pytest.mark.slow
 def test_text_around_the_echoes_is_not_shown(images):
     found = leaks(named_screen, images, 120)
     assert {kind: share for kind, share in found.items() if share and share > 0.1} == {}

@@ -60,6 +60,7 @@ def test_a_cut_off_file_is_refused(kind, kept):
         read(FILES[kind][: int(kept * len(FILES[kind]))])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", FILES)
 @given(st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), min_size=1, max_size=4))
 def test_damage_gives_frames_or_a_refusal(kind, changes):

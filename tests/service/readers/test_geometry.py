@@ -159,6 +159,7 @@ REGIONS = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(REGIONS, min_size=1, max_size=5))
 def test_any_regions_give_panes_with_scales_that_the_file_states(regions):
     content = with_regions(*regions, picture=np.zeros_like(PICTURE))

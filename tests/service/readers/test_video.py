@@ -126,6 +126,7 @@ print(peak() - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "max_mb"), [("I;16", 75), ("RGBA", 100), ("video", 130)])
 def test_a_small_file_of_the_largest_frames_takes_little_memory(tmp_path, kind, max_mb):
     if kind == "video":

@@ -17,6 +17,8 @@ from sonoguide.releases.contract import Signature, TensorSpec
 from sonoguide.releases.repository import read_manifest
 from sonoguide_trainer.release.files import Release
 
+pytestmark = pytest.mark.slow
+
 X, Y = pixel_centres(frames.Size(224, 160))
 HEAD = np.clip(0.5 + 20 * (1 - np.hypot(X, Y) / 0.3), 0, 1)
 ANSWERS = {

@@ -21,6 +21,8 @@ from sonoguide.releases.triton_configs import CONFIG, listed_versions, serving
 from sonoguide_trainer.release import publishing
 from sonoguide_trainer.release.files import Release
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def repository(tmp_path):

@@ -21,6 +21,8 @@ from tests.support.scans import assert_same, shifted
 from sonoguide.client import open_scan
 from sonoguide.messages import Packet
 
+pytestmark = pytest.mark.slow
+
 SECONDS = float(os.environ.get("SONOGUIDE_FAULT_SECONDS", 30))
 SESSIONS = 20
 PATIENCE_SECONDS = {"replica": 10, "triton": 5, "redis": 2}  # how long each is waited for

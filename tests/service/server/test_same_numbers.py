@@ -10,6 +10,8 @@ from tests.support.scans import assert_same
 from sonoguide.client import open_scan
 from sonoguide.messages import Packet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def scan():

@@ -6,6 +6,8 @@ import pytest
 from tests.support import scans, servers
 from tests.support.neighbours import LINES, received, sent
 
+pytestmark = pytest.mark.slow
+
 
 def test_sigterm_turns_unready_drains_and_exits(tmp_path, scan):
     with servers.service(tmp_path, "--drain-seconds", 600) as server:

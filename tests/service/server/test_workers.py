@@ -12,6 +12,8 @@ from tests.support.scans import assert_same
 from sonoguide.client import open_scan
 from sonoguide.messages import Packet
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def workers(tmp_path, redis_url):

@@ -29,6 +29,7 @@ def test_a_core_takes_sixty_scans_that_start_within_a_second(seed):
     assert_undisturbed(scanners)
 
 
+@pytest.mark.slow
 @seeds
 @pytest.mark.parametrize(("spread", "retry"), [(1, 1), (1 / 6, 0.23), (0, 1)])
 def test_admitted_scans_keep_their_p99_when_three_times_the_capacity_arrives(seed, spread, retry):

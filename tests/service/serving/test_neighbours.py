@@ -18,6 +18,8 @@ from sonoguide.imaging import frames
 from sonoguide.v1 import sonoguide_pb2 as pb
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
 
+pytestmark = pytest.mark.slow
+
 JSON = {"content-type": "application/json"}
 TURN = {"time_us": 0, "orientation": {"w": 1, "x": 0, "y": 0, "z": 0}}
 LOOK = {"time_us": 0, "x": 0.5, "y": 0.5}

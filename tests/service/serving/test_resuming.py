@@ -16,6 +16,8 @@ from tests.support.relay import relay
 from sonoguide.imaging import frames
 from sonoguide.v1.sonoguide_pb2_grpc import ScanServiceStub
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = servers.ROOT / "examples/node"
 HEARD = 30  # the replies that came before the outage
 MISSED = 300  # ten seconds

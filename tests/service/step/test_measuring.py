@@ -17,7 +17,7 @@ from sonoguide.step.segmentation import Segmentation
 FRAME = Size(800, 450)
 WHOLE = Crop(FRAME, Box(0, 0, *FRAME), Box(0, 0, *FRAME))
 GRID = pixel_positions(Size(224, 160)).reshape(160, 224, 2)
-LIT = np.full((160, 224), 50)
+LIT = np.full((160, 224), 50, np.uint8)
 SCORING = Scoring(
     min_visibility={},
     min_to_measure=0.6,

@@ -187,6 +187,7 @@ def test_a_recording_sent_at_once_loses_nothing(server, packets, reference):
         assert [converters.step_from_proto(reply.step).model_dump(mode="json") for reply in replies] == reference
 
 
+@pytest.mark.slow
 def test_when_the_service_falls_behind_the_newest_frame_wins(tmp_path, packets):
     """Redis is stopped for a while, as a scanner sends in real time."""
     with (

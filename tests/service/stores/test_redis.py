@@ -13,6 +13,8 @@ from sonoguide.errors import InvalidInput, Overloaded
 from sonoguide.stores.redis import RedisStore
 from sonoguide.stores.redis_urls import read_url
 
+pytestmark = pytest.mark.slow
+
 KEY = "sonoguide:session:scan"
 
 

@@ -22,6 +22,8 @@ from sonoguide.client import Tls, open_scan
 from sonoguide.errors import SonoguideError
 from sonoguide.messages import Packet
 
+pytestmark = pytest.mark.slow
+
 KEY = "first-key-0123456789"
 OTHER_KEY = "other-key-0123456789"
 PAGE = "https://school.example"

@@ -1,6 +1,7 @@
 from fractions import Fraction
 
 import numpy as np
+import pytest
 from tests.support.displayed_videos import displayed_video
 from tests.support.toy_data import write_clips
 
@@ -10,6 +11,7 @@ from sonoguide_trainer.datasets.cvat import read_annotated_clips
 SIZE = Size(320, 240)
 
 
+@pytest.mark.slow
 def test_cvats_shapes_are_stretched_with_the_frames(tmp_path):
     write_clips(tmp_path, ["train"])
     (square,) = read_annotated_clips(tmp_path, SIZE)

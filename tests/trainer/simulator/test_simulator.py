@@ -80,6 +80,7 @@ def write_series(image, folder):
         writer.Execute(layer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["head.nrrd", "head.nii.gz", "series", "permuted.nrrd"])
 def test_every_volume_format_is_resliced_on_its_marked_plane(toy_data, tmp_path, name):
     image = SimpleITK.PermuteAxes(head_volume(), [2, 0, 1]) if name.startswith("permuted") else head_volume()

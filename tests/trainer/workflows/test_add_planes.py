@@ -145,6 +145,7 @@ def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan,
     )
 
 
+@pytest.mark.slow
 def test_a_plane_that_is_not_recognised_is_refused_with_how_many_more_it_needs(tmp_path):
     for name in ("one", "other"):  # nothing tells them apart
         write_plane(tmp_path / "new" / name, lambda rng, name=name: new_view("4CH", rng.spawn(len(name))[-1]))
@@ -174,6 +175,7 @@ def test_a_new_plane_is_judged_on_rows_that_it_was_not_fitted_to():
     torch.testing.assert_close(apart.means[-1], rows[folds != 0].mean((0, 1)))
 
 
+@pytest.mark.slow
 def test_a_release_that_forgets_is_not_published(real_data, tmp_path):
     (tmp_path / "new/4ch").mkdir(parents=True)
     for still in [s for s in read_stills(real_data) if s.plane == "thorax" and s.split == "train"][:100]:

@@ -21,6 +21,8 @@ from sonoguide.transports.igtl.bridge import NO_SCALE, Bridge, Console, Timeouts
 from sonoguide.transports.igtl.link import Address
 from sonoguide.transports.igtl.tracking import Rig
 
+pytestmark = pytest.mark.slow
+
 PIXELS = np.random.default_rng(0).integers(0, 256, (24, 32), dtype=np.uint8)
 PROBE = TrackedProbe(columns=32)
 ON_PLANE = Rotation.identity()

@@ -22,6 +22,8 @@ from sonoguide.messages import Step
 from sonoguide.reports.wording import advice
 from sonoguide.sensors import rotations
 
+pytestmark = pytest.mark.slow
+
 PROBE = TrackedProbe()
 
 

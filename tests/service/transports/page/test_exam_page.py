@@ -16,6 +16,8 @@ from tests.support.medical_files import dicom
 from sonoguide.imaging.frames import encode_png
 from sonoguide.simulation.phantom import FRAME_SIZE
 
+pytestmark = pytest.mark.slow
+
 TARGETS = ("head", "abdomen", "femur")
 PICTURE = ".surface canvas"
 

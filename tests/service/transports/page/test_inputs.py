@@ -10,6 +10,8 @@ from tests.support.relay import relay
 
 from sonoguide.readers.sensors.devices import EYE_TRACKERS, IMUS
 
+pytestmark = pytest.mark.slow
+
 ERROR = "#upload-error"
 
 

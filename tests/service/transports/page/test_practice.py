@@ -1,8 +1,11 @@
 """Steering the virtual probe."""
 
 import psutil
+import pytest
 from selenium.webdriver import Keys
 from tests.support.browsers import PHONE, until
+
+pytestmark = pytest.mark.slow
 
 PICTURE = "#practice-stage canvas"
 

@@ -13,6 +13,8 @@ from sonoguide.messages import ClipEvent
 from sonoguide.reports import WRITERS
 from sonoguide.step.faults import REMEDIES
 
+pytestmark = pytest.mark.slow
+
 CALIPERS = (253, 224, 71)
 OUTLINE = (94, 234, 212)
 
