@@ -37,10 +37,11 @@ class _Rule(NamedTuple):
     usual_length: float  # as a share of the width of a zoomed still
     small_length: float  # below this, it gets a closer look
     min_tiles: int  # that must show it
+    min_pixels: int = 0  # across its closer crop; enlarged from fewer, any streak of speckle looks like a bone
 
 
 # In order of trust. A closed outline rarely appears by chance, but most views hold a bright line.
-_RULES = {"ellipse": _Rule(0.56, 0.36, 1), None: _Rule(0, 0, 4), "shaft": _Rule(0.42, 0.22, 3)}
+_RULES = {"ellipse": _Rule(0.56, 0.36, 1), None: _Rule(0, 0, 4), "shaft": _Rule(0.42, 0.22, 3, min_pixels=200)}
 
 
 def look_closer(models: Models, first: Assessment) -> Assessment:
@@ -124,8 +125,12 @@ def look_at(models: Models, first: Assessment, window: Box | None = None) -> Ass
 
 
 def _is_found(closer: Assessment, first: Assessment, contract: Contract) -> bool:
-    """An anatomy that turns out not to be small was large enough for the first look, whose answer then stands."""
-    return _confidence(closer, contract) >= _SURE and (closer.extent is None or _is_small(closer, first))
+    """Returns whether a closer crop is sure of a small anatomy. A large one is for the first look to judge."""
+    return (
+        _confidence(closer, contract) >= _SURE
+        and (closer.extent is None or _is_small(closer, first))
+        and closer.cropped.crop.window.size.width >= _RULES[_shape(closer)].min_pixels
+    )
 
 
 def _candidates(sightings: Sequence[Assessment], first: Assessment) -> Iterator[Crop]:
