@@ -138,13 +138,13 @@ def test_large_packets_wait_for_room_and_small_ones_do_not(server):
     server.wait_until(lambda: server.metrics()["sonoguide_held_bytes",] == 0)
 
 
-def test_eight_clips_of_the_largest_frames_fit_in_a_replicas_memory(impatient):
+def test_eight_clips_of_the_largest_frames_fit_in_a_replicas_memory(tmp_path):
+    """The replica is its own, since what other tests leave in a shared one would count as the clips'."""
     clip = scans.video([np.zeros((3072, 4096), np.uint8)] * 11, 30, "mpeg4", "yuv420p")
-    impatient.peak_mb()
-    with ThreadPoolExecutor(limits.CLIPS_AT_ONCE) as pool:
-        statuses = set(pool.map(lambda _: impatient.clip(clip=clip).status_code, range(limits.CLIPS_AT_ONCE)))
-    assert statuses == {200}
-    assert impatient.peak_mb() < 1000
+    with servers.service(tmp_path, "--threads", 2) as replica, ThreadPoolExecutor(limits.CLIPS_AT_ONCE) as pool:
+        statuses = set(pool.map(lambda _: replica.clip(clip=clip).status_code, range(limits.CLIPS_AT_ONCE)))
+        assert statuses == {200}
+        assert replica.peak_mb() < 1000
 
 
 def test_a_full_temporary_folder_is_the_services_fault_and_is_logged(impatient):
