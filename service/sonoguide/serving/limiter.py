@@ -70,17 +70,20 @@ class Limiter:
         self._load = min(load + min(delay / self._max_delay, _MAX_LOAD) * seconds / _DECAY_SECONDS, _MAX_LOAD)
         self._load_at = now
 
-    def check_room(self) -> None:
-        """Raises `Overloaded` if a new plain scan would be refused now."""
-        if self.load() >= 1 and len(self._active("plain")) >= _MIN_SCANS["plain"]:
+    def check_room(self, kind: Kind = "plain") -> None:
+        """Raises `Overloaded` if the load is too high for a new scan of this kind."""
+        if self.load() >= 1 and len(self._active(kind)) >= _MIN_SCANS[kind]:
             raise _no_room()
 
     @asynccontextmanager
     async def admitted(self, key: str, kind: Kind = "plain") -> AsyncIterator[Permit]:
-        """Surrounds the work on each packet. A scan's first packet and first frame wait their turn, or are refused."""
+        """Surrounds the work on each packet. A scan's first frame waits its turn. A new scan may be refused."""
         permit = self._permits.get(key)
         turn_at = None
-        if permit is None or permit.kind == "sensors" != kind:
+        if permit is None and kind == "sensors":  # It costs too little to need a turn of its own.
+            self.check_room(kind)
+            permit = Permit(self.clock(), kind)
+        elif permit is None or permit.kind == "sensors" != kind:
             await self._wait_for_turn(kind)
             permit = Permit(turn_at := self.clock(), kind)
         self._permits[key] = permit

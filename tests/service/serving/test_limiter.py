@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from contextlib import AsyncExitStack
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from tests.support.fake_worker import FakeTimeLoop, Scanner, Worker, admitted, c
 
 from sonoguide import limits
 from sonoguide.errors import Overloaded
-from sonoguide.serving.limiter import ByteBudget
+from sonoguide.serving.limiter import ByteBudget, Limiter
+from sonoguide.telemetry.metrics import Metrics
 
 seeds = pytest.mark.parametrize("seed", range(3))
 
@@ -18,6 +20,16 @@ def assert_undisturbed(scanners, since=0):
     assert p99(scanners, since) < 0.1
     assert np.isfinite(latencies(scanners, since)).all()
     assert not any(scanner.turned_out for scanner in scanners)
+
+
+async def test_scans_with_no_frames_need_no_turn_but_are_refused_under_load():
+    limiter = Limiter(Metrics(), max_delay=0.01, clock=lambda: 0)
+    async with asyncio.timeout(10), AsyncExitStack() as unanswered:
+        for number in range(56):
+            await unanswered.enter_async_context(limiter.admitted(str(number), "sensors"))
+        limiter.record(1, 1, "sensors")
+        with pytest.raises(Overloaded):
+            await unanswered.enter_async_context(limiter.admitted("late", "sensors"))
 
 
 @seeds
