@@ -8,7 +8,8 @@ from sonoguide.anatomy import ANATOMIES, UNKNOWN, anatomy_of
 TARGETS = tuple(ANATOMIES)
 LANDMARKS = tuple(landmark.name for anatomy in ANATOMIES.values() for landmark in anatomy.landmarks)
 SCORED_PLANES = {plane.label: plane for anatomy in ANATOMIES.values() for plane in anatomy.planes}
-PLANES = (*SCORED_PLANES, "thorax", UNKNOWN)
+PROFILE = "profile"  # it is recognised, and has no landmarks
+PLANES = (*SCORED_PLANES, PROFILE, UNKNOWN)
 FAULTS = ("shadow", "blur", "too_bright", "too_dark", "cut_off")  # the faults that the encoder predicts
 
 SHAPES = {landmark.name: landmark.shape for anatomy in ANATOMIES.values() for landmark in anatomy.landmarks}

@@ -6,8 +6,9 @@ from sonoguide.anatomy.abdomen import ABDOMEN
 from sonoguide.anatomy.femur import FEMUR
 from sonoguide.anatomy.head import HEAD
 from sonoguide.anatomy.records import Anatomy
+from sonoguide.anatomy.thorax import THORAX
 
-ANATOMIES = {anatomy.name: anatomy for anatomy in (HEAD, ABDOMEN, FEMUR)}
+ANATOMIES = {anatomy.name: anatomy for anatomy in (HEAD, ABDOMEN, FEMUR, THORAX)}
 MEASUREMENT_TITLES = {each.name: each.title for anatomy in ANATOMIES.values() for each in anatomy.measurements}
 DEFAULT_TARGET = HEAD.name
 UNKNOWN = "unknown"  # the label of a frame that shows no plane
@@ -21,7 +22,7 @@ else:  # so that validators, `--help` and the OpenAPI file list the names
 
 
 def anatomy_of(label: str | None) -> Anatomy | None:
-    """Returns the anatomy that a plane belongs to, or None for a plane that is only recognised, such as the thorax."""
+    """Returns the anatomy that a plane belongs to, or None for a plane that is only recognised, such as `profile`."""
     return _BY_PLANE.get(label or "")
 
 

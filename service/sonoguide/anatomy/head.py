@@ -9,13 +9,14 @@ HEAD = Anatomy(
     name="head",
     planes=(
         Plane("brain_transventricular", ("head", "csp", "ventricle")),
-        Plane("brain_transthalamic", ("head", "csp"), pose=PlanePose(3.5, 2, 2)),
+        Plane("brain_transthalamic", ("head", "csp", "thalami"), pose=PlanePose(3.5, 2, 2)),
         Plane("brain_transcerebellar", ("head",), measured=False, pose=PlanePose(6, 16, 3)),
     ),
     landmarks=(
         Landmark("head", "ellipse", 0.01, "hc|skull|brain|head circumference"),
         Landmark("csp", "region", 0.0002, "cavum.*", "CSP"),
         Landmark("ventricle", "region", 0.0002, "lv|lateral ventricle"),
+        Landmark("thalami", "region", 0.0004, "thalamus"),
     ),
     measurements=(
         Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015, 0.0255),

@@ -18,6 +18,8 @@ FETAL_PLANES = "fetal-planes"
 HEAD_LANDMARKS = "head-landmarks"
 HC18 = "hc18"
 AFRICAN_PLANES = "african-planes"
+FOUR_CHAMBER = "four-chamber"
+PROFILES = "profiles"
 NOT_FETAL = "not-fetal"
 
 _BRAIN = "fetal brain"
@@ -30,13 +32,18 @@ def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Pat
     `folders` and `outlines` name a user's own images and tables there.
     """
     stills = [*_fetal_planes(data / FETAL_PLANES, data / HEAD_LANDMARKS), *_hc18(data / HC18)]
-    for folder in (*[Path(AFRICAN_PLANES)] * (data / AFRICAN_PLANES).is_dir(), *folders):
+    optional = [Path(name) for name in (AFRICAN_PLANES, FOUR_CHAMBER, PROFILES) if (data / name).is_dir()]
+    for folder in (*optional, *folders):
         stills += _labelled(data / folder)
     for path in sorted(_images(data / NOT_FETAL).values()):  # these have no patient ids, so they are only for training
         stills.append(Still(NOT_FETAL, path, f"{NOT_FETAL}-{path.stem}", "train", (UNKNOWN,), group=NOT_FETAL))
 
     drawn: dict[str, dict[str, Outline]] = defaultdict(dict)
-    for table in (*sorted(SHIPPED.glob("*.csv")), *(data / path for path in outlines)):
+    for table in (
+        *sorted(SHIPPED.glob("*.csv")),
+        *data.glob(f"{FOUR_CHAMBER}/outlines.csv"),
+        *(data / path for path in outlines),
+    ):
         for outline in read_outlines(table):
             drawn[_stem(outline.image)][outline.landmark] = outline
     return [replace(still, outlines=_own(still, drawn[still.path.stem.lower()])) for still in stills]
