@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK
@@ -11,7 +13,7 @@ from sonoguide.simulation import phantom
 from sonoguide_trainer.recipe import load_recipe
 from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.sonographer import Eye, EyeTracker, Hand
-from sonoguide_trainer.simulator.volumes import read_volume
+from sonoguide_trainer.simulator.volumes import phantom_volume, read_volume
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 
@@ -98,3 +100,33 @@ def test_marks_outside_the_volume_are_refused(toy_data):
     elsewhere = {name: np.add(getattr(marks, name), 500) for name in ("front", "back", "top")}
     with pytest.raises(InvalidInput, match="outside"):
         read_volume(toy_data, marks.model_copy(update=elsewhere))
+
+
+def cut_at(elevation, nod):
+    turns = (rotations.from_degrees([tilt * elevation, 0, twist * nod]) for tilt in (1, -1) for twist in (1, -1))
+    return min(map(Placement.at, turns), key=lambda cut: abs(cut.elevation_deg - elevation) + abs(cut.nod_deg - nod))
+
+
+@pytest.mark.parametrize(
+    ("elevation", "nod", "marked", "unmarked"),
+    [(0, 0, True, True), (2, 10, True, False), (0, 10, False, False), (-3, 0, False, True), (3, 14, False, False)],
+)
+def test_a_cut_is_standard_inside_the_marked_range_or_else_near_the_plane(elevation, nod, marked, unmarked):
+    volume = phantom_volume("head")
+    cut = cut_at(elevation, nod)
+    mirrored = Placement(cut.axes * [1, -1, 1], cut.pivot)
+    with_marks = replace(volume, standard_cuts=((-4, -2, 0), (0, -2, 2), (12, 1.5, 4)))
+    assert with_marks.is_standard_cut(cut) == with_marks.is_standard_cut(mirrored) == marked
+    assert volume.is_standard_cut(cut) == unmarked
+
+
+def test_each_shipped_volumes_plane_is_one_of_its_standard_cuts():
+    for marks in load_recipe().volumes:
+        assert marks.standard_cuts
+        assert replace(phantom_volume("head"), standard_cuts=marks.standard_cuts).is_standard_cut(cut_at(0, 0))
+
+
+@pytest.mark.parametrize("rows", [[[0, -1, 1]], [[4, -1, 1], [0, -1, 1]], [[0, 1, -1], [4, -1, 1]]])
+def test_standard_cuts_that_enclose_nothing_are_refused(rows):
+    with pytest.raises(InvalidInput, match="standard_cuts"):
+        load_recipe(volumes=[load_recipe().volumes[0].model_dump() | {"standard_cuts": rows}])

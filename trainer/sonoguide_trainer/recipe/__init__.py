@@ -4,8 +4,9 @@
 """
 
 import tomllib
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import (
@@ -16,6 +17,7 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -48,6 +50,14 @@ class MarkedLandmark(Section):
     paired: bool = False
 
 
+class CutRange(NamedTuple):
+    """The elevations at which a cut with one nod is standard, in degrees. Both angles are positive towards the feet."""
+
+    nod: float
+    least_elevation: float
+    greatest_elevation: float
+
+
 class MarkedVolume(Section):
     """A 3D volume and its standard plane. Points are in the file's LPS millimetres."""
 
@@ -59,6 +69,7 @@ class MarkedVolume(Section):
     top: Vector  # the anatomy's end straight above the plane, towards the crown
     width_mm: PositiveFloat
     landmarks: tuple[MarkedLandmark, MarkedLandmark]
+    standard_cuts: tuple[CutRange, ...] = ()  # with none, a cut is standard within a fixed angle of the plane
     credit: str = ""
 
     @model_validator(mode="after")
@@ -66,6 +77,15 @@ class MarkedVolume(Section):
         if not np.cross(np.subtract(self.back, self.front), np.subtract(self.top, self.front)).any():
             raise ValueError("front, back and top lie on one line")
         return self
+
+    @field_validator("standard_cuts")
+    @classmethod
+    def _enclose_some_cuts(cls, rows: tuple[CutRange, ...]) -> tuple[CutRange, ...]:
+        if len(rows) == 1 or not all(first.nod < second.nod for first, second in pairwise(rows)):
+            raise ValueError("give at least two rows, in rising order of nod")
+        if not all(row.least_elevation <= row.greatest_elevation for row in rows):
+            raise ValueError("each row is a nod, then the least elevation, then the greatest")
+        return rows
 
 
 class Schedule(Section):

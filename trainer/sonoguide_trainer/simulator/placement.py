@@ -30,6 +30,11 @@ class Placement:
         axes = mirror[:, None] * rotations.from_degrees([0, lie, 0]).as_matrix()
         return cls(axes, -depth * axes[:, 2])
 
+    @classmethod
+    def at(cls, pose: Rotation) -> "Placement":
+        """Returns the placement of the service's virtual probe, when it is turned by `pose` away from the plane."""
+        return cls(pose.as_matrix(), np.array([0, 0, -PROBE_DEPTH]))
+
     def turned(self, turn: Rotation) -> "Placement":
         """Returns the placement after the probe turns about its own axes."""
         return Placement(self.axes @ turn.as_matrix(), self.pivot)

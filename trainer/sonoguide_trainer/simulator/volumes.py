@@ -14,11 +14,13 @@ from sonoguide.anatomy.records import Part, Vector
 from sonoguide.arrays import Floats
 from sonoguide.errors import InvalidInput
 from sonoguide.simulation import phantom
-from sonoguide_trainer.recipe import MarkedVolume
+from sonoguide_trainer.recipe import CutRange, MarkedVolume
+from sonoguide_trainer.simulator.placement import Placement
 
 _GRID_EXTENT = np.array([1.7, 1.4, 1.4])  # how far the grid reaches from its middle, in the anatomy's half-lengths
 _VOXELS_PER_UNIT = 80
 _PHANTOM_VOXELS_PER_UNIT = 44
+_STANDARD_WITHIN_DEG = 5  # for a volume whose standard cuts are not marked
 _SHAFT_RADII = (1.0, 0.1, 0.09)
 _LANDMARK_RADII = (0.12, 0.11, 0.07)
 
@@ -34,6 +36,15 @@ class Volume:
     outline_radii: Vector  # the radii of the ellipsoid that is its outline
     landmarks: tuple[Part, Part]  # where an expert looks
     voxels: torch.Tensor  # z, y, x; brightness up to 1, and negative where nothing was scanned
+    standard_cuts: tuple[CutRange, ...] = ()
+
+    def is_standard_cut(self, placement: Placement) -> bool:
+        """Returns whether a probe at `placement` cuts the anatomy as well as the standard plane does."""
+        if not self.standard_cuts:
+            return placement.distance_deg <= _STANDARD_WITHIN_DEG
+        nods, *edges = zip(*self.standard_cuts, strict=True)
+        least, greatest = (np.interp(placement.nod_deg, nods, edge, left=np.nan, right=np.nan) for edge in edges)
+        return bool(least <= placement.elevation_deg <= greatest)
 
     def sample(self, points: Floats) -> Floats:
         """Returns the brightness at `points`, which are rows × columns × 3."""
@@ -91,7 +102,16 @@ def read_volume(data: Path, marks: MarkedVolume) -> Volume:
     )
     radii = (1.0, half_height / unit, marks.width_mm / 2 / unit)
     outline_radii = _SHAFT_RADII if anatomy.outline.shape == "shaft" else radii
-    return Volume(marks.name, marks.target, True, radii, outline_radii, (first, second), torch.from_numpy(voxels))
+    return Volume(
+        marks.name,
+        marks.target,
+        True,
+        radii,
+        outline_radii,
+        (first, second),
+        torch.from_numpy(voxels),
+        marks.standard_cuts,
+    )
 
 
 def despeckled(volume: Volume) -> Volume:
