@@ -65,6 +65,7 @@ def turn_cue(turn: Turn, previous: Manoeuvre | None, instead_deg: Vector | None 
         direction=_DIRECTIONS[axis][is_negative],
         degrees=abs(wanted[axis]),
         confidence=negative if is_negative else 1 - negative,
+        explores=(negative if is_negative else 1 - negative) <= 0.5,
     )
 
 
@@ -77,7 +78,7 @@ def hold_cue(turn: Turn) -> Cue:
 def probing_cue(manoeuvre: Manoeuvre, is_positive: bool) -> Cue:
     """Returns a cue that only explores, and so is as likely to lead away from the plane as towards it."""
     direction = _DIRECTIONS[_AXES.index(manoeuvre)][not is_positive]
-    return Cue(manoeuvre=manoeuvre, direction=direction, degrees=_PROBING_DEG, confidence=0.5, source="search")
+    return Cue(manoeuvre=manoeuvre, direction=direction, degrees=_PROBING_DEG, confidence=0.5, explores=True)
 
 
 def turn_of(cue: Cue | None) -> Floats:

@@ -7,7 +7,7 @@ from sonoguide.messages.packets import Region
 
 Matrix = list[list[float]]
 
-ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_imu", "warming_up", "sweep_needed"]
+ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "mirrored", "no_imu", "warming_up", "sweep_needed"]
 GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
 Reset = Literal["gap", "new_target", "new_size", "new_setup", "new_release", "state_lost"]
 Fault = Literal[
@@ -52,12 +52,11 @@ class Cue(Message):
     direction: Direction | None = None
     degrees: float
     confidence: float | None = None
-    """The chance that the direction is right or, for `hold`, that tilt and twist are each within 5°.
-
-    A turn with 0.5 or less is asked for in order to see more.
-    """
+    """The chance that the direction leads towards the plane or, for `hold`, that the cut is a standard one."""
     source: Literal["guidenet", "search"] = "guidenet"
-    """The search checks GuideNet's pose near the plane. Only it gives cues with no IMU, or on unfamiliar imagery."""
+    """`search` if the imagery is unfamiliar or there is no IMU, so that GuideNet gives no `to_target`."""
+    explores: bool = False
+    """The way to the plane is not known yet, and this small turn is asked for in order to see more."""
 
 
 class Probe(Message):

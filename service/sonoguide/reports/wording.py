@@ -8,6 +8,7 @@ from sonoguide.messages import Measurement, Probe, ProbeStatus
 _NO_ADVICE: dict[ProbeStatus, str] = {
     "frozen": "none: the image is frozen",
     "unfamiliar_imagery": "none: the imagery is unfamiliar",
+    "mirrored": "none: the image is mirrored",
     "no_imu": "none: no IMU",
     "warming_up": "none: warming up",
     "sweep_needed": "sweep a little",
@@ -20,8 +21,7 @@ def advice(probe: Probe) -> str:
         return _NO_ADVICE["sweep_needed" if probe.cue else probe.status]
     if probe.cue.manoeuvre == "hold":
         return "hold"
-    confidence = probe.cue.confidence or 0
-    purpose = f"{confidence:.0%} sure" if confidence > 0.5 else "to see more"
+    purpose = "to see more" if probe.cue.explores else f"{probe.cue.confidence or 0:.0%} sure"
     return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({purpose})"
 
 

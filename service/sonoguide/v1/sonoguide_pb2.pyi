@@ -775,7 +775,9 @@ class Probe(_message.Message):
     NEXT_STEP_FIELD_NUMBER: _builtins.int
     CUE_FIELD_NUMBER: _builtins.int
     status: _builtins.str
-    """"ok", or why `to_target` is unset: "frozen", "unfamiliar_imagery", "no_imu", "warming_up" or "sweep_needed"."""
+    """"ok", or why `to_target` is unset: "frozen", "unfamiliar_imagery", "mirrored", "no_imu", "warming_up" or
+    "sweep_needed".
+    """
     distance_deg: _builtins.float
     """The angle to the target plane, estimated from this frame alone."""
     @_builtins.property
@@ -844,17 +846,18 @@ class Cue(_message.Message):
     DEGREES_FIELD_NUMBER: _builtins.int
     CONFIDENCE_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    EXPLORES_FIELD_NUMBER: _builtins.int
     manoeuvre: _builtins.str
     """"tilt", "rock", "twist", "hold" or "sweep"."""
     direction: _builtins.str
     """"away" or "towards"; "right" or "left"; "clockwise" or "anticlockwise"."""
     degrees: _builtins.float
     confidence: _builtins.float
-    """The chance that the direction is right or, for "hold", that tilt and twist are each within 5°.
-    A turn with 0.5 or less is asked for in order to see more.
-    """
+    """The chance that the direction leads towards the plane or, for "hold", that the cut is a standard one."""
     source: _builtins.str
-    """"guidenet", or "search", which checks the pose near the plane. Only it gives cues with no IMU or on unfamiliar imagery."""
+    """"guidenet", or "search" if the imagery is unfamiliar or there is no IMU."""
+    explores: _builtins.bool
+    """The way to the plane is not known yet, and this small turn is asked for in order to see more."""
     def __init__(
         self,
         *,
@@ -863,10 +866,11 @@ class Cue(_message.Message):
         degrees: _builtins.float = ...,
         confidence: _builtins.float | None = ...,
         source: _builtins.str = ...,
+        explores: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "direction", b"direction"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "degrees", b"degrees", "direction", b"direction", "manoeuvre", b"manoeuvre", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_confidence", b"_confidence", "_direction", b"_direction", "confidence", b"confidence", "degrees", b"degrees", "direction", b"direction", "explores", b"explores", "manoeuvre", b"manoeuvre", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__confidence: _TypeAlias = _typing.Literal["confidence"]  # noqa: Y015
     _WhichOneofArgType__confidence: _TypeAlias = _typing.Literal["_confidence", b"_confidence"]  # noqa: Y015
