@@ -34,7 +34,7 @@ def collage(cache: StillCache, rng: Generator) -> Image:
         warp = warp.moved(
             0.28 * np.array([np.cos(heading), np.sin(heading)]), rng.uniform(0.5, 1.1 if pieces else 0.65)
         )
-        pieces.append(warp.apply(cache.pixels(_any(cache.stills, rng)), cv2.BORDER_REFLECT))
+        pieces.append(warp.apply(cache.pixels(any_of(cache.stills, rng)), cv2.BORDER_REFLECT))
         middle = np.clip(1.6 - np.hypot(warp.x, warp.y) / 0.16, 0, 1)
         weights.append(np.exp(5 * smooth_noise(rng, cache.size, 3) - 25 * middle))
     return np.average(pieces, axis=0, weights=weights).astype(np.float32)
@@ -52,7 +52,7 @@ def amid_tissue(cache: StillCache, image: Image, layers: Layers, warp: Warp, rng
 
 def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:
     """Returns a sharp close-up that misses a still's anatomy, such as a skull's edge, a limb or the placenta."""
-    still = _any(cache.outlined, rng)
+    still = any_of(cache.outlined, rng)
     for _ in range(8):
         span = rng.uniform(0.35, 0.65)
         warp = Warp.draw(rng, cache.size, strength=0.8).moved(rng.uniform(-1, 1, 2) * (0.56 - span / 2), span)
@@ -67,7 +67,9 @@ def beside_the_anatomy(cache: StillCache, rng: Generator) -> Image:
 
 def swapped_inside(cache: StillCache, rng: Generator) -> Image:
     """Keeps a real outline and replaces what is inside it, as in a neighbouring view."""
-    image, layers = cache.warped(_any(cache.backgrounds or cache.stills, rng), Warp.draw(rng, cache.size, strength=0.7))
+    image, layers = cache.warped(
+        any_of(cache.backgrounds or cache.stills, rng), Warp.draw(rng, cache.size, strength=0.7)
+    )
     body = _union(layers, "ellipse")
     if body.any():
         inside = np.clip((blurred(body, 5) - rng.uniform(0.75, 0.93)) * 8, 0, 1)
@@ -88,9 +90,7 @@ def tissue_in_fluid(cache: StillCache, rng: Generator) -> Image:
     height = smooth_noise(rng, cache.size, int(rng.integers(2, 6))) + 0.35 * smooth_noise(rng, cache.size, 9)
     solid = np.clip((height + rng.uniform(0, 0.9)) * rng.uniform(3, 10), 0, 1)
     skin = np.gradient(blurred(solid, 1), axis=0).clip(0) * rng.uniform(0, 2.5)
-    return ((image + rng.uniform(0, 0.15)) * np.maximum(solid, 0.08) + skin * _grain(rng, cache.size)).astype(
-        np.float32
-    )
+    return ((image + rng.uniform(0, 0.15)) * np.maximum(solid, 0.08) + skin * grain(rng, cache.size)).astype(np.float32)
 
 
 def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
@@ -119,14 +119,14 @@ def rows_of_bones(cache: StillCache, rng: Generator) -> Image:
     bones = blurred(ragged, rng.uniform(0.7, 1.7), rng.uniform(0.4, 0.8)) * np.exp(0.25 * smooth_noise(rng, size, 5))
     above = np.cumsum(bones, axis=0) - bones
     shaded = image * (1 - rng.uniform(0.2, 0.85) * (1 - np.exp(-above / 3)))
-    return np.maximum(shaded, bones * rng.uniform(0.6, 1.1) * _grain(rng, size)).astype(np.float32)
+    return np.maximum(shaded, bones * rng.uniform(0.6, 1.1) * grain(rng, size)).astype(np.float32)
 
 
 def thigh_without_bone(cache: StillCache, rng: Generator) -> Image:
     """Returns a real thigh whose femur is erased, or broken into beads."""
     if not cache.thighs:
         return collage(cache, rng)
-    image, layers = cache.warped(_any(cache.thighs, rng), Warp.draw(rng, cache.size, strength=0.8))
+    image, layers = cache.warped(any_of(cache.thighs, rng), Warp.draw(rng, cache.size, strength=0.8))
     return erase(image, _union(layers, "shaft"), rng, beads=rng.random() < 0.35)
 
 
@@ -139,7 +139,7 @@ def erase(image: Image, mask: Image, rng: Generator, *, beads: bool = False) -> 
     if beads:
         x, _ = pixel_centres(size)
         cover = cover * np.clip(0.6 + 2 * np.sin(x * rng.uniform(90, 190) + 0.6 * smooth_noise(rng, size, 5)), 0, 1)
-    return (image + cover * (around * _grain(rng, size) - image)).astype(np.float32)
+    return (image + cover * (around * grain(rng, size) - image)).astype(np.float32)
 
 
 def _padded(still: Still, size: Size) -> np.ndarray:
@@ -147,7 +147,7 @@ def _padded(still: Still, size: Size) -> np.ndarray:
     return Crop.whole(pixels).prepare(pixels, size)
 
 
-def _grain(rng: Generator, size: Size) -> Image:
+def grain(rng: Generator, size: Size) -> Image:
     grains = blurred(rng.standard_normal(size[::-1], dtype=np.float32), rng.uniform(0.8, 1.8), 0.6)
     return np.exp(rng.uniform(0.1, 0.25) * grains / grains.std() + 0.15 * smooth_noise(rng, size, 14))
 
@@ -156,7 +156,7 @@ def _union(layers: Layers, shape: str) -> Image:
     return np.nan_to_num(layers[[SHAPES[name] == shape for name in LANDMARKS]]).max(axis=0)
 
 
-def _any(stills: list[Still], rng: Generator) -> Still:
+def any_of(stills: list[Still], rng: Generator) -> Still:
     return stills[rng.integers(len(stills))]
 
 
