@@ -12,7 +12,7 @@ from pydantic_core import to_jsonable_python
 # Raise a stage's version when a change to the code makes the same data and recipe give a different result.
 # The stages that come after it then run again too.
 STAGE_VERSIONS = {
-    "encoder": 1,
+    "encoder": 2,
     "features": 1,
     "labelled features": 1,
     "gaze strand": 1,

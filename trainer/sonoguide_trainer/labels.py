@@ -30,6 +30,16 @@ def layers_of(target: str) -> list[int]:
     return [LANDMARKS.index(landmark.name) for landmark in ANATOMIES[target].landmarks]
 
 
+def layers_shown_by(plane: str) -> list[int]:
+    """Returns the indices in LANDMARKS of those that a good view of a plane shows. Its outline comes first."""
+    return [LANDMARKS.index(name) for name in SCORED_PLANES[plane].landmarks] if plane in SCORED_PLANES else []
+
+
+def standard_layers(target: str) -> list[int]:
+    """Returns the indices in LANDMARKS of those that an anatomy's standard plane shows."""
+    return layers_shown_by(ANATOMIES[target].standard_plane.label)
+
+
 def planes_named(name: str, labels: Sequence[str] = PLANES) -> tuple[str, ...]:
     """Returns the labels that a plane's name in a table allows, or none if it is not one of `labels`.
 

@@ -18,7 +18,7 @@ from sonoguide_trainer.augment.distractors import tissue
 from sonoguide_trainer.augment.painting import Image, size_of
 from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.labels import LANDMARKS, SHAPES, layers_of
+from sonoguide_trainer.labels import LANDMARKS, SHAPES
 
 Layers = Float[np.ndarray, "landmarks rows columns"]  # from 0 to 1, and NaN for a landmark that is not labelled
 
@@ -60,12 +60,12 @@ class StillCache:
         return self._decoded[still].pixels
 
     def is_fully_labelled(self, still: Still) -> bool:
-        """Returns whether each landmark is known to be either present or absent."""
-        return len(self._decoded[still].labelled) == len(LANDMARKS)
+        """Returns whether each landmark of the anatomy's standard plane is known to be either present or absent."""
+        return _standard_landmarks(still) <= self._decoded[still].labelled
 
     def shows_every_landmark(self, still: Still) -> bool:
-        """Returns whether each landmark of the still's anatomy has a mask."""
-        return still.anatomy is not None and len(self._decoded[still].masks) == len(layers_of(still.anatomy))
+        """Returns whether each landmark of the anatomy's standard plane has a mask."""
+        return still.anatomy is not None and _standard_landmarks(still) <= set(self._decoded[still].masks)
 
     def outline_share(self, still: Still) -> float:
         """Returns the share of the image that the anatomy covers, or 0 if it has no outline."""
@@ -114,3 +114,7 @@ class StillCache:
     @staticmethod
     def _has_a_skull(still: Still) -> bool:
         return still.anatomy is not None and ANATOMIES[still.anatomy].has_midline
+
+
+def _standard_landmarks(still: Still) -> set[str]:
+    return set(ANATOMIES[still.anatomy].standard_plane.landmarks) if still.anatomy else set()

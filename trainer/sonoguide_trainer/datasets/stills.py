@@ -93,7 +93,8 @@ class Still:
         if colours.all(axis=0).any():  # HC18's originals are not filled
             masks = {names[0]: filled(colours[0])}
         else:
-            masks = dict(zip(names[1:_RED_GREEN_BLUE], colours[1:], strict=False))
+            # The masks' authors left many visible landmarks unmarked, so an empty layer says nothing.
+            masks = {name: x for name, x in zip(names[1:_RED_GREEN_BLUE], colours[1:], strict=False) if x.any()}
             masks |= {names[0]: colours.max(axis=0)} if colours[0].any() else {}
         return {name: frames.prepare(mask.astype(np.uint8) * 255, size) for name, mask in masks.items()}
 

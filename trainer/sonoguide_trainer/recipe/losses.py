@@ -19,6 +19,7 @@ class EncoderLosses(Section):
     points: Weight = 3
     faults: Weight = 8
     upside_down: Weight = 0.5
+    early: Weight = 0
     shaft_pixel: Weight = 4
     region_pixel: Weight = 12
     label_smoothing: Chance = 0.03

@@ -49,6 +49,13 @@ class LookAlikeOdds(Odds):
     tissue_in_fluid: Weight = 0.13
     rows_of_bones: Weight = 0.21
     thigh_without_bone: Weight = 0.1
+    real_bone: Weight = 0
+    two_bones: Weight = 0
+    spine: Weight = 0
+    kidneys: Weight = 0
+    doppler_trace: Weight = 0
+    m_mode: Weight = 0
+    rendering: Weight = 0
 
 
 class FrameSampling(Section):
@@ -67,6 +74,7 @@ class FrameSampling(Section):
     plane_balance: Chance = 0.4
     anatomy_balance: Chance = 0.6
     unknown_weight: PositiveFloat = 0.5
+    other_view_weight: PositiveFloat = 1
     rare_head_weight: PositiveFloat = 2
     fault_odds: FaultOdds = FaultOdds()
     look_alike_odds: LookAlikeOdds = LookAlikeOdds()

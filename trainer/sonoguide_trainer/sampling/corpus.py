@@ -27,7 +27,6 @@ from sonoguide_trainer.simulator.volumes import Volume, despeckled, phantom_volu
 Role = Literal["task", "skill"]
 
 _SEEN_SPLITS: tuple[Split, ...] = ("train", "validation")
-_NOT_IN_KEYS = {"credit", "standard_cuts"}
 
 
 @dataclass
@@ -135,14 +134,14 @@ class Corpus:
         if absent := [marks.name for marks in self.marked_volumes(without) if not (self.data / marks.path).exists()]:
             raise InvalidInput("missing_data", f"The data folder lacks the recipe's volumes: {', '.join(absent)}.")
         volumes = [
-            (m.model_dump(exclude=_NOT_IN_KEYS), _digest(self.data / m.path)) for m in self.marked_volumes(without)
+            (m.model_dump(exclude={"credit"}), _digest(self.data / m.path)) for m in self.marked_volumes(without)
         ]
         return fingerprint(self.recipe.seed, stills, volumes, *(recording.digest for recording in self._recordings))
 
     def test_key(self) -> str:
         """Returns a digest of the images and the volumes that only evaluation sees."""
         held_out = [marks for marks in self.recipe.volumes if marks.name in self.recipe.hold_out]
-        volumes = [(marks.model_dump(exclude=_NOT_IN_KEYS), _digest(self.data / marks.path)) for marks in held_out]
+        volumes = [(marks.model_dump(exclude={"credit"}), _digest(self.data / marks.path)) for marks in held_out]
         return fingerprint([_digest(still.path) for still in self.stills("test")], volumes)
 
     @property

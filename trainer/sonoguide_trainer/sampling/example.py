@@ -53,6 +53,9 @@ class Example:
     points: Float[np.ndarray, "3 2"] = field(default_factory=lambda: _unknown(3, 2))
     faults: Float[np.ndarray, " faults"] = field(default_factory=lambda: np.zeros(len(FAULTS), dtype=np.float32))
     upside_down: float = np.nan
+    # 1 for a landmark that has no mask, but that the frame's plane is defined by.
+    implied: Float[np.ndarray, " landmarks"] = field(default_factory=lambda: _unknown(len(LANDMARKS)))
+    early: float = np.nan  # whether the fetus is too young to have its inner landmarks
 
     @classmethod
     def unlabelled(cls, frame: Pixels) -> "Example":
@@ -75,6 +78,7 @@ class Example:
         severity = rng.uniform(0.25, 0.75 if rng.random() < sampling.mild_fault else 1)
         self.frame = to_pixels(add_fault(to_floats(self.frame), fault, severity, rng))
         self.faults[FAULTS.index(fault)] = max(severity, self.faults[FAULTS.index(fault)])
+        self.implied[:] = np.nan
         if severity > 0.6:
             self.clear_pose()
         if severity > 0.8:

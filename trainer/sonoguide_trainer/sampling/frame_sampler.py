@@ -9,12 +9,16 @@ from numpy.random import Generator
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide_trainer.augment.distractors import distractor
 from sonoguide_trainer.augment.look_alikes import LOOK_ALIKES
+from sonoguide_trainer.augment.other_bones import real_bone, spine, two_bones
+from sonoguide_trainer.augment.other_modes import OTHER_MODES
+from sonoguide_trainer.augment.other_sections import kidneys
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.recordings import Recording
+from sonoguide_trainer.datasets.still_sets import NOT_FETAL
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.labels import TARGETS, layers_of
+from sonoguide_trainer.labels import LANDMARKS, TARGETS, layers_of
 from sonoguide_trainer.recipe import Mix
 from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
@@ -22,6 +26,9 @@ from sonoguide_trainer.sampling.slice_examples import ON_PLANE_DEG, slice_exampl
 from sonoguide_trainer.sampling.still_examples import StillExamples
 from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.volumes import Volume
+
+# By their names in the recipe.
+PAINTERS = LOOK_ALIKES | OTHER_MODES | {paint.__name__: paint for paint in (real_bone, two_bones, spine, kidneys)}
 
 _SMALL_OUTLINE = 0.13  # the share of the frame under which a head is taken to be of the first trimester
 
@@ -52,7 +59,7 @@ class FrameSampler:
             if still.anatomy and still_cache.shows_every_landmark(still) and len(layers_of(still.anatomy)) > 1
         ]
         kinds = [(still.source, still.planes, still.is_unknown and still.group) for still in still_cache.stills]
-        weights = [sampling.unknown_weight if UNKNOWN in still.planes else 1 for still in still_cache.stills]
+        weights = [_weight(still, sampling) for still in still_cache.stills]
         self._still_chances = _chances(kinds, sampling.plane_balance, weights)
         self._masked = self.masked_stills(fully_labelled=False)
         weights = [sampling.rare_head_weight if self._is_rare(still) else 1 for still in self._masked]
@@ -70,8 +77,8 @@ class FrameSampler:
             return self._from_recording(self.recordings[rng.integers(len(self.recordings))], rng)
         kind = rng.random()
         if kind < self._mix_bounds[0]:
-            return self._distractor(rng)
-        if kind < self._mix_bounds[1] and self._erasable and rng.random() < sampling.erased_landmarks:
+            example = self.distractor(rng)
+        elif kind < self._mix_bounds[1] and self._erasable and rng.random() < sampling.erased_landmarks:
             example = self._stills.without_landmarks(self._erasable[rng.integers(len(self._erasable))], rng)
         elif kind < self._mix_bounds[1]:
             example = self.from_any_still(rng)
@@ -79,7 +86,8 @@ class FrameSampler:
             pool = self._real if kind < self._mix_bounds[2] and self._real else self._phantoms
             scene = Scene(pool[rng.integers(len(pool))], self.volumes, self.still_cache, rng)
             example = slice_example(scene, sampling, rng)
-        if rng.random() < (sampling.fault_on_real if example.origin == Origin.REAL else sampling.fault_on_simulated):
+        # Distractors get faults too, or a fault would be a sign of a plane.
+        if rng.random() < (sampling.fault_on_real if kind < self._mix_bounds[1] else sampling.fault_on_simulated):
             example.add_fault(sampling, rng)
         if example.upside_down == 0 and rng.random() < sampling.upside_down:
             example.flip_vertically()
@@ -99,18 +107,22 @@ class FrameSampler:
         """Draws an example from a real still that has masks."""
         return self._stills.make(self._masked[rng.choice(len(self._masked), p=self._masked_chances)], rng)
 
-    def _distractor(self, rng: Generator) -> Example:
+    def distractor(self, rng: Generator) -> Example:
+        """Draws an image that shows no plane: a look-alike made of real echoes, or a generated pattern."""
         size = self.still_cache.size
+        kind = None
         if self.still_cache.outlined and rng.random() < self.sampling.look_alike:
-            paint = LOOK_ALIKES[self.sampling.look_alike_odds.choose(rng)]
-            style = ScannerStyle.draw(rng, size, sector_chance=0.45, max_speckle=0.22)
-            frame = style.apply(paint(self.still_cache, rng), rng)
+            kind = self.sampling.look_alike_odds.choose(rng)
+            style = ScannerStyle.draw(rng, size, sector_chance=0 if kind in OTHER_MODES else 0.35, max_speckle=0.22)
+            frame = style.apply(PAINTERS[kind](self.still_cache, rng), rng)
         else:
             frame = distractor(rng, size)
         example = Example.unlabelled(frame)
         example.planes = one_of(UNKNOWN)
         example.target = NO_TARGET
         example.masks[:] = 0
+        if kind == kidneys.__name__:  # it has the belly's outline, and is only the wrong section
+            example.masks[LANDMARKS.index("abdomen")] = np.nan
         example.faults[:] = np.nan
         return example
 
@@ -133,6 +145,12 @@ class FrameSampler:
         return still.mask_path is not None and (
             cache.is_fully_labelled(still) or cache.outline_share(still) < _SMALL_OUTLINE
         )
+
+
+def _weight(still: Still, sampling: FrameSampling) -> float:
+    if UNKNOWN not in still.planes:
+        return 1
+    return sampling.unknown_weight * (1 if still.source == NOT_FETAL else sampling.other_view_weight)
 
 
 def _chances(kinds: Sequence[Hashable], balance: float, weights: Sequence[float]) -> np.ndarray:

@@ -5,7 +5,6 @@ from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
-from sonoguide.anatomy.records import Anatomy
 from sonoguide.sensors import rotations
 from sonoguide_trainer.augment.still_cache import Layers
 from sonoguide_trainer.labels import FAULTS, LANDMARKS, TARGETS, layers_of
@@ -13,10 +12,12 @@ from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, Example, Origin, one_of
 from sonoguide_trainer.simulator.placement import Placement, off_plane
 from sonoguide_trainer.simulator.scene import Scene, Slice, ellipsoid_distance
+from sonoguide_trainer.simulator.volumes import Volume
 
 ON_PLANE_DEG = 4
 
 _OFF_PLANE_DEG = 12
+_CLEARLY_ABOVE_DEG = -4
 _MAX_DEG = 34
 _LOST_DEG = 50
 _NEAR_ANOTHER_PLANE_DEG = 10
@@ -43,7 +44,8 @@ def slice_example(scene: Scene, sampling: FrameSampling, rng: Generator) -> Exam
         return example
 
     example.target = TARGETS.index(volume.target)
-    example.planes = one_of(*_planes(ANATOMIES[volume.target], placement))
+    example.planes = one_of(*_planes(volume, placement))
+    example.early = 0 if ANATOMIES[volume.target].has_midline else np.nan
     example.pose_deg[:] = placement.elevation_deg, placement.nod_deg
     example.facing[:] = placement.facing
     example.points[:] = scene.in_image(placement, np.vstack([np.zeros(3), scene.landmark_centres(placement)]))
@@ -60,6 +62,8 @@ def masks_of_slice(scene: Scene, placement: Placement, cut: Slice) -> Layers:
     """Returns a slice's model-labelled masks, which are ellipsoids around the volume's marks."""
     volume = scene.volume
     masks = np.zeros((len(LANDMARKS), *cut.pixels.shape), np.float32)
+    if placement.elevation_deg > _CLEARLY_ABOVE_DEG:  # a landmark that is not marked in the volume lies lower
+        masks[layers_of(volume.target)] = np.nan
     masks[layers_of(volume.target)[0]] = ellipsoid_distance(cut.points, volume.outline_radii) < 1
     for centre, part in zip(scene.landmark_centres(placement), volume.landmarks, strict=True):
         if part.landmark:
@@ -78,9 +82,10 @@ def _lost(placement: Placement, rng: Generator) -> Placement:
     return placement
 
 
-def _planes(anatomy: Anatomy, placement: Placement) -> list[str]:
+def _planes(volume: Volume, placement: Placement) -> list[str]:
     """Returns the labels that would not be wrong for this placement."""
-    if placement.distance_deg < ON_PLANE_DEG:
+    anatomy = ANATOMIES[volume.target]
+    if volume.is_standard_cut(placement):
         return [anatomy.standard_plane.label]
     near = [
         plane.label

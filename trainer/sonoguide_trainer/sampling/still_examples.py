@@ -16,15 +16,24 @@ from sonoguide_trainer.augment.painting import Image, blurred, size_of
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import Layers, StillCache
 from sonoguide_trainer.augment.warps import Warp
-from sonoguide_trainer.datasets.still_sets import FETAL_PLANES
+from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, FOUR_CHAMBER
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.labels import FAULTS, LANDMARKS, SCORED_PLANES, TARGETS, layers_of
+from sonoguide_trainer.labels import (
+    FAULTS,
+    LANDMARKS,
+    SCORED_PLANES,
+    TARGETS,
+    layers_of,
+    layers_shown_by,
+    standard_layers,
+)
 from sonoguide_trainer.recipe.sampling import FrameSampling
 from sonoguide_trainer.sampling.example import NO_TARGET, UNLABELLED, Example, Origin, one_of
 
 # Elevation, nod and slack in degrees, when the front landmark, the back one or both are erased as a cut above would.
 _POSES_AFTER_ERASING = {(True, False): (-3, 10, 2.5), (False, True): (-3, -10, 2.5), (True, True): (-7, 0, 2)}
 _UPRIGHT_WITHIN_DEG = 35
+_EARLY_HC_MM = (115, 150)  # the CSP forms between these head circumferences, at about 16 to 18 weeks
 _CUT_OFF_SHARE = 0.25  # the share of the outline that is lost at the fault's full severity
 
 
@@ -43,7 +52,8 @@ class StillExamples:
     def make(self, still: Still, rng: Generator, change: Callable[[Image, Layers], Image] | None = None) -> Example:
         """Returns an augmented example of a still. `change` edits the image after it is warped."""
         size = self._cache.size
-        is_zoomed = still.source == FETAL_PLANES or still.is_unknown  # in other sets the anatomy may be anywhere
+        # In other sets the anatomy may be anywhere.
+        is_zoomed = still.source in (FETAL_PLANES, FOUR_CHAMBER) or still.is_unknown
         is_unzoomed = is_zoomed and not (change or self._cache.close_up) and rng.random() < self._sampling.unzoomed
         warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.with_any_framing(rng, size)
         image, layers = self._cache.warped(still, warp)
@@ -61,6 +71,7 @@ class StillExamples:
             example.target = UNLABELLED if still.anatomy else NO_TARGET
             return example
         example.upside_down = 0 if abs(warp.turn_deg) < _UPRIGHT_WITHIN_DEG else np.nan
+        example.early = _earliness(still)
         lost = np.nan
         if still.anatomy:
             self._locate(example, still, ANATOMIES[still.anatomy])
@@ -69,9 +80,12 @@ class StillExamples:
             lost = 1 - shown.mean() / whole
         example.faults[FAULTS.index("cut_off")] = np.clip((lost - 0.02) / _CUT_OFF_SHARE, 0, 1)
         # With no outline, only the middle of the original tells how far the anatomy has been moved.
-        if lost > 0.35 or np.hypot(warp.x.mean(), warp.y.mean()) * warp.magnification**0.5 > 0.33:
+        moved = np.hypot(warp.x.mean(), warp.y.mean()) * warp.magnification**0.5
+        if lost > 0.35 or moved > 0.33:
             example.planes |= one_of(UNKNOWN)
             example.clear_pose()
+        elif change is None and moved < 0.2:
+            example.implied[layers_shown_by(str(still.plane))] = 1
         return example
 
     def without_landmarks(self, still: Still, rng: Generator) -> Example:
@@ -80,7 +94,7 @@ class StillExamples:
         The still must show all of its landmarks.
         """
         assert still.anatomy is not None
-        outline, *inner = layers_of(still.anatomy)
+        outline, *inner = standard_layers(still.anatomy)
         if ANATOMIES[still.anatomy].has_midline:
             return self._as_if_above_plane(still, outline, inner, rng)
         example = self.make(still, rng, lambda image, layers: look_alikes.erase(image, layers[inner].max(axis=0), rng))
@@ -109,6 +123,7 @@ class StillExamples:
                 *example.pose_deg[:], example.pose_slack_deg = _POSES_AFTER_ERASING[lost]
             example.planes = one_of(*(plane.label for plane in ANATOMIES[str(still.anatomy)].planes), UNKNOWN)
             example.masks[np.compress(lost, inner)] = 0
+            example.masks[[x for x in layers_of(str(still.anatomy))[1:] if x not in inner]] = 0
             example.points[[False, *lost]] = np.nan
             example.facing[:] = np.nan if all(lost) else example.facing
         return example
@@ -129,6 +144,15 @@ class StillExamples:
         if anatomy.has_midline:  # its first landmark lies on that line, in front
             backwards = (example.points[0] - example.points[1]) * self._cache.size
             example.facing[:] = backwards / (np.linalg.norm(backwards) + 1e-6)
+
+
+def _earliness(still: Still) -> float:
+    """Returns 1 for a head that has no CSP yet, 0 for one that has, and NaN if that is not known."""
+    if not (still.anatomy and ANATOMIES[still.anatomy].has_midline):
+        return np.nan
+    if still.perimeter_mm:
+        return float(np.interp(still.perimeter_mm, _EARLY_HC_MM, (1, 0)))
+    return 0 if still.source == FETAL_PLANES else np.nan  # that set is of the second and third trimesters
 
 
 def _centre(layer: Image) -> Points:

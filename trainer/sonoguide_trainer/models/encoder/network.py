@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from sonoguide.releases.contract import POSE_UNIT_DEG, FeatureName, Layout
 from sonoguide.simulation.phantom import PROBE_DEPTH
 from sonoguide.step.faults import MOMENTS
-from sonoguide_trainer.labels import FAULTS, LANDMARKS, OUTLINES, PLANES, SCORED_PLANES, TARGETS, layers_of
+from sonoguide_trainer.labels import FAULTS, LANDMARKS, OUTLINES, PLANES, SCORED_PLANES, TARGETS, standard_layers
 from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, cell_centres, pointwise
 from sonoguide_trainer.recipe import EncoderRecipe
 
@@ -46,7 +46,7 @@ class Encoder(nn.Module):
         self.summary = pointwise(channels[-1], APPEARANCE_WIDTH)
         self.decoder = Decoder(channels[-3:], (48, 64, 96), len(LANDMARKS) + 3 + 2)
         self.dropout = nn.Dropout(0.1)
-        self._answers = (4, len(PLANES), len(TARGETS) + 1, 1)
+        self._answers = (4, len(PLANES), len(TARGETS) + 1, 1, 1)
         self.answer = nn.Linear(APPEARANCE_WIDTH, sum(self._answers))
         fault_inputs = APPEARANCE_WIDTH + 2 * channels[1] + 2 * len(_GREY_LEVELS)
         self.faults = nn.Sequential(
@@ -63,6 +63,7 @@ class Encoder(nn.Module):
             "faults": len(FAULTS),
             "outlines": MOMENTS * len(TARGETS),
             "upside_down": 1,
+            "early": 1,  # the log odds that the fetus is too young to have its inner landmarks
         }
         self.layout = Layout(
             features=Layout.packed(widths),
@@ -76,7 +77,7 @@ class Encoder(nn.Module):
         """Returns the features of some frames, and the outputs that only training uses."""
         maps = self.backbone(frames)
         appearance = self.summary(maps[-1]).mean((2, 3))
-        pooled, planes, targets, upside_down = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
+        pooled, planes, targets, upside_down, early = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
         masks, heat, coordinates = self.decoder(maps[-3:]).split((len(LANDMARKS), 3, 2), dim=1)
         heatmaps = heat.flatten(2).log_softmax(2)
         points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squaring the heatmap weakens a second peak
@@ -90,6 +91,7 @@ class Encoder(nn.Module):
             "faults": self.faults(torch.cat([appearance, *_mean_and_spread(maps[1]), _grey_shares(frames)], dim=1)),
             "outlines": _moments(masks[:, OUTLINES].detach()).flatten(1),
             "upside_down": upside_down,
+            "early": early,
         }
         features = torch.cat([parts[name] for name in self.layout.features], dim=1)
         return Encoding(features, pooled[:, :2], planes, targets, masks, heatmaps, coordinates)
@@ -160,7 +162,7 @@ def plausible_pose(
     missing distance is put above the plane, where a head has the fewest features, unless the pose is clearly below it.
     """
     min_distance = torch.zeros_like(pose[:, 0])
-    for outline, *inner in map(layers_of, TARGETS):
+    for outline, *inner in map(standard_layers, TARGETS):
         if len(inner) > 1:
             landmarks_missing = visibility[:, outline] * ((0.8 - visibility[:, inner].amax(1)) / 0.5).clamp(0, 1)
             min_distance = torch.maximum(min_distance, landmarks_missing * _LANDMARKS_GONE_DEG / POSE_UNIT_DEG)

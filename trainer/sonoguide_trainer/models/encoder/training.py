@@ -23,6 +23,7 @@ from sonoguide_trainer.sampling.corpus import Corpus
 from sonoguide_trainer.sampling.example import UNLABELLED, Example
 from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 
+_IMPLIED_CHANCE = 0.9  # that an expert's still of a plane shows a landmark which no one has marked on it
 _SHAFT_GAIN = 3.0  # a bone fills at most a third of a cell, and would never count as present
 
 
@@ -41,6 +42,8 @@ class Batch(NamedTuple):
     points: Tensor
     faults: Tensor
     upside_down: Tensor
+    implied: Tensor
+    early: Tensor
 
 
 def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
@@ -76,33 +79,33 @@ def _collate(examples: Sequence[Example]) -> Batch:
         pose_slack_deg=batch.pose_slack_deg.float(),
         distance_deg=batch.distance_deg.float(),
         upside_down=batch.upside_down.float(),
+        early=batch.early.float(),
     )
 
 
 def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Batch) -> Losses:
     found: Encoding = encoder(batch.frame)
     pose = found.features[:, layout["pose"]]
-    upside_down = found.features[:, layout["upside_down"]][:, 0]
-    upside_down_error = functional.binary_cross_entropy_with_logits(
-        upside_down, batch.upside_down.nan_to_num(), reduction="none"
-    )
+    upside_down, early = (found.features[:, layout[name].start] for name in ("upside_down", "early"))
     return {
-        "plane": weights.plane * _plane_loss(found.planes, batch.planes, weights.label_smoothing),
+        "plane": weights.plane * plane_loss(found.planes, batch.planes, weights.label_smoothing),
         "target": weights.target * _cross_entropy(found.targets, batch.target, weights.label_smoothing),
         "pose": weights.pose * _pose_loss(pose, batch) + weights.pooled_pose * _pose_loss(found.pooled_pose, batch),
         "distance": weights.distance * _regression(pose.norm(dim=1), batch.distance_deg / POSE_UNIT_DEG, 0.15),
         "facing": weights.facing * _regression(found.features[:, layout["facing"]], batch.facing, 0.3),
         "coordinates": weights.coordinates * _regression(found.coordinates, batch.coordinates, 0.03, scale=(1, 2.5)),
         "masks": weights.masks * _mask_loss(found.masks, batch.masks, weights),
-        "presence": weights.presence * _presence_loss(found.masks, batch.masks),
+        "presence": weights.presence * _presence_loss(found.masks, batch.masks, batch.implied),
         "points": weights.heatmaps * _heatmap_loss(found, batch.points)
         + weights.points * _regression(found.features[:, layout["points"]], batch.points.flatten(1), 0.02),
         "faults": weights.faults * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
-        "upside_down": weights.upside_down * _mean_where_known(upside_down_error, batch.upside_down),
+        "upside_down": weights.upside_down
+        * _yes_or_no(upside_down, batch.upside_down),
+        "early": weights.early * _yes_or_no(early, batch.early),
     }
 
 
-def _plane_loss(logits: Tensor, allowed: Tensor, smoothing: float) -> Tensor:
+def plane_loss(logits: Tensor, allowed: Tensor, smoothing: float) -> Tensor:
     """Counts any allowed label as right. A little smoothing stops the features from growing apart without end."""
     log_shares = logits.log_softmax(1)
     errors = -log_shares.masked_fill(~allowed, -torch.inf).logsumexp(1) * (1 - smoothing) - smoothing * log_shares.mean(
@@ -121,12 +124,16 @@ def _mask_loss(logits: Tensor, masks: Tensor, weights: EncoderLosses) -> Tensor:
     return _mean_where_known(errors, masks)
 
 
-def _presence_loss(logits: Tensor, masks: Tensor) -> Tensor:
+def _presence_loss(logits: Tensor, masks: Tensor, implied: Tensor) -> Tensor:
     """Trains each mask's peak, which is served as its landmark's visibility. A barely cut landmark is ignored."""
     peaks = masks.amax((2, 3))
     present = torch.where((peaks > 0) & (peaks < 0.3), torch.nan, (peaks > 0).float() + 0 * peaks)
-    errors = functional.binary_cross_entropy_with_logits(logits.amax((2, 3)), present.nan_to_num(), reduction="none")
-    return _mean_where_known(errors, present)
+    return _yes_or_no(logits.amax((2, 3)), torch.where(peaks.isnan(), _IMPLIED_CHANCE * implied, present))
+
+
+def _yes_or_no(logits: Tensor, truth: Tensor) -> Tensor:
+    errors = functional.binary_cross_entropy_with_logits(logits, truth.nan_to_num(), reduction="none")
+    return _mean_where_known(errors, truth)
 
 
 def _pose_loss(pose: Tensor, batch: Batch) -> Tensor:
