@@ -99,8 +99,7 @@ def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Bat
         "points": weights.heatmaps * _heatmap_loss(found, batch.points)
         + weights.points * _regression(found.features[:, layout["points"]], batch.points.flatten(1), 0.02),
         "faults": weights.faults * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
-        "upside_down": weights.upside_down
-        * _yes_or_no(upside_down, batch.upside_down),
+        "upside_down": weights.upside_down * _yes_or_no(upside_down, batch.upside_down),
         "early": weights.early * _yes_or_no(early, batch.early),
     }
 
