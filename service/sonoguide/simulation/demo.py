@@ -7,8 +7,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from sonoguide.arrays import Floats, Pixels
-from sonoguide.imaging import frames
-from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, Step
+from sonoguide.messages import Frame, ImuSample, Packet, Quaternion, RawImage, Step
 from sonoguide.sensors import quaternions, rotations
 from sonoguide.simulation.hands import Follower, follow_to_target
 from sonoguide.simulation.virtual_probe import VirtualProbe
@@ -50,10 +49,12 @@ async def follow_advice(
     for sequence in range(steps):
         time_us = round(sequence * STEP_US)
         w, x, y, z = probe.orientation.tolist()
+        pixels = render(probe.seen_as, rng)
+        height, width = pixels.shape
         step = await send(
             Packet(
                 sequence=sequence,
-                frame=Frame(time_us=time_us, encoded=frames.encode_png(render(probe.seen_as, rng))),
+                frame=Frame(time_us=time_us, raw=RawImage(width=width, height=height, pixels=pixels.tobytes())),
                 imu=[ImuSample(time_us=time_us, orientation=Quaternion(w=w, x=x, y=y, z=z))] * has_imu,
             )
         )

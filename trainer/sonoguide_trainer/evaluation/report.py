@@ -9,7 +9,7 @@ from sonoguide.releases.manifest import Score
 from sonoguide_trainer.batches import Columns, Row, joined
 from sonoguide_trainer.evaluation import policies
 from sonoguide_trainer.evaluation.biometry import score_biometry
-from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop
+from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop, score_distance, score_resting
 from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
 from sonoguide_trainer.evaluation.real_stills import score_stills
 from sonoguide_trainer.evaluation.real_stills.planes import score_held_out
@@ -59,11 +59,15 @@ def scan_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
         scores += depending_on(
             ("landmarks", "skill"), score_sequences(served, scans, f"Skill on sequences of a real {name}")
         )
+    scores += depending_on(
+        ("classifier", "skill"), score_resting(served, corpus.stills("test"), corpus.recipe.evaluation.resting_stills)
+    )
     subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
     for title, volume in [*subjects, *((f"Unseen volume {volume.name}", volume) for volume in _unseen(corpus))]:
         runs = (not volume.real and corpus.recipe.evaluation.phantom_runs) or corpus.recipe.evaluation.runs
         scores += score_closed_loop(served, volume, title, runs)
         if volume.real:
+            scores += score_distance(served, volume, title, corpus.recipe.evaluation.runs)
             scores += depending_on(
                 ("classifier", "skill"), score_best_frames(served, volume, title, corpus.recipe.evaluation.runs)
             )

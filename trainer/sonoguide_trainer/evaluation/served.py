@@ -1,7 +1,8 @@
 """Runs a release as a client would, through the service's own step function."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from PIL import Image
 
@@ -11,7 +12,7 @@ from sonoguide.engines.onnx import OnnxEngine
 from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.clips import analyze_clip
 from sonoguide.imaging.crops import Crop
-from sonoguide.messages import ClipOptions, Include, Setup, Step
+from sonoguide.messages import ClipOptions, Include, Packet, Setup, Step
 from sonoguide.releases.contract import ModelName
 from sonoguide.releases.manifest import Manifest, Scoring
 from sonoguide.step.assessment import Assessment
@@ -28,6 +29,11 @@ class ServedRelease:
         self.manifest = manifest
         self.graphs = graphs
         self.pipeline = Pipeline(manifest, OnnxEngine(graphs), Metrics())
+
+    def without_pose(self) -> "ServedRelease":
+        """Returns the same models, with all imagery counted as unfamiliar, as a real abdomen or femur is."""
+        guidance = self.manifest.guidance.model_copy(update={"min_familiarity": math.inf})
+        return ServedRelease(self.manifest.model_copy(update={"guidance": guidance}), self.graphs)
 
     def with_scoring(self, scoring: Scoring) -> "ServedRelease":
         """Returns the same models with other thresholds."""
@@ -47,6 +53,17 @@ class ServedRelease:
             step, state, _ = self.pipeline.step(state, Observation(index, picture))
             steps.append(step)
         return steps
+
+    def live_scan(self, target: Target) -> Callable[[Packet], Step]:
+        """Starts a live scan, and returns the function that answers its packets."""
+        state = self.pipeline.new_scan(target, Setup())
+
+        def answer(packet: Packet) -> Step:
+            nonlocal state
+            step, state, _ = self.pipeline.step(state, Observation.of(packet, state.setup))
+            return step
+
+        return answer
 
     def assess(self, pixels: Pixels, crop: Crop | None = None) -> Assessment:
         """Returns the verdict on one image. With a `crop`, the service does not search the screen for the image."""

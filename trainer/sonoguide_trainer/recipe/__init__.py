@@ -207,6 +207,7 @@ class EvaluationRecipe(Section):
 
     runs: PositiveInt  # closed-loop scans for each volume
     phantom_runs: PositiveInt | None = None  # the same for each phantom; by default, `runs`
+    resting_stills: PositiveInt = 60  # the most stills of each target on which a resting hand is scored
     scans: PositiveInt  # scripted scans for each volume
     ablation_steps: PositiveInt | None = None  # by default, the steps of GuideNet's first stage
     ablation_seeds: PositiveInt = 3
