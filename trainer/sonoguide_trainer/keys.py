@@ -16,7 +16,7 @@ STAGE_VERSIONS = {
     "features": 1,
     "labelled features": 1,
     "gaze strand": 1,
-    "landmarks": 1,
+    "landmarks": 2,
     "skill features": 1,
     "skill": 1,
     "windows": 1,

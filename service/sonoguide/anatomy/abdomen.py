@@ -15,6 +15,7 @@ ABDOMEN = Anatomy(
     measurements=(Measurement("ac", "Abdominal circumference", "11979-2", "perimeter", (30, 440), 0.025, 0.046),),
     level_within_deg=None,
     has_midline=False,
+    evidence=("stomach",),
     phantom=Phantom(
         radii=(1, 2, 0.88),
         gaze_points=(_UMBILICAL_VEIN, _STOMACH),

@@ -80,6 +80,11 @@ class Anatomy(NamedTuple):
     has_midline: bool  # a bright line through its first inner landmark, and the only thing that shows above the plane
     phantom: Phantom
     telling_tilts_deg: tuple[float, float] | None = None  # the tilts towards the feet at which a twist shows best
+    evidence: tuple[str, ...] = ()  # the landmarks without which it is not measured, as the section may be wrong
+
+    def plane(self, label: str) -> Plane:
+        """Returns its plane of this label, or its standard plane if it has none."""
+        return next((plane for plane in self.planes if plane.label == label), self.standard_plane)
 
     @property
     def standard_plane(self) -> Plane:

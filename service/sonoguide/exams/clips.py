@@ -12,7 +12,7 @@ from sonoguide.exams.previews import preview_of
 from sonoguide.exams.shortlist import Shortlist, Shot, best_shot
 from sonoguide.exams.skill_windows import clip_skill
 from sonoguide.messages import BestFrame, ClipEvent, ClipOptions, ClipSummary
-from sonoguide.step.landmarks import find_landmarks
+from sonoguide.step.landmarks import trace
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.scale import Scale
 from sonoguide.step.selection import Rank
@@ -34,20 +34,21 @@ def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> 
     playback = _target_pane(pipeline, files, options)
     shortlist = Shortlist(pipeline, playback)
     scores: dict[int, float] = {}
-    for step, _, assessment in shortlist.play(options.target):
+    for step, _, assessment, tracing in shortlist.play(options.target):
         assert assessment is not None and step.time_us is not None  # noqa: PT018
         if step.skill and step.skill.score is not None:
             scores[step.time_us] = step.skill.score
         if options.previews and assessment.visible:
-            landmarks = find_landmarks(pipeline.models, assessment, options.target, _NOT_MEASURED)
+            tracing = tracing or trace(pipeline.models, assessment, options.target)
+            landmarks = tracing.landmarks(_NOT_MEASURED, assessment.missing(options.target))
             step = step.model_copy(update={"landmarks": landmarks})
         preview = preview_of(assessment.cropped) if options.previews else None
         yield ClipEvent(step=step, preview=preview, progress=playback.progress(step.sequence))
 
     best = None
     if (shot := _best_of_target(shortlist, options.target)) and shot.tracing:
-        missing = shot.assessment.missing(options.target, manifest)
-        found = shot.tracing.landmarks(shot.kept.scale, missing, manifest.scoring)
+        missing = shot.assessment.missing(options.target)
+        found = shot.tracing.landmarks(shot.kept.scale, missing)
         best = BestFrame(
             time_us=shot.kept.frame.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found
         )

@@ -154,11 +154,12 @@ def _relabelled(shot: Shot, label: str, shortlist: Shortlist, manifest: Manifest
         return Shot(_without_plane(old).replace(relabelled=True), shot.assessment)
     anatomy = anatomy_of(label) if manifest.contract.anatomy_of(label) else None
     certain = Plane(label=label, probabilities={each: float(each == label) for each in manifest.labels})
-    assessment = shot.assessment._replace(plane=certain)
+    severities: faults.Severities = {x: level for x, level in shot.assessment.severities.items() if x != "doubtful"}
+    assessment = shot.assessment._replace(plane=certain, severities=severities, shares=())
     if anatomy is not assessment.anatomy:
         of_image = {x: level for x, level in assessment.severities.items() if x not in (*faults.PLACEMENT, "cut_off")}
         assessment = assessment._replace(anatomy=anatomy, severities=of_image, extent=None)
-    kept = judge(assessment, old.frame, manifest)
+    kept = judge(assessment, old.frame)
     assert kept is not None
     if anatomy is not None:  # the segmenter may find an outline that the encoder missed
         assessment = assessment._replace(visible=assessment.visible | {anatomy.outline.name})
@@ -191,7 +192,11 @@ def _with_calipers(shot: Shot, anatomy: Anatomy, edit: Correction) -> Shot:
     calipers[name] = Calipers.at(name, ends, by_hand=True)
     ordered = tuple(calipers[kind.name] for kind in anatomy.measurements if kind.name in calipers)
     marking = Marking(ordered, old.reason, int(frame[1]))
-    return Shot(shot.kept.replace(marking=marking, lasts=True), shot.assessment, Tracing(anatomy, outlines, marking))
+    return Shot(
+        shot.kept.replace(marking=marking, lasts=True),
+        shot.assessment,
+        Tracing(shot.assessment, anatomy, outlines, marking),
+    )
 
 
 def _is_square(ellipse: Ellipse) -> bool:

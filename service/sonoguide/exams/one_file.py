@@ -104,7 +104,7 @@ def _play(shortlist: Shortlist, corrections: Sequence[Correction]) -> list[str]:
     """Plays one pane, and returns a note if most of its anatomy seems to be the wrong way up."""
     doubts = {step_pipeline.UPSIDE_DOWN, step_pipeline.NOT_UPSIDE_DOWN}
     votes = 0
-    for step, _, assessment in shortlist.play(times_us={x.time_us for x in corrections if x.time_us is not None}):
+    for step, _, assessment, _ in shortlist.play(times_us={x.time_us for x in corrections if x.time_us is not None}):
         if assessment and assessment.anatomy:
             votes += -1 if doubts.isdisjoint(step.notes) else 1
     return [_NOT_UPSIDE_DOWN if shortlist.playback.setup.upside_down else _UPSIDE_DOWN] * (votes > 0)

@@ -13,7 +13,8 @@ from sonoguide.step.closer_look import look_closer
 from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.observations import Observation
 from sonoguide.step.pipeline import Pipeline, StepResult
-from sonoguide.step.selection import KeptFrame, View, best_frame, credible, judge
+from sonoguide.step.selection import KeptFrame, best_frame, credible, judge
+from sonoguide.step.views import View
 from sonoguide.timing import STEPS_PER_SECOND
 
 _FRAMES_PER_VIEW = 2  # in case the best cannot be measured
@@ -27,7 +28,7 @@ class Shot(NamedTuple):
 
     kept: KeptFrame
     assessment: Assessment
-    tracing: Tracing | None = None  # once it has been measured, if its plane has an anatomy
+    tracing: Tracing | None = None  # once it has been traced
 
 
 class Shortlist:
@@ -60,7 +61,7 @@ class Shortlist:
             while waiting and (playback.is_still or waiting[-1] <= time_us + _TIME_TOLERANCE_US):
                 self.picked[waiting.pop()] = self._picked(observation, result.assessment, view)
             if result.assessment is not None:
-                self._add(result.assessment, self._reference(observation), view)
+                self._add(result.assessment, result.tracing, self._reference(observation), view)
                 yield result
         if self._likeliest is None:
             raise InvalidInput("bad_clip", "The clip holds no valid frame.")
@@ -76,7 +77,7 @@ class Shortlist:
             if shot.kept in allowed and subject in (None, shot.kept.subject):
                 shot = self.measured(self._looked_at_closely(shot))
                 by_view[shot.kept.view, shot.kept.label].append(shot)
-        return [best_shot(shots) for shots in by_view.values()]
+        return [best_shot(shots) for (_, label), shots in by_view.items() if label != UNKNOWN]
 
     def likeliest(self) -> Shot:
         """Returns the frame that came closest to showing a plane, as one that shows none."""
@@ -84,27 +85,31 @@ class Shortlist:
         return self.measured(self._likeliest)
 
     def measured(self, shot: Shot) -> Shot:
-        """Returns the shot with its scale and, if its plane has an anatomy, its outlines and calipers."""
-        kept = shot.kept
+        """Returns the shot with a second opinion, its scale and, if it has an anatomy, its outlines and calipers."""
+        kept, assessment, tracing = shot
         models = self._pipeline.models
-        scale = self.playback.scale.at(shot.assessment.cropped.pixels, kept.frame.time_us)
-        has_anatomy = models.manifest.contract.anatomy_of(kept.label) is not None
-        tracing = trace(models, shot.assessment, DEFAULT_TARGET) if has_anatomy else None
-        return Shot(kept.replace(scale=scale, marking=tracing.marking if tracing else None), shot.assessment, tracing)
+        kept = kept.replace(scale=self.playback.scale.at(assessment.cropped.pixels, kept.frame.time_us))
+        if kept.label == UNKNOWN:
+            return Shot(kept, assessment)
+        tracing = tracing or trace(models, assessment, DEFAULT_TARGET, is_certain=kept.relabelled)
+        kept = kept if kept.relabelled else kept.reviewed(tracing.assessment)
+        if models.manifest.contract.anatomy_of(kept.label) is None:
+            return Shot(kept, assessment)
+        return Shot(kept.replace(marking=tracing.marking), assessment, tracing)
 
-    def _add(self, assessment: Assessment, frame: FrameReference, view: View) -> None:
+    def _add(self, assessment: Assessment, tracing: Tracing | None, frame: FrameReference, view: View) -> None:
         self._steps += 1
         doubt = assessment.plane.probabilities.get(UNKNOWN, 0)
         if self._likeliest is None or doubt < self._likeliest.assessment.plane.probabilities.get(UNKNOWN, 0):
-            self._likeliest = Shot(_no_plane(frame, view), assessment)
+            self._likeliest = Shot(_no_plane(frame, view), assessment, tracing)
         for label, shots in self._by_label.items():
             self._by_label[label] = [shot._replace(kept=shot.kept.in_view(view)) for shot in shots]
-        if (kept := judge(assessment, frame, self._pipeline.manifest, view)) is None:
+        if (kept := judge(assessment, frame, view)) is None:
             return
         taken: Counter[int] = Counter()
         shortlist = []
         for shot in sorted(
-            [*self._by_label[kept.label], Shot(kept, assessment)], key=lambda x: x.kept.rank, reverse=True
+            [*self._by_label[kept.label], Shot(kept, assessment, tracing)], key=lambda x: x.kept.rank, reverse=True
         ):
             taken[shot.kept.view] += 1
             if taken[shot.kept.view] <= _FRAMES_PER_VIEW:
@@ -128,7 +133,7 @@ class Shortlist:
             assessment = look_closer(self._pipeline.models, assessment)
         if assessment is shot.assessment and kept.label != UNKNOWN:
             return shot
-        closer = judge(assessment, kept.frame, self._pipeline.manifest)
+        closer = judge(assessment, kept.frame)
         return Shot(closer.replace(view=kept.view, lasts=kept.lasts) if closer else kept, assessment)
 
     def _reference(self, observation: Observation) -> FrameReference:

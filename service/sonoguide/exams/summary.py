@@ -53,7 +53,7 @@ def remedies_for(frame: KeptFrame) -> list[str]:
         remedies.append(
             f"The {titles[name] or name} is not seen. Tilt the probe a few degrees each way until it shows."
         )
-    if not frame.is_good and not remedies:
+    if not frame.is_good and not remedies:  # an earlier release could call a stored frame poor for its score alone
         remedies.append("The landmarks are indistinct. Tilt and twist the probe a little until they are sharpest.")
     return remedies
 

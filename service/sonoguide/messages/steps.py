@@ -11,7 +11,16 @@ ProbeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "mirrored", "no_imu"
 GazeStatus = Literal["ok", "frozen", "unfamiliar_imagery", "no_gaze", "warming_up"]
 Reset = Literal["gap", "new_target", "new_size", "new_setup", "new_release", "state_lost"]
 Fault = Literal[
-    "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off", "too_far_left", "too_far_right", "oblique"
+    "shadow",
+    "blur",
+    "too_bright",
+    "too_dark",
+    "too_small",
+    "cut_off",
+    "too_far_left",
+    "too_far_right",
+    "oblique",
+    "doubtful",
 ]
 ScaleSource = Literal["file", "ruler", "given"]
 Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
@@ -31,7 +40,7 @@ class Skill(Message):
     score: float | None = None
     """From 0 to 1, over the last second. Null for a target that has no skill model."""
     missing: list[str] = []
-    """The target's landmarks that this frame does not show."""
+    """The landmarks of the target's plane that this frame does not show."""
     faults: list[Fault] = []
     """What is wrong with this frame, worst first."""
 

@@ -77,6 +77,7 @@ class Layout(Record):
     landmarks: tuple[str, ...]
     scored_planes: tuple[str, ...]  # those that the skill model judges a frame as
     faults: tuple[str, ...] = ()
+    checked_planes: tuple[str, ...] = ()  # those of which the landmarks model gives a second opinion
 
     @staticmethod
     def packed(widths: Mapping[FeatureName, int]) -> Slices:

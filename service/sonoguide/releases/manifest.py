@@ -10,7 +10,7 @@ from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import MODELS, STEP_MODELS, Contract, ModelName, Record, Signature, TensorSpec
 
-MANIFEST_FORMAT = 3
+MANIFEST_FORMAT = 4
 
 
 class PinnedModel(Record):
@@ -73,7 +73,9 @@ class Scoring(SkillDefinition):
     min_visibility: dict[str, float] = Field(alias="least_visibility")  # below it, a landmark is missing
     fault_limits: dict[str, float] = Field(default={})  # above it, a fault is named
     min_for_best_frame: float = Field(default=0.1, alias="least_for_best_frame")
-    min_for_good: dict[str, float] = Field(default={}, alias="least_for_good")  # the score of a good frame, by plane
+    low_scores: dict[str, float] = Field(default={}, alias="least_for_good")  # few good frames of a plane score less
+    # By anatomy or other plane, the second opinion's probability below which a frame is doubtful.
+    min_support: dict[str, float] = Field(default={}, alias="least_support")
     min_to_measure: float = Field(default=0.5, alias="least_to_measure")  # the probability of a measured plane
     calibrations: dict[str, Calibration]
 
@@ -149,6 +151,7 @@ class Manifest(Record):
             policies |= {f"{name}_mean": _floats(size), f"{name}_covariance": _floats(size, size)}
         centres = {"weights": _floats(None), "means": _floats(None, 2), "covariances": _floats(None, 2, 2)}
         policies |= {f"centre_{name}": spec for name, spec in centres.items()}
+        opinion = {"planes": _floats(len(contract.checked_planes))} if contract.checked_planes else {}
         graphs: dict[ModelName, Signature] = {
             "encoder": Signature(inputs=frame, outputs=features),
             "classifier": Signature(inputs=features | gaze, outputs={"probabilities": _floats(len(self.labels))}),
@@ -156,7 +159,7 @@ class Manifest(Record):
             "guidenet": Signature(inputs=features | sensors, outputs=policies | {"next_state": state}),
             "landmarks": Signature(
                 inputs={"frame": TensorSpec(shape=preparation.landmarks_size[::-1], dtype="uint8")},
-                outputs={"masks": _floats(len(contract.landmarks), *preparation.landmarks_size[::-1])},
+                outputs={"masks": _floats(len(contract.landmarks), *preparation.landmarks_size[::-1])} | opinion,
             ),
         }
         if "combined" not in self.models:

@@ -5,6 +5,7 @@ from typing import Any
 from sonoguide.releases.contract import Contract, Layout, Members
 from sonoguide.releases.manifest import MANIFEST_FORMAT, Manifest
 
+_FIRST_WITH_CONTRACT = 3
 _HEAD_LANDMARKS = ("head", "csp", "ventricle")
 _BRAIN_PLANES = ("brain_transventricular", "brain_transthalamic", "brain_transcerebellar")
 _MEMBERS = {"head": (_BRAIN_PLANES, _HEAD_LANDMARKS), "abdomen": (("abdomen",), ()), "femur": (("femur",), ())}
@@ -13,8 +14,8 @@ _HEAD_ERROR = 0.02  # those releases did not record their own
 
 def migrated(fields: dict[str, Any]) -> Manifest:
     """Returns the manifest in the present format. Formats 1 and 2 had no contract, so their fixed layout is added."""
-    if fields["format"] == MANIFEST_FORMAT:
-        return Manifest.model_validate(fields)
+    if fields["format"] >= _FIRST_WITH_CONTRACT:  # what came later has defaults
+        return Manifest.model_validate(fields | {"format": MANIFEST_FORMAT})
     features = Layout.packed({"appearance": 256, "pose": 2, "facing": 2, "points": 6, "visibility": 3})
     contract = Contract(
         features=features | {"texture": (269, None)},  # its width was the backbone's, and nothing in format 1

@@ -183,7 +183,7 @@ class Service:
             state = state.restarted("state_lost").replace(timeline=state.timeline.replace(clock=None, before_jump=None))
         begun = pipeline.begin(state, Observation.of(packet, state.setup, dropped=dropped))
         batcher = self._heavy_batcher if permit.kind == "heavy" else self._batcher
-        step, state, _ = await batcher.finish(pipeline, begun, permit) if isinstance(begun, PendingStep) else begun
+        step, state, *_ = await batcher.finish(pipeline, begun, permit) if isinstance(begun, PendingStep) else begun
         state = replies.with_reply(state, packet, step)
         saving = time.perf_counter()
         revision = await self.store.replace(key, session.revision, state)

@@ -53,7 +53,7 @@ class Practice:
         pixels = render(self._target, self._probe.seen_as, self._rng)
         time_us = round((state.sequence + 1) * STEP_US)
         imu = [(time_us, *self._probe.orientation)] if turn.imu else []
-        step, self._state, _ = pipeline.step(
+        step, self._state, *_ = pipeline.step(
             state, Observation(state.sequence + 1, LazyFrame(time_us, pixels.view), imu, live=True)
         )
         preview = Preview(jpeg=frames.encode_jpeg(pixels), frame=FRAME_SIZE, window=(0, 0, *FRAME_SIZE))

@@ -1,12 +1,13 @@
-"""Assesses one frame: its plane, its visible landmarks and its faults. The scan's target plays no part."""
+"""Assesses one frame: its plane, its landmarks, its faults and whether it is good. The target plays no part."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.anatomy import ANATOMIES, UNKNOWN, Target
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
 from sonoguide.imaging.crops import Crop, CroppedFrame
-from sonoguide.messages import Plane
+from sonoguide.messages import Fault, Plane
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step import faults
 from sonoguide.step.faults import Extent, Severities
@@ -15,28 +16,72 @@ from sonoguide.step.faults import Extent, Severities
 class Assessment(NamedTuple):
     """What one frame shows, and how well."""
 
+    manifest: Manifest
     cropped: CroppedFrame
     plane: Plane
     anatomy: Anatomy | None  # that of its plane or, if it shows no plane, the one whose outline is visible
+    visibility: Mapping[str, float]  # the probability that each landmark shows
     visible: frozenset[str]  # the names of the landmarks that it shows
     severities: Severities
     overlaps: dict[str, float]  # for each scored plane, how well its landmarks could be outlined
     extent: Extent | None = None  # of the anatomy's outline
+    is_early: bool = False  # the fetus is too young to have the landmarks inside the outline
     closer: Crop | None = None  # the closer crop on which it was judged, if the anatomy is small
+    shares: tuple[float, ...] = ()  # how a scan's recent frames divide the anatomy's measured planes
 
     @property
     def judged(self) -> CroppedFrame:
         """The part of the frame that was judged, and that should be outlined and measured."""
         return self.cropped._replace(crop=self.closer) if self.closer else self.cropped
 
+    @property
+    def confidence(self) -> float:
+        """The probability of its plane's anatomy, or of the plane alone if that has none."""
+        return sum(self.plane.probabilities[x] for x in self.manifest.contract.planes_beside(self.plane.label))
+
+    @property
+    def faults(self) -> list[Fault]:
+        """The faults that are severe enough to name, worst first."""
+        return faults.named(self.severities)
+
+    @property
+    def is_good(self) -> bool:
+        """Whether it shows a plane with all its landmarks and no fault. `hold`, `capture` and exams rest on this."""
+        return self.plane.label != UNKNOWN and not self.faults and not self.lacks(self.plane.label)
+
+    def is_good_for(self, target: Anatomy) -> bool:
+        """Returns whether it is a good view of a plane on which the target is measured."""
+        return self.plane.label in target.measured_planes and self.is_good
+
     def score_as(self, label: str) -> float:
         """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count."""
         return self.overlaps.get(label, 1) * faults.quality_factor(self.severities)
 
-    def missing(self, target: Target, manifest: Manifest) -> list[str]:
-        """Returns the target's landmarks that the frame does not show."""
-        members = manifest.contract.anatomies.get(target)
-        return [name for name in members.landmarks if name not in self.visible] if members else []
+    def lacks(self, label: str) -> tuple[str, ...]:
+        """Returns the landmarks that a good view of this plane shows, and that the frame does not."""
+        anatomy = ANATOMIES.get(self.manifest.contract.anatomy_of(label) or "")
+        if anatomy is None:
+            return ()
+        wanted = anatomy.plane(label).landmarks[: 1 if self.is_early and anatomy is self.anatomy else None]
+        return tuple(name for name in wanted if name in self.visibility and name not in self.visible)
+
+    def missing(self, target: Target) -> list[str]:
+        """Returns what it lacks of the target's standard plane or, if it shows a neighbour that will do, of that."""
+        anatomy = ANATOMIES[target]
+        label = self.plane.label
+        return list(self.lacks(label if label in anatomy.measured_planes else anatomy.standard_plane.label))
+
+    def with_shares(self, shares: tuple[float, ...]) -> "Assessment":
+        """Divides the probability of the anatomy's measured planes among them in these shares."""
+        if not shares or self.anatomy is None:
+            return self
+        planes = self.anatomy.measured_planes
+        probabilities = self.plane.probabilities
+        total = sum(probabilities[label] for label in planes) / sum(shares)
+        divided = {label: total * share for label, share in zip(planes, shares, strict=True)}
+        plane = likeliest(probabilities | divided)
+        # Evening out two planes must not hand the label to a third.
+        return self._replace(plane=plane, shares=shares) if plane.label in planes else self
 
 
 def assess(
@@ -44,15 +89,10 @@ def assess(
 ) -> Assessment:
     """Builds a frame's assessment from the outputs of the encoder, the classifier and the skill model."""
     contract = manifest.contract
-    by_label = dict(zip(manifest.labels, probabilities.tolist(), strict=True))
-    plane = Plane(label=max(by_label, key=by_label.__getitem__), probabilities=by_label)
-
-    thresholds = manifest.scoring.min_visibility
+    plane = likeliest(dict(zip(manifest.labels, probabilities.tolist(), strict=True)))
     visibility = dict(zip(contract.landmarks, features[contract["visibility"]].tolist(), strict=True))
-    seen = {name for name, level in visibility.items() if level >= thresholds[name]}
-    # A landmark counts only inside its own anatomy.
-    outlined = [name for name in contract.targets if ANATOMIES[name].outline.name in seen]
-    visible = frozenset(seen.intersection(part for name in outlined for part in contract.anatomies[name].landmarks))
+    visible = visible_landmarks(visibility, manifest)
+    outlined = [name for name in contract.targets if ANATOMIES[name].outline.name in visible]
     clearest = max(outlined, key=lambda name: visibility[ANATOMIES[name].outline.name], default=None)
     anatomy = ANATOMIES.get(contract.anatomy_of(plane.label) or clearest or "")
 
@@ -64,4 +104,18 @@ def assess(
     else:
         severities.pop("cut_off", None)
     by_plane = dict(zip(contract.scored_planes, overlaps.tolist(), strict=True))
-    return Assessment(cropped, plane, anatomy, visible, severities, by_plane, extent)
+    is_early = anatomy is not None and anatomy.has_midline and sum(features[contract["early"]].tolist()) > 0
+    return Assessment(manifest, cropped, plane, anatomy, visibility, visible, severities, by_plane, extent, is_early)
+
+
+def likeliest(probabilities: dict[str, float]) -> Plane:
+    """Returns the plane that has the highest of these probabilities."""
+    return Plane(label=max(probabilities, key=probabilities.__getitem__), probabilities=probabilities)
+
+
+def visible_landmarks(visibility: Mapping[str, float], manifest: Manifest) -> frozenset[str]:
+    """Returns the landmarks that are likely enough to show. One counts only inside its own anatomy's outline."""
+    thresholds = manifest.scoring.min_visibility
+    seen = {name for name, level in visibility.items() if level >= thresholds[name]}
+    anatomies = (x for name, x in manifest.contract.anatomies.items() if ANATOMIES[name].outline.name in seen)
+    return frozenset(seen.intersection(part for members in anatomies for part in members.landmarks))

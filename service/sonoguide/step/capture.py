@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sonoguide.anatomy import DEFAULT_TARGET, UNKNOWN
+from sonoguide.anatomy import UNKNOWN, Target
 from sonoguide.imaging.crops import Box
 from sonoguide.imaging.motion import Stillness
 from sonoguide.imaging.ruler import Ruler, find_ruler
@@ -14,7 +14,8 @@ from sonoguide.step.closer_look import TileSearch, look_at, look_closer, shows_l
 from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Given, Scale, agrees, reconcile
-from sonoguide.step.selection import KeptFrame, Rank, View, judge
+from sonoguide.step.selection import KeptFrame, Rank, judge
+from sonoguide.step.views import View
 from sonoguide.timing import STEPS_PER_SECOND
 
 _POOR_FRAME_INTERVAL_US = 2_000_000  # in a live scan, the least time between two poor frames that are measured
@@ -70,6 +71,7 @@ class Moment(NamedTuple):
     """What choosing frames needs to know of a step, besides its assessment."""
 
     frame: FrameReference
+    target: Target
     setup: Setup
     pixel_size_mm: float | None  # given for this frame alone
     frozen: bool
@@ -94,40 +96,66 @@ class Outcome(NamedTuple):
     captures: Captures
     assessment: Assessment  # from a closer look, if one was taken
     captured: Capture | None = None
-    measured: tuple[Tracing, Scale] | None = None  # if it had to be measured, so that this need not be done again
+    tracing: Tracing | None = None  # with `scale`, what had to be found anyway, so that it need not be found again
+    scale: Scale | None = None
 
 
 def consider(models: Models, captures: Captures, assessment: Assessment, moment: Moment) -> Outcome:
-    """Keeps a step's frame if it is the best so far of its plane. Only such a frame is measured."""
-    manifest = models.manifest
+    """Keeps a step's frame if it is the best so far of its plane.
+
+    Only such a frame is traced, or the first good one of a view, since `hold` needs a second opinion too.
+    """
     captures, assessment, has_looked = _search_for_plane(models, captures, assessment, moment)
+    if captures.is_still:  # a still has no rival, and its own answer is the reviewed one
+        tracing = trace(models, assessment, moment.target)
+        assessment = tracing.assessment
     view = captures.view.update(
-        assessment, manifest, frozen=moment.frozen or captures.is_still, steady=moment.stillness.steady_steps > 0
+        assessment, frozen=moment.frozen or captures.is_still, steady=moment.stillness.steady_steps > 0
     )
-    candidate = judge(assessment, moment.frame, manifest, view)
+    assessment = view.applied_to(assessment)
+    candidate = judge(assessment, moment.frame, view)
     captures = _updated(captures, view, candidate, moment)
     if has_looked:
         captures = captures.replace(window=assessment.closer.window if assessment.closer and not view.lasts else None)
+    if captures.is_still:
+        return _kept_if_best(Outcome(captures, assessment, tracing=tracing), Capture(candidate) if candidate else None)
     candidate = candidate and _with_likely_scale(candidate, captures, moment)
-    if candidate is None or not _is_worth_trying(captures, candidate, moment):
+    if candidate and not _is_worth_trying(captures, candidate, moment):
+        candidate = None
+    if candidate is None and (view.review_steps or not assessment.is_good):
         return Outcome(captures, assessment)
+    return _traced(models, captures, assessment if has_looked else look_at(models, assessment), candidate, moment)
 
-    captures = captures.replace(tried=captures.tried | {candidate.label: candidate.rank})
-    if not has_looked:
-        assessment = look_at(models, assessment)
-    kept = judge(assessment, moment.frame, manifest, view) or candidate
-    capture = Capture(kept)
-    measured = None
-    if manifest.contract.anatomy_of(kept.label) and not captures.is_still:  # a still has no rival
-        tracing = trace(models, assessment, DEFAULT_TARGET)
-        ruler = moment.ruler(assessment)
-        scale = reconcile(moment.given, ruler)
-        capture = Capture(kept.replace(marking=tracing.marking, scale=scale), ruler, moment.given)
-        measured = tracing, scale
-    rival = captures.of(kept.label)
-    if kept.label in captures.discarded or not capture.kept.rank.beats(rival.kept.rank if rival else None):
-        return Outcome(captures, assessment, None, measured)
-    return Outcome(captures.with_capture(kept.label, capture), assessment, capture, measured)
+
+def _traced(
+    models: Models, captures: Captures, assessment: Assessment, candidate: KeptFrame | None, moment: Moment
+) -> Outcome:
+    """Gets a second opinion on the step's frame, and measures it if it is a `candidate` to keep."""
+    view = captures.view
+    tracing = trace(models, assessment, moment.target)
+    if assessment.is_good:
+        captures = captures.replace(view=view.after_review(is_confirmed=tracing.assessment.is_good))
+    outcome = Outcome(captures, captures.view.applied_to(assessment), tracing=tracing)
+    if candidate is None:
+        return outcome
+    outcome = outcome._replace(captures=captures.replace(tried=captures.tried | {candidate.label: candidate.rank}))
+    kept = (judge(assessment, moment.frame, view) or candidate).reviewed(tracing.assessment)
+    if not models.manifest.contract.anatomy_of(kept.label):
+        return _kept_if_best(outcome, None if kept.label == UNKNOWN else Capture(kept))
+    ruler = moment.ruler(assessment)
+    scale = reconcile(moment.given, ruler)
+    capture = Capture(kept.replace(marking=tracing.marking, scale=scale), ruler, moment.given)
+    return _kept_if_best(outcome._replace(scale=scale), capture)
+
+
+def _kept_if_best(outcome: Outcome, capture: Capture | None) -> Outcome:
+    captures = outcome.captures
+    if capture is None or capture.kept.label in captures.discarded:
+        return outcome
+    rival = captures.of(capture.kept.label)
+    if not capture.kept.rank.beats(rival.kept.rank if rival else None):
+        return outcome
+    return outcome._replace(captures=captures.with_capture(capture.kept.label, capture), captured=capture)
 
 
 def current_frames(captures: Captures, setup: Setup) -> tuple[Capture, ...]:

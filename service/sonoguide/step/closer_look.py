@@ -178,6 +178,7 @@ def _in_whole_sector(closer: Assessment, first: Assessment) -> Assessment:
     whole = first.cropped.crop
     crop = closer.cropped.crop
     restated = closer._replace(cropped=first.cropped, closer=crop)
+    restated = restated.with_shares(first.shares) if closer.anatomy is first.anatomy else restated
     if closer.extent is None or closer.anatomy is None:
         return restated
     x, y = whole.from_pixels(crop.to_pixels((closer.extent.x, closer.extent.y))).tolist()

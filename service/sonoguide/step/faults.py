@@ -21,6 +21,7 @@ REMEDIES: dict[Fault, str] = {
     "too_far_left": "The anatomy lies to the left. Slide the probe towards the image's left to centre it.",
     "too_far_right": "The anatomy lies to the right. Slide the probe towards the image's right to centre it.",
     "oblique": "The midline or the bone slopes. Rock the probe, heel to toe, until it lies level.",
+    "doubtful": "This may be another view, such as a spine, a forearm or the kidneys. Find the standard plane again.",
 }
 
 PLACEMENT: tuple[Fault, ...] = ("too_small", "too_far_left", "too_far_right", "oblique")

@@ -2,28 +2,30 @@
 
 from typing import NamedTuple
 
-from sonoguide.anatomy import ANATOMIES, Target
+from sonoguide.anatomy import ANATOMIES, UNKNOWN, Target
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.imaging.crops import CroppedFrame
 from sonoguide.messages import Landmarks, Outline
-from sonoguide.releases.manifest import Scoring
 from sonoguide.step import measuring
 from sonoguide.step.assessment import Assessment
 from sonoguide.step.measuring import Marking
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Scale
+from sonoguide.step.second_opinion import reviewed
 from sonoguide.step.segmentation import Segmentation
 
 
 class Tracing(NamedTuple):
     """The outlines and calipers of the anatomy in one frame, in pixels."""
 
+    assessment: Assessment  # after the segmenter's second opinion
     anatomy: Anatomy
     outlines: list[Outline]
     marking: Marking
 
-    def landmarks(self, scale: Scale, missing: list[str], scoring: Scoring) -> Landmarks:
+    def landmarks(self, scale: Scale, missing: list[str]) -> Landmarks:
         """Returns the tracing as a client sees it, with the lengths that this scale gives."""
+        scoring = self.assessment.manifest.scoring
         measurements, withheld = measuring.measure(self.anatomy, self.marking, scale.pixel_size_mm, scoring, scale.note)
         return Landmarks(
             outlines=self.outlines,
@@ -36,34 +38,58 @@ class Tracing(NamedTuple):
         )
 
 
-def trace(models: Models, assessment: Assessment, target: Target) -> Tracing:
-    """Outlines the anatomy on screen and places its calipers. If there is none, says why the target has no calipers."""
-    anatomy = assessment.anatomy or ANATOMIES[target]
-    is_visible = anatomy.outline.name in assessment.visible
-    segmentation = segment(models, assessment.judged, anatomy) if is_visible else None
-    outlines = measuring.outlines_of(anatomy, assessment.visible, segmentation) if segmentation else []
-    return Tracing(anatomy, outlines, measuring.mark(anatomy, assessment.plane, segmentation, models.manifest.scoring))
+def trace(models: Models, assessment: Assessment, target: Target, *, is_certain: bool = False) -> Tracing:
+    """Outlines the anatomy on screen and places its calipers. If there is none, says why the target has no calipers.
 
-
-def find_landmarks(models: Models, assessment: Assessment, target: Target, scale: Scale) -> Landmarks:
-    """Outlines and measures the anatomy on screen."""
+    With `is_certain`, a person has named the plane, so it needs no second opinion and no evidence.
+    """
     manifest = models.manifest
-    return trace(models, assessment, target).landmarks(scale, assessment.missing(target, manifest), manifest.scoring)
+    anatomy = assessment.anatomy or ANATOMIES[target]
+    label = assessment.plane.label
+    segmentation = segment(models, assessment.judged, anatomy) if anatomy.outline.name in assessment.visible else None
+    if not is_certain and segmentation:
+        assessment = reviewed(assessment, segmentation)
+    elif not is_certain and not assessment.anatomy and label != UNKNOWN and label in manifest.contract.checked_planes:
+        assessment = reviewed(assessment, _segment_once(models, assessment.judged, ()))
+    if anatomy.outline.name not in assessment.visible:
+        segmentation = None
+
+    # A landmark is learnt only on the planes that show it, so it is not drawn on others.
+    shown = {
+        name for each in (anatomy.standard_plane, anatomy.plane(assessment.plane.label)) for name in each.landmarks
+    }
+    outlines = measuring.outlines_of(anatomy, assessment.visible & shown, segmentation) if segmentation else []
+    marking = measuring.mark(anatomy, assessment.plane, segmentation, manifest.scoring)
+    if marking.calipers and not is_certain and (doubt := _doubt(anatomy, assessment)):
+        marking = Marking(reason=doubt)
+    return Tracing(assessment, anatomy, outlines, marking)
 
 
 def segment(models: Models, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:
     """Returns the masks of an anatomy's landmarks, averaged with those of a mirrored close-up if the release asks."""
-    first = _segment_once(models, cropped, anatomy)
+    names = models.manifest.contract.anatomies[anatomy.name].landmarks
+    first = _segment_once(models, cropped, names)
     if models.manifest.preparation.second_look and (closer := first.close_up(anatomy.outline)):
         # The model makes other errors in a mirror image, so the mean of the two is more accurate than either.
-        return _segment_once(models, cropped._replace(crop=closer), anatomy, mirrored=True).averaged_with(first)
+        return _segment_once(models, cropped._replace(crop=closer), names, mirrored=True).averaged_with(first)
     return first
 
 
-def _segment_once(models: Models, cropped: CroppedFrame, anatomy: Anatomy, *, mirrored: bool = False) -> Segmentation:
+def _doubt(anatomy: Anatomy, assessment: Assessment) -> str | None:
+    """Says why the frame may be another view that only looks like the anatomy, if it may."""
+    if "doubtful" in assessment.severities:
+        return f"A closer check could not confirm that this is the {anatomy.name}, and not another view."
+    lacking = [name for name in assessment.lacks(assessment.plane.label) if name in anatomy.evidence]
+    return f"The {lacking[0]} is not seen, so this may be the wrong section of the {anatomy.name}." if lacking else None
+
+
+def _segment_once(
+    models: Models, cropped: CroppedFrame, landmarks: tuple[str, ...], *, mirrored: bool = False
+) -> Segmentation:
     contract = models.manifest.contract
     frame = cropped.at(models.manifest.preparation.landmarks_size)
     across = slice(None, None, -1 if mirrored else 1)
-    masks = models.run("landmarks", [{"frame": frame[:, across]}])[0]["masks"][..., across]
-    own = {name: masks[contract.landmarks.index(name)] for name in contract.anatomies[anatomy.name].landmarks}
-    return Segmentation(cropped.crop, frame, own)
+    (outputs,) = models.run("landmarks", [{"frame": frame[:, across]}])
+    masks = {name: outputs["masks"][contract.landmarks.index(name), :, across] for name in landmarks}
+    planes = dict(zip(contract.checked_planes, outputs["planes"].tolist(), strict=True)) if "planes" in outputs else {}
+    return Segmentation(cropped.crop, frame, masks, planes)

@@ -17,7 +17,7 @@ from sonoguide.step import preparation
 from sonoguide.step.assessment import Assessment, assess
 from sonoguide.step.capture import Captures, Moment, Outcome, consider
 from sonoguide.step.evidence import evidence_of
-from sonoguide.step.landmarks import trace
+from sonoguide.step.landmarks import Tracing, trace
 from sonoguide.step.models import Models
 from sonoguide.step.observations import Observation
 from sonoguide.step.preparation import PendingStep, PreparedStep
@@ -36,6 +36,7 @@ class StepResult(NamedTuple):
     step: Step
     state: ScanState
     assessment: Assessment | None = None  # None if the packet was skipped
+    tracing: Tracing | None = None  # if the step had to trace its frame
 
 
 class Pipeline:
@@ -132,16 +133,14 @@ class Pipeline:
         # A closer look is taken only now and then, so a scan's score would jump if it counted. A still's cannot.
         if state.captures.is_still:
             skill, frame_scores = score_skill(assessment, state.target, state.frame_scores, manifest)
-        measured = outcome.measured
+        scale = outcome.scale
         landmarks = None
         if include.landmarks:
-            tracing, scale = measured = measured or (
-                trace(self.models, assessment, state.target),
-                reconcile(moment.given, moment.ruler(assessment)),
-            )
-            landmarks = tracing.landmarks(scale, skill.missing, manifest.scoring)
-        if prepared.live and measured and measured[1].note:  # a clip has one set of notes, and its file's own scale
-            notes.append(measured[1].note)
+            scale = scale or reconcile(moment.given, moment.ruler(assessment))
+            tracing = outcome.tracing or trace(self.models, assessment, state.target)
+            landmarks = tracing.landmarks(scale, skill.missing)
+        if prepared.live and scale and scale.note:  # a clip has one set of notes, and its file's own scale
+            notes.append(scale.note)
 
         step = Step(
             sequence=state.sequence,
@@ -159,13 +158,21 @@ class Pipeline:
         )
         frame_scores = state.frame_scores if prepared.frozen else frame_scores
         state = state.replace(frame_scores=frame_scores, track=track, captures=outcome.captures, reset=None)
-        return StepResult(step, state, assessment)
+        return StepResult(step, state, assessment, outcome.tracing)
 
 
 def _moment(prepared: PreparedStep) -> Moment:
     state = prepared.state
     frame = FrameReference(time_us=prepared.time_us, sequence=state.sequence)
-    return Moment(frame, state.setup, prepared.include.pixel_size_mm, prepared.frozen, state.stillness, prepared.live)
+    return Moment(
+        frame,
+        state.target,
+        state.setup,
+        prepared.include.pixel_size_mm,
+        prepared.frozen,
+        state.stillness,
+        prepared.live,
+    )
 
 
 def _region(crop: Crop) -> Region:

@@ -26,6 +26,7 @@ class Segmentation:
     crop: Crop
     frame: Pixels
     masks: Mapping[str, Float[np.ndarray, "rows columns"]]
+    planes: Mapping[str, float] = field(default_factory=dict)  # its own probability of each, if the release gives them
     _outlines: dict[str, Points | None] = field(default_factory=dict, init=False)  # each is drawn and measured
 
     def outline(self, landmark: Landmark) -> Points | None:
@@ -59,7 +60,11 @@ class Segmentation:
             name: cv2.warpAffine(mask, places, self.frame.shape[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
             for name, mask in earlier.masks.items()
         }
-        return replace(self, masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()})
+        return replace(
+            self,
+            masks={name: (self.masks[name] + mask) / 2 for name, mask in masks.items()},
+            planes={label: (self.planes[label] + value) / 2 for label, value in earlier.planes.items()},
+        )
 
     def in_frame(self, points: Points) -> Bool[np.ndarray, " points"]:
         """Returns which points lie clear of the crop's edges."""

@@ -13,48 +13,12 @@ from sonoguide.anatomy import UNKNOWN, anatomy_of
 from sonoguide.messages import Fault, FrameReference
 from sonoguide.records import StateRecord
 from sonoguide.releases.manifest import Manifest
-from sonoguide.step import faults
 from sonoguide.step.assessment import Assessment
 from sonoguide.step.measuring import Marking
 from sonoguide.step.scale import Scale
+from sonoguide.step.views import View
 
 _SURE = 0.9  # the probability of an anatomy's planes together
-# A step adds to a view's evidence by how far it is over 50% sure. Three sure steps are enough, or twelve unsure ones.
-_EVIDENCE_TO_LAST = 1.19
-_MIN_EVIDENCE_PER_STEP = 0.1
-
-
-class View(StateRecord, frozen=True, omit_defaults=True):
-    """An unbroken run of steps that show one anatomy, one other plane, or none."""
-
-    number: int = 0
-    subject: str = ""
-    steps: int = 0
-    evidence: float = 0
-    score: float = 0  # of its latest step
-    score_before: float = 1  # of the step before that, or 1 if the picture is frozen
-    is_steady: bool = False  # its latest step is much like the one before
-    has_jumped: bool = False  # its latest step is the first to leave a steady picture
-
-    @property
-    def lasts(self) -> bool:
-        """Whether it has lasted long enough, or was frozen. A moving probe passes many look-alikes."""
-        return self.evidence >= _EVIDENCE_TO_LAST
-
-    def update(self, assessment: Assessment, manifest: Manifest, *, frozen: bool, steady: bool) -> "View":
-        """Returns the view after one more step. A still counts as frozen."""
-        label = assessment.plane.label
-        subject = manifest.contract.anatomy_of(label) or label
-        view = self if subject == self.subject else View(self.number + 1, subject)
-        gain = max(_confidence(assessment, manifest) - 0.5, _MIN_EVIDENCE_PER_STEP)
-        return view.replace(
-            steps=view.steps + 1,
-            evidence=_EVIDENCE_TO_LAST if frozen else min(round(view.evidence + gain, 3), _EVIDENCE_TO_LAST),
-            score=round(assessment.score_as(label), 4),
-            score_before=1 if frozen or not self.number else view.score,
-            is_steady=steady,
-            has_jumped=self.is_steady and not (steady or frozen),
-        )
 
 
 class Rank(NamedTuple):
@@ -132,40 +96,44 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
         """Returns whether a person placed the calipers of this measurement."""
         return any(each.by_hand and each.name == name for each in self.marking.calipers) if self.marking else False
 
+    def reviewed(self, assessment: Assessment) -> "KeptFrame":
+        """Returns the frame as a second opinion judges it. It keeps its place in its view."""
+        label = assessment.plane.label
+        return self.replace(
+            label=label,
+            score=0 if label == UNKNOWN else round(assessment.score_as(label), 4),
+            is_good=assessment.is_good,
+            faults=tuple(assessment.faults),
+            missing=assessment.lacks(label),
+        )
+
     def in_view(self, view: View) -> "KeptFrame":
         """Returns the frame as lasting, if it is good and its view has since turned out to last."""
         is_part = self.view == view.number and not self.is_transition
         return self.replace(lasts=True) if self.is_good and is_part and view.lasts else self
 
 
-def judge(
-    assessment: Assessment, frame: FrameReference, manifest: Manifest, view: View | None = None
-) -> KeptFrame | None:
+def judge(assessment: Assessment, frame: FrameReference, view: View | None = None) -> KeptFrame | None:
     """Returns the frame as a candidate for its plane. Leave out `view` for a still.
 
     Returns None if it shows no plane, or if its plane is unsure and its view has not lasted.
     """
     label = assessment.plane.label
-    view = view or View(evidence=_EVIDENCE_TO_LAST)
+    view = view or View.of_still()
     # A closer look is one more chance to mistake another view, so one sighting by it is never enough.
-    is_sure = _confidence(assessment, manifest) >= _SURE and not assessment.closer
+    is_sure = assessment.confidence >= _SURE and not assessment.closer
     if label == UNKNOWN or not (view.lasts or is_sure):
         return None
-    planes = assessment.anatomy.planes if assessment.anatomy and manifest.contract.anatomy_of(label) else ()
-    wanted = (name for plane in planes if plane.label == label for name in plane.landmarks)
-    missing = tuple(name for name in wanted if name in manifest.contract.landmarks and name not in assessment.visible)
-    named = tuple(faults.named(assessment.severities))
-    score = round(assessment.score_as(label), 4)  # it is stored at every step
     width = assessment.cropped.crop.window.size.width
-    is_good = not named and not missing and score >= manifest.scoring.min_for_good.get(label, 0)
+    is_good = assessment.is_good
     is_transition = view.has_jumped and (view.steps == 1 or not is_good)
     return KeptFrame(
         label=label,
         frame=frame,
-        score=score,
+        score=round(assessment.score_as(label), 4),  # it is stored at every step
         is_good=is_good,
-        faults=named,
-        missing=missing,
+        faults=tuple(assessment.faults),
+        missing=assessment.lacks(label),
         view=view.number,
         lasts=view.lasts and not is_transition,
         is_transition=is_transition,
@@ -216,18 +184,13 @@ def best_frame(frames: Sequence[KeptFrame], name: str | None = None) -> KeptFram
 
 def quality(frame: KeptFrame, manifest: Manifest) -> float:
     """Returns the frame's score on a scale that every plane shares: 0.5 to 1 if it is good, and under 0.5 if not."""
-    mark = manifest.scoring.min_for_good.get(frame.label, 0)
-    if frame.score < mark:
-        return 0.49 * frame.score / mark
-    above_mark = min((frame.score - mark) / max(1 - mark, 1e-6), 1)
-    return 0.5 + 0.5 * above_mark if frame.is_good else 0.25 + 0.24 * above_mark
+    low = manifest.scoring.low_scores.get(frame.label, 0)
+    above = min(max(frame.score - low, 0) / max(1 - low, 1e-6), 1)
+    if frame.is_good:
+        return 0.5 + 0.5 * above
+    return 0.25 * frame.score / low if frame.score < low else 0.25 + 0.24 * above
 
 
 def _middle(frames: Sequence[KeptFrame], name: str) -> KeptFrame:
     by_size = sorted(frames, key=lambda frame: frame.mm(name) or 0)
     return max(by_size[(len(frames) - 1) // 2 : len(frames) // 2 + 1], key=lambda frame: frame.rank)
-
-
-def _confidence(assessment: Assessment, manifest: Manifest) -> float:
-    planes = manifest.contract.planes_beside(assessment.plane.label)
-    return sum(assessment.plane.probabilities[label] for label in planes)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from sonoguide.anatomy import ANATOMIES, Target
 from sonoguide.messages import Skill
 from sonoguide.releases.manifest import Manifest, SkillDefinition
-from sonoguide.step import faults
 from sonoguide.step.assessment import Assessment
 
 
@@ -19,8 +18,8 @@ def score_skill(
         frame_scores = (*earlier_scores, assessment.score_as(label))[-manifest.scoring.span_steps :]
     skill = Skill(
         score=window_score(frame_scores, manifest.scoring) if frame_scores else None,
-        missing=assessment.missing(target, manifest),
-        faults=faults.named(assessment.severities),
+        missing=assessment.missing(target),
+        faults=assessment.faults,
     )
     return skill, frame_scores
 

@@ -98,7 +98,7 @@ def test_a_live_scan_finds_a_small_plane_without_any_step_taking_long(pipeline, 
     labels = []
     for number in range(30):
         picture = LazyFrame(round(number * 1e6 / 6), np.roll(screen, number % 2, 0).view)
-        step, state, _ = pipeline.step(state, Observation(number, picture, live=True))
+        step, state, *_ = pipeline.step(state, Observation(number, picture, live=True))
         labels.append(step.plane.label)
     assert labels[0] == "unknown"
     assert live_exam(state, pipeline.manifest, Dates()).measurements[0].mm == pytest.approx(196, rel=0.04)

@@ -2,7 +2,7 @@
 
 import copy
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self
 
 import cv2
@@ -11,7 +11,7 @@ from jaxtyping import Float
 from numpy.random import Generator
 
 from sonoguide.anatomy import ANATOMIES
-from sonoguide.arrays import Pixels
+from sonoguide.arrays import Pixels, Points
 from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.frames import Size
 from sonoguide_trainer.augment.distractors import tissue
@@ -22,6 +22,9 @@ from sonoguide_trainer.labels import LANDMARKS, SHAPES
 
 Layers = Float[np.ndarray, "landmarks rows columns"]  # from 0 to 1, and NaN for a landmark that is not labelled
 
+Locate = Callable[[Pixels], Points]
+
+_MIN_CLOSE_UP = 0.35
 _OVERSAMPLING = 1.3  # keeps detail for copies that zoom in, without aliasing those that zoom out
 
 
@@ -40,13 +43,14 @@ class _Decoded(NamedTuple):
 class StillCache:
     """Decodes each still once, a little larger than the model's input.
 
-    With `close_up`, each is cropped to its anatomy, as in the service's second look.
+    With `locate`, each is cropped to its anatomy, as in the service's second look. That function finds the likeliest
+    anatomy in a still that has no outline.
     """
 
-    def __init__(self, stills: Sequence[Still], size: Size, *, close_up: bool = False) -> None:
+    def __init__(self, stills: Sequence[Still], size: Size, *, locate: Locate | None = None) -> None:
         self.size = size
-        self.close_up = close_up
-        self._decoded = {still: self._decode(still) for still in stills}
+        self.close_up = locate is not None
+        self._decoded = {still: self._decode(still, locate) for still in stills}
         self._select(stills)
 
     def subset(self, stills: Sequence[Still]) -> Self:
@@ -96,13 +100,17 @@ class StillCache:
         self.backgrounds = [still for still in stills if not still.is_unknown and not self._has_a_skull(still)]
         self.thighs = [x for x in self.outlined if x.outlines and SHAPES[x.outlines[0].landmark] == "shaft"]
 
-    def _decode(self, still: Still) -> _Decoded:
+    def _decode(self, still: Still, locate: Locate | None) -> _Decoded:
         pixels = still.pixels()
         crop = Crop.whole(pixels)
         masks = still.masks(size_of(pixels))
         outline = ANATOMIES[still.anatomy].outline.name if still.anatomy else ""
-        if self.close_up and outline in masks.layers:
+        if locate and outline in masks.layers:
             crop = crop.close_up(np.argwhere(masks.layers[outline])[:, ::-1])
+        elif locate and (still.anatomy or still.is_unknown):
+            # A close-up of a few cells would be only speckle.
+            closer = crop.close_up(locate(pixels))
+            crop = closer if closer.window.size.width > _MIN_CLOSE_UP * crop.window.size.width else crop
         layers = {name: crop.prepare(layer, cached_size(self.size)) for name, layer in masks.layers.items()}
         return _Decoded(
             crop.prepare(pixels, cached_size(self.size)),

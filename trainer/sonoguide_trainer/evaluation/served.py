@@ -50,7 +50,7 @@ class ServedRelease:
         state = self.pipeline.new_scan(target, Setup())
         for index, pixels in enumerate(pictures):
             picture = LazyFrame(round(index * STEP_US), pixels.view)
-            step, state, _ = self.pipeline.step(state, Observation(index, picture))
+            step, state, *_ = self.pipeline.step(state, Observation(index, picture))
             steps.append(step)
         return steps
 
@@ -60,7 +60,7 @@ class ServedRelease:
 
         def answer(packet: Packet) -> Step:
             nonlocal state
-            step, state, _ = self.pipeline.step(state, Observation.of(packet, state.setup))
+            step, state, *_ = self.pipeline.step(state, Observation.of(packet, state.setup))
             return step
 
         return answer

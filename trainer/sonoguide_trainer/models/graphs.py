@@ -30,7 +30,7 @@ class FrameModel:
         self._model = OnnxModel(graph, threads=torch.get_num_threads())
 
     def __call__(self, frame: Pixels) -> Floats:
-        (output,) = self._model({"frame": frame[None]}).values()
+        output, *_ = self._model({"frame": frame[None]}).values()
         return output[0]
 
 

@@ -175,6 +175,7 @@ class LandmarksRecipe(Schedule):
     """The segmenter's input size and its training on single frames."""
 
     size: Size
+    head_rate_ratio: PositiveFloat = 1  # the learning rate of the decoder and the opinion over the backbone's
     losses: LandmarksLosses = LandmarksLosses()
     sampling: LandmarksSampling = LandmarksSampling()
 

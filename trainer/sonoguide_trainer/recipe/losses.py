@@ -31,6 +31,7 @@ class LandmarksLosses(Section):
     pixels: Weight = 1.5
     dice: Weight = 1
     outlines: Weight = 4
+    plane: Weight = 0
     small_landmark_pixel: Weight = 4
 
 

@@ -92,6 +92,8 @@ class LandmarksSampling(Odds):
     close_up: Weight = 0.38
     whole_still: Weight = 0.4
     any_frame: Weight = 0.22
+    any_still: Weight = 0
+    look_alike: Weight = 0
 
 
 class SkillSampling(Section):

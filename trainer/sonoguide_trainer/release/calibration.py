@@ -69,11 +69,11 @@ def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
     """Returns the scoring with each plane's minimum score for a good frame, which nearly all good stills reach."""
     scores = defaultdict(list)
     for still in (still for still in stills if still.plane in served.manifest.contract.scored_planes):
-        kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0), served.manifest)
+        kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0))
         if kept and kept.is_good and kept.label == still.plane:
             scores[kept.label].append(kept.score)
     min_scores = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
-    return served.manifest.scoring.model_copy(update={"min_for_good": min_scores})
+    return served.manifest.scoring.model_copy(update={"low_scores": min_scores})
 
 
 def marked_images(stills: Iterable[Still]) -> Iterator[MarkedImage]:

@@ -83,15 +83,22 @@ class Release:
         """Loads the classifier's statistics."""
         return PlaneStatistics.from_tensors(self.manifest.labels, self._weights("classifier"))
 
-    def skill_pair(self) -> SharedPair:
-        """Loads the segmenter and the skill head from their stored weights."""
+    def segmenter(self) -> Segmenter:
+        """Loads the segmenter from its stored weights."""
         encoder = self.recipe.encoder
         frozen_stages = encoder.phases[-1].frozen_stages or encoder.frozen_stages
         segmenter = Segmenter(
-            Backbone(encoder.backbone, pretrained=False, frozen_stages=frozen_stages), self.layout.landmarks
+            Backbone(encoder.backbone, pretrained=False, frozen_stages=frozen_stages),
+            self.layout.landmarks,
+            self.layout.checked_planes,
         )
-        head = SkillHead(self.layout)
         segmenter.load_state_dict(self._weights("landmarks"))
+        return segmenter.eval()
+
+    def skill_pair(self) -> SharedPair:
+        """Loads the segmenter and the skill head from their stored weights."""
+        segmenter = self.segmenter()
+        head = SkillHead(self.layout)
         head.load_state_dict(self._weights("skill"))
         return SharedPair(self.recipe.skill.window, segmenter, head).eval()
 

@@ -10,7 +10,7 @@ from typing import Literal
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
-from sonoguide_trainer.augment.still_cache import StillCache
+from sonoguide_trainer.augment.still_cache import Locate, StillCache
 from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
 from sonoguide_trainer.datasets.recordings import Recording, read_recordings
 from sonoguide_trainer.datasets.splits import Split, hash_fraction
@@ -67,17 +67,24 @@ class Corpus:
         return FrameSampler(stills, kept, self.recordings(split), mix, self.recipe.sampling)
 
     def stills_for(self, role: Role) -> list[Still]:
-        """Returns the training stills of one predictor. HC18 lacks two landmarks, so it teaches only the task."""
-        return [s for s in self.stills("train") if role == ("task" if s.source == HC18 else self._role(s.patient))]
+        """Returns the training stills of one predictor.
 
-    def examples_for(self, role: Role, size: Size | None = None, *, close_up: bool = False) -> FrameSampler:
-        """Returns a sampler of the patients and volumes that teach one predictor."""
+        A still with no masks, or with only HC18's outline, cannot teach skill, so it teaches the task.
+        """
+
+        def role_of(still: Still) -> Role:
+            return self._role(still.patient) if still.has_masks and still.source != HC18 else "task"
+
+        return [still for still in self.stills("train") if role_of(still) == role]
+
+    def examples_for(self, role: Role, size: Size | None = None, *, locate: Locate | None = None) -> FrameSampler:
+        """Returns a sampler of the patients and volumes that teach one predictor. With `locate`, stills are close-ups."""
         stills = self.stills_for(role)
         if not any(still.has_masks for still in stills):
             raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")
         size = size or self.recipe.landmarks.size
-        if close_up:
-            still_cache = StillCache([still for still in stills if still.has_masks], size, close_up=True)
+        if locate:
+            still_cache = StillCache(stills, size, locate=locate)
         else:
             still_cache = self.still_cache("train", size).subset(stills)
         names = [marks.name for marks in self.marked_volumes()][("task", "skill").index(role) :: 2]

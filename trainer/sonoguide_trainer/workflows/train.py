@@ -37,15 +37,22 @@ def added_planes(output: Path) -> list[str]:
 
 
 def train_release(
-    runner: Runner, corpus: Corpus, output: Path, base: Release | None = None, *, promote: bool = True
+    runner: Runner,
+    corpus: Corpus,
+    output: Path,
+    base: Release | None = None,
+    *,
+    promote: bool = True,
+    segmenter_from: Release | None = None,
 ) -> Manifest | None:
     """Trains and publishes a release. With a `base`, it keeps the image models and fine-tunes GuideNet.
 
+    With `segmenter_from`, the segmenter starts from that release's.
     Only the main process publishes, and the others return None.
     """
     recipe = corpus.recipe
     if base is None:
-        models, features, labels = _train_image_models(runner, corpus)
+        models, features, labels = _train_image_models(runner, corpus, segmenter_from)
         preparation = Preparation(
             encoder_size=recipe.encoder.size,
             landmarks_size=recipe.landmarks.size,
@@ -72,7 +79,7 @@ def train_release(
     graphs = graphs_of(models)
     manifest = Manifest(
         release="",
-        parent=base and base.manifest.release,
+        parent=(parent := base or segmenter_from) and parent.manifest.release,
         models={name: publishing.pin(graph) for name, graph in graphs.items()},
         labels=labels,
         contract=contract_of(features.layout, labels, graphs),
@@ -89,7 +96,9 @@ def train_release(
     return publishing.publish(publishing.named(manifest), models, output, promote=promote)
 
 
-def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Features, tuple[str, ...]]:
+def _train_image_models(
+    runner: Runner, corpus: Corpus, segmenter_from: Release | None
+) -> tuple[Models, Features, tuple[str, ...]]:
     recipe = corpus.recipe
     encoder, encoder_key = train_encoder(runner, corpus)
     layout = encoder.layout
@@ -98,7 +107,8 @@ def _train_image_models(runner: Runner, corpus: Corpus) -> tuple[Models, Feature
         graph = quantised(graph, _calibration_frames(runner, corpus.examples()))
     features = Features(runner, corpus, graph, layout)
     statistics = train_classifier(features)
-    pair = train_skill(features, train_landmarks(runner, corpus, encoder.backbone, encoder_key))
+    start = segmenter_from.segmenter() if segmenter_from else None
+    pair = train_skill(features, train_landmarks(runner, corpus, encoder, encoder_key, start))
     models: Models = {
         "encoder": {GRAPH: graph},
         "classifier": classifier_files(statistics, layout, recipe.encoder.size),

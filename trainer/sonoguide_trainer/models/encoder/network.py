@@ -71,6 +71,7 @@ class Encoder(nn.Module):
             landmarks=LANDMARKS,
             scored_planes=tuple(SCORED_PLANES),
             faults=FAULTS,
+            checked_planes=PLANES,
         )
 
     def forward(self, frames: UInt8[Tensor, "batch rows columns"]) -> Encoding:

@@ -120,11 +120,16 @@ def generalised_dice_loss(found: Tensor, masks: Tensor) -> Tensor:
     return 1 - (2 * shared + 1) / (total + 1)
 
 
+def overlap_error(predicted: Tensor, overlaps: Tensor) -> Tensor:
+    """Returns the mean squared error of predicted Dice. That of an unlabelled landmark is NaN, and counts as none."""
+    return ((predicted - overlaps.nan_to_num()) * ~overlaps.isnan()).square().mean()
+
+
 @torch.no_grad()
 def _true_skill(pair: SkillPair, batch: Columns) -> tuple[Tensor, Tensor]:
     """Returns each window's true skill, the paper's 1 − L, and the Dice of each landmark in each frame."""
     overlaps = dice(pair.segment(batch["frames"]).sigmoid().round(), batch["masks"])
-    return counted_mean((overlaps * batch["weights"][:, None]).sum(-1), pair.definition), overlaps
+    return counted_mean((overlaps.nan_to_num() * batch["weights"][:, None]).sum(-1), pair.definition), overlaps
 
 
 def _losses(pair: SkillPair, recipe: Bilevel, trained: SkillPair, batch: dict[str, Columns]) -> Losses:
@@ -144,4 +149,4 @@ def _losses(pair: SkillPair, recipe: Bilevel, trained: SkillPair, batch: dict[st
         "task": (weights * (dice_losses + pixel_losses).mean(1)).mean(),
         "window_skill": terms.window_skill * (scores - truth).square().mean(),
     }
-    return losses if parts is None else losses | {"frame_dice": terms.frame_dice * (parts - overlaps).square().mean()}
+    return losses if parts is None else losses | {"frame_dice": terms.frame_dice * overlap_error(parts, overlaps)}

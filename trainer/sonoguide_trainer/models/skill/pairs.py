@@ -56,6 +56,8 @@ class SharedPair(SkillPair):
 
     def __init__(self, definition: SkillDefinition, segmenter: Segmenter, head: SkillHead) -> None:
         super().__init__(definition, head.layout.landmarks)
+        if segmenter.opinion is not None:  # no loss here reaches it
+            segmenter.opinion.requires_grad_(False)
         self.task = segmenter
         self.skill = head
 

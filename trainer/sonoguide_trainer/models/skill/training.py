@@ -5,16 +5,16 @@ from functools import cache, partial
 import numpy as np
 import torch
 from numpy.random import Generator
-from torch import nn
 
 from sonoguide_trainer.batches import Columns, Row, random_rows
 from sonoguide_trainer.keys import Key, Part, graph_digest
+from sonoguide_trainer.labels import OUTLINES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.graphs import FrameModel
 from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
 from sonoguide_trainer.models.landmarks.training import dice
 from sonoguide_trainer.models.runner import Losses
-from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
+from sonoguide_trainer.models.skill.bilevel import WindowSampler, overlap_error, train_pair
 from sonoguide_trainer.models.skill.network import SkillHead
 from sonoguide_trainer.models.skill.pairs import SharedPair
 from sonoguide_trainer.recipe import SkillRecipe
@@ -45,7 +45,7 @@ def _pretrained_head(features: Features, segmenter: Segmenter) -> tuple[SkillHea
     examples = cache(partial(corpus.examples_for, "skill"))
 
     def make(rng: Generator) -> Row:
-        example = _fully_masked(examples(), recipe.sampling, rng)
+        example = _outlined(examples(), recipe.sampling, rng)
         return {
             "features": features.encode(example.frame),
             "overlaps": dice(torch.from_numpy(segment(example.frame)).round(), torch.from_numpy(example.masks)),
@@ -62,7 +62,7 @@ def _pretrained_head(features: Features, segmenter: Segmenter) -> tuple[SkillHea
     return head, key
 
 
-def _fully_masked(examples: FrameSampler, sampling: SkillSampling, rng: Generator) -> Example:
+def _outlined(examples: FrameSampler, sampling: SkillSampling, rng: Generator) -> Example:
     while True:
         if rng.random() < sampling.any_frame:
             example = examples.draw(rng)
@@ -70,11 +70,11 @@ def _fully_masked(examples: FrameSampler, sampling: SkillSampling, rng: Generato
             example = examples.from_masked_still(rng)
             while rng.random() < sampling.another_fault:
                 example.add_fault(examples.sampling, rng)
-        if not np.isnan(example.masks).any():
+        if not np.isnan(example.masks[OUTLINES]).any():
             return example
 
 
 def _losses(recipe: SkillRecipe, head: SkillHead, batch: Columns) -> Losses:
     # A frame is worth no more than what is left of it, even if the segmenter can guess the rest.
     wanted = batch["overlaps"] * (1 - recipe.fault_penalty * batch["fault"][:, None])
-    return {"frame_dice": recipe.losses.frame_dice * nn.functional.mse_loss(head(batch["features"]), wanted)}
+    return {"frame_dice": recipe.losses.frame_dice * overlap_error(head(batch["features"]), wanted)}

@@ -1,0 +1,39 @@
+"""Checks the encoder's verdict on a frame against the segmenter's, which sees the anatomy in more detail.
+
+A spine can pass for a femur at the encoder's size, and a section through the kidneys for an abdomen.
+"""
+
+from sonoguide.anatomy import UNKNOWN
+from sonoguide.step.assessment import Assessment, likeliest, visible_landmarks
+from sonoguide.step.segmentation import Segmentation
+
+_DOUBTFUL = 2.0  # the severity of the fault `doubtful`
+
+
+def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
+    """Returns the mean of both models' opinions, with the fault `doubtful` if the second does not confirm the first.
+
+    The segmenter looked only at the first's anatomy, so whatever else it takes the frame for counts as `unknown`.
+    """
+    manifest = first.manifest
+    subject = first.anatomy.name if first.anatomy else first.plane.label
+    own = manifest.contract.anatomies[subject].planes if first.anatomy else (subject,)
+    second = segmentation.planes
+    if first.plane.label not in second:  # the release has no second opinion, or none on a plane that was added
+        return first
+    support = sum(second[label] for label in own)
+    opinion = {label: second[label] for label in own} | {UNKNOWN: 1 - support}
+    probabilities = {label: (value + opinion.get(label, 0)) / 2 for label, value in first.plane.probabilities.items()}
+    peaks = {name: float(mask.max()) for name, mask in segmentation.masks.items()}
+    visibility = {name: (level + peaks.get(name, level)) / 2 for name, level in first.visibility.items()}
+    both = first._replace(
+        plane=likeliest(probabilities), visibility=visibility, visible=visible_landmarks(visibility, manifest)
+    ).with_shares(first.shares)
+    if both.plane.label not in (*own, UNKNOWN):
+        return doubted(first)
+    return doubted(both) if support < manifest.scoring.min_support.get(subject, 0) else both
+
+
+def doubted(assessment: Assessment) -> Assessment:
+    """Returns the assessment with the fault `doubtful`, so that the frame is neither good nor measured."""
+    return assessment._replace(severities=assessment.severities | {"doubtful": _DOUBTFUL})
