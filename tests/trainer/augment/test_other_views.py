@@ -16,7 +16,9 @@ PAINTERS = (real_bone, two_bones, spine, kidneys)
 def cache(request, toy_data):
     size, close_up = request.param
     stills = [still for still in read_stills(toy_data, outlines=[toy_data / "outlines.csv"]) if still.split == "train"]
-    return StillCache(stills, size, close_up=close_up)
+    return StillCache(
+        stills, size, locate=(lambda pixels: np.array([[0, 0], pixels.shape[::-1]])) if close_up else None
+    )
 
 
 @pytest.mark.parametrize("paint", PAINTERS)

@@ -36,6 +36,9 @@ def train(
         Path | None,
         typer.Option(metavar="DIR", help="A repository whose GuideNet to train on, keeping its other models."),
     ] = None,
+    segmenter_from: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A repository whose segmenter the new one starts from.")
+    ] = None,
     promote: Annotated[
         bool | None, typer.Option(help="Make it the current release. It must be said if that would drop added planes.")
     ] = None,
@@ -57,7 +60,9 @@ def train(
             "then add them to the result with `add-planes --release`. Or drop them with --promote.",
         )
     runner = make_runner(work, recipe.seed, workers)
-    if manifest := train_release(runner, Corpus(data, recipe), output, base, promote=promote is not False):
+    earlier = Release.read(segmenter_from) if segmenter_from else None
+    corpus = Corpus(data, recipe)
+    if manifest := train_release(runner, corpus, output, base, promote=promote is not False, segmenter_from=earlier):
         typer.echo(f"{Report(scores=list(manifest.scores)).markdown()}\n\nPublished release {manifest.release}.")
     runner.accelerator.end_training()
 

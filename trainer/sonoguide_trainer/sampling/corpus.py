@@ -78,7 +78,7 @@ class Corpus:
         return [still for still in self.stills("train") if role_of(still) == role]
 
     def examples_for(self, role: Role, size: Size | None = None, *, locate: Locate | None = None) -> FrameSampler:
-        """Returns a sampler of the patients and volumes that teach one predictor. With `locate`, stills are close-ups."""
+        """Returns a sampler of one predictor's patients and volumes. With `locate`, the stills are close-ups."""
         stills = self.stills_for(role)
         if not any(still.has_masks for still in stills):
             raise InvalidInput("missing_data", f"No patient with masks is left for the {role} predictor.")
