@@ -28,6 +28,12 @@ class Assessment(NamedTuple):
     is_early: bool = False  # the fetus is too young to have the landmarks inside the outline
     closer: Crop | None = None  # the closer crop on which it was judged, if the anatomy is small
     shares: tuple[float, ...] = ()  # how a scan's recent frames divide the anatomy's measured planes
+    support: float | None = None  # the probability of its subject by the second opinion, once that is given
+
+    @property
+    def subject(self) -> str:
+        """The name of its anatomy, or its label if it has none."""
+        return self.anatomy.name if self.anatomy else self.plane.label
 
     @property
     def judged(self) -> CroppedFrame:

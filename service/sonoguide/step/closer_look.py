@@ -101,7 +101,7 @@ class TileSearch(StateRecord, frozen=True, omit_defaults=True):
         votes = dict(self.votes)
         best = dict(self.best)
         for sighting in _assess(models, first.cropped, [first.cropped.crop.zoomed(*tile) for tile in tiles]):
-            name = sighting.anatomy.name if sighting.anatomy else sighting.plane.label
+            name = sighting.subject
             if sighting.plane.label != UNKNOWN:
                 votes[name] = votes.get(name, 0) + 1
             confidence = round(_confidence(sighting, contract), 3)

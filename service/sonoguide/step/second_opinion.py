@@ -16,7 +16,7 @@ def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
     The segmenter looked only at the first's anatomy, so whatever else it takes the frame for counts as `unknown`.
     """
     manifest = first.manifest
-    subject = first.anatomy.name if first.anatomy else first.plane.label
+    subject = first.subject
     own = manifest.contract.anatomies[subject].planes if first.anatomy else (subject,)
     second = segmentation.planes
     if first.plane.label not in second:  # the release has no second opinion, or none on a plane that was added
@@ -27,7 +27,10 @@ def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
     peaks = {name: float(mask.max()) for name, mask in segmentation.masks.items()}
     visibility = {name: (level + peaks.get(name, level)) / 2 for name, level in first.visibility.items()}
     both = first._replace(
-        plane=likeliest(probabilities), visibility=visibility, visible=visible_landmarks(visibility, manifest)
+        plane=likeliest(probabilities),
+        visibility=visibility,
+        visible=visible_landmarks(visibility, manifest),
+        support=support,
     ).with_shares(first.shares)
     if both.plane.label not in (*own, UNKNOWN):
         return doubted(first)

@@ -65,8 +65,7 @@ def test_every_plane_and_measurement_is_accounted_for():
 
 
 @given(st.sampled_from(MANIFEST.checklist), st.floats(0, 1), st.booleans())
-def test_quality_reads_the_same_for_every_plane(label, score, has_fault):
-    is_good = not has_fault and score >= MANIFEST.scoring.min_for_good.get(label, 0)
+def test_quality_reads_the_same_for_every_plane(label, score, is_good):
     value = quality(frame("hc", 200, score=score, is_good=is_good).replace(label=label), MANIFEST)
     assert 0 <= value <= 1
     assert (value >= 0.5) == is_good

@@ -13,6 +13,7 @@ from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_cl
 from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
 from sonoguide_trainer.evaluation.real_stills import score_stills
 from sonoguide_trainer.evaluation.real_stills.planes import score_held_out
+from sonoguide_trainer.evaluation.real_stills.verdicts import on_look_alikes
 from sonoguide_trainer.evaluation.scores import Report, depending_on
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.evaluation.skill import score_sequences, sequences_of
@@ -44,6 +45,7 @@ def manifest_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
 def still_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     """Returns the scores on single images, which are mostly the test patients' real stills."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
+    scores += depending_on(("classifier", "landmarks"), on_look_alikes(served, corpus.stills("test")))
     scores += depending_on(("classifier",), score_out_of_domain(served, corpus.data))
     scores += depending_on(("classifier",), score_held_out(served, corpus.held_out_stills()))
     scores += depending_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))

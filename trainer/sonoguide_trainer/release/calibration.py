@@ -21,11 +21,14 @@ from sonoguide.step.selection import judge
 from sonoguide_trainer.augment.painting import size_of, to_floats
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.labels import main_plane
 
 _FALSE_ALARM_SHARE = 0.025  # the share of clinicians' stills on which each fault may be named
 _MIN_FAULT = 0.04
 _MIN_CUT_OFF = 0.2  # a whole anatomy near a sector's edge reads a little cut off
-_POOR_SHARE = 0.03  # the share of faultless stills that may be poor for their score alone
+_DOUBTED_SHARE = 0.04  # the share of experts' stills that the second opinion may doubt
+_MIN_SUPPORT_RANGE = (0.5, 0.9)
+_LOW_SHARE = 0.03
 _MIN_CASES = 3
 _DEFAULT_ERROR = 0.03
 
@@ -65,14 +68,25 @@ def with_fault_limits(served: ServedRelease, stills: Sequence[Still]) -> Scoring
     return scoring.model_copy(update={"fault_limits": limits})
 
 
-def with_good_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
-    """Returns the scoring with each plane's minimum score for a good frame, which nearly all good stills reach."""
+def with_min_support(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
+    """Returns the scoring with the least support from the second opinion, which nearly all of experts' stills get."""
+    supports = defaultdict(list)
+    for still in (still for still in stills if not still.is_unknown):
+        assessment = served.assess(still.pixels())
+        if assessment.support is not None and assessment.subject == main_plane(still.planes[0]):
+            supports[assessment.subject].append(assessment.support)
+    least = {name: np.quantile(values, _DOUBTED_SHARE).clip(*_MIN_SUPPORT_RANGE) for name, values in supports.items()}
+    return served.manifest.scoring.model_copy(update={"min_support": {x: round(float(least[x]), 4) for x in least}})
+
+
+def with_low_scores(served: ServedRelease, stills: Sequence[Still]) -> Scoring:
+    """Returns the scoring with the score of each plane that nearly all of its good stills reach."""
     scores = defaultdict(list)
     for still in (still for still in stills if still.plane in served.manifest.contract.scored_planes):
         kept = judge(served.assess(still.pixels()), FrameReference(time_us=0, sequence=0))
         if kept and kept.is_good and kept.label == still.plane:
             scores[kept.label].append(kept.score)
-    min_scores = {plane: round(float(np.quantile(values, _POOR_SHARE)), 4) for plane, values in scores.items()}
+    min_scores = {plane: round(float(np.quantile(values, _LOW_SHARE)), 4) for plane, values in scores.items()}
     return served.manifest.scoring.model_copy(update={"low_scores": min_scores})
 
 

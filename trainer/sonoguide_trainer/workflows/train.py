@@ -124,9 +124,8 @@ def _calibration_frames(runner: Runner, examples: FrameSampler) -> list[Pixels]:
 def _calibrated(served: ServedRelease, corpus: Corpus) -> ServedRelease:
     stills = corpus.stills("validation")
     served = served.with_scoring(calibration.with_fault_limits(served, stills))
-    served = served.with_scoring(calibration.with_good_scores(served, stills))
-    # The segmenter has not seen the skill predictor's patients either.
-    lengths = calibration.calibrations(
-        served.pipeline, calibration.marked_images([*stills, *corpus.stills_for("skill")])
-    )
+    unseen = [*stills, *corpus.stills_for("skill")]  # the segmenter has not seen the skill predictor's patients either
+    served = served.with_scoring(calibration.with_min_support(served, unseen))
+    served = served.with_scoring(calibration.with_low_scores(served, stills))
+    lengths = calibration.calibrations(served.pipeline, calibration.marked_images(unseen))
     return served.with_scoring(served.manifest.scoring.model_copy(update={"calibrations": lengths}))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.evaluation.real_stills import guidance, outlines, planes, quality
+from sonoguide_trainer.evaluation.real_stills import guidance, outlines, planes, quality, verdicts
 from sonoguide_trainer.evaluation.real_stills.answers import answer
 from sonoguide_trainer.evaluation.scores import depending_on
 from sonoguide_trainer.evaluation.served import ServedRelease
@@ -15,6 +15,7 @@ def score_stills(served: ServedRelease, test: Sequence[Still], train: Sequence[S
     answers = [answer(served, still) for still in test]
     return [
         *depending_on(("classifier",), [*planes.accuracy(answers, train), *planes.on_screens(served, answers)]),
+        *depending_on(("classifier", "landmarks"), verdicts.on_stills(served, answers)),
         *depending_on(("landmarks",), outlines.overlap(answers, train)),
         *depending_on(("classifier", "landmarks"), outlines.circumference(answers, train)),
         *depending_on(("landmarks", "skill"), quality.skill(answers)),

@@ -34,6 +34,7 @@ class Answer:
     probe: Probe
     gaze: Gaze
     landmarks: Landmarks
+    is_good: bool
     overlaps: Floats  # Dice for each of LANDMARKS
     packed_truth: Pixels  # eight pixels to a byte, since every test still's answer is held at once
     labelled: frozenset[str]
@@ -59,8 +60,23 @@ def answer(served: ServedRelease, still: Still) -> Answer:
     overlaps = overlap_of(_filled(step.landmarks, size_of(pixels)), truth)
     packed = np.packbits(truth, axis=-1)
     return Answer(
-        still, step.plane, step.skill, step.probe, step.gaze, step.landmarks, overlaps, packed, masks.labelled
+        still,
+        step.plane,
+        step.skill,
+        step.probe,
+        step.gaze,
+        step.landmarks,
+        step.capture,
+        overlaps,
+        packed,
+        masks.labelled,
     )
+
+
+def is_accepted(served: ServedRelease, pixels: Pixels) -> bool:
+    """Returns whether an image is good or gets a length, either of which would put it into an exam."""
+    step = served.still(pixels, include=Include(landmarks=True, pixel_size_mm=_ASSUMED_WIDTH_MM / pixels.shape[1]))
+    return step.capture or bool(step.landmarks and step.landmarks.measurements)
 
 
 def true_masks(still: Still) -> GridMasks:

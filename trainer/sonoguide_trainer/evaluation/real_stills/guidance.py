@@ -11,7 +11,7 @@ from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.evaluation.real_stills.answers import GRID, Answer, GridMasks, true_masks
 from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
-from sonoguide_trainer.labels import LANDMARKS, layers_of
+from sonoguide_trainer.labels import LANDMARKS, standard_layers
 
 _Position = tuple[float, float]
 
@@ -35,7 +35,7 @@ def distance(answers: Sequence[Answer]) -> Iterator[Score]:
 def gaze(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Score]:
     """Yields how often a gaze centre lies on an inner landmark, for each anatomy that has those marked."""
     for name in ANATOMIES:
-        _, *inner = layers_of(name)
+        _, *inner = standard_layers(name)
         if not (cases := [case for case in answers if case.truth[inner].any()]):
             continue
         shown = [case.truth[inner].max(axis=0) for case in cases]

@@ -12,7 +12,7 @@ from sonoguide_trainer.augment.painting import to_floats, to_pixels
 from sonoguide_trainer.evaluation.real_stills.answers import Answer
 from sonoguide_trainer.evaluation.scores import make_score
 from sonoguide_trainer.evaluation.served import ServedRelease
-from sonoguide_trainer.labels import layers_of
+from sonoguide_trainer.labels import standard_layers
 
 _SEVERITY = 0.55  # a gain of 2.9, or a blur of 1% of the width
 _MAX_STILLS_WITH_FAULTS = 60
@@ -24,7 +24,7 @@ def skill(answers: Sequence[Answer]) -> Iterator[Score]:
         clean = [a for a in answers if a.still.plane == anatomy.standard_plane.label and a.skill.score is not None]
         marked = [case for case in clean if case.is_marked(anatomy.outline.name)]
         scores = [case.skill.score for case in marked]
-        overlaps = [case.overlaps[layers_of(name)].mean() for case in marked]
+        overlaps = [case.overlaps[standard_layers(name)].mean() for case in marked]
         if len(set(scores)) > 1 and len(set(overlaps)) > 1:
             correlation = [spearmanr(scores, overlaps).statistic] * len(marked)
             title = f"Skill against Dice on clean stills of the {name}, Spearman"
@@ -49,16 +49,18 @@ def faults(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
         )
         named = []
         lower = []
+        poor = []
         for seed, case in enumerate(clean[:_MAX_STILLS_WITH_FAULTS]):
             image = to_floats(case.still.pixels())
             for fault in ADDED_FAULTS:
-                copy = served.still(
-                    to_pixels(add_fault(image, fault, _SEVERITY, np.random.default_rng(seed))), name
-                ).skill
+                step = served.still(to_pixels(add_fault(image, fault, _SEVERITY, np.random.default_rng(seed))), name)
+                copy = step.skill
+                poor.append(not step.capture)
                 assert copy is not None
                 named.append(fault in copy.faults)
                 lower.append((copy.score or 0) < (case.skill.score or 0))
         yield from make_score(f"A fault given to a real {name} is named", "simulated", named, "name none", [0])
+        yield from make_score(f"A real {name} with a fault is not good", "simulated", poor, "all good", [0])
         yield from make_score(
             f"A real {name} outscores its copy with a fault", "simulated", lower, "random score", [0.5]
         )
