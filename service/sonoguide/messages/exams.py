@@ -5,7 +5,7 @@ from typing import Literal
 
 from sonoguide.messages.base import Message, Point, Problem
 from sonoguide.messages.clips import Preview
-from sonoguide.messages.steps import Fault, Measurement, Outline, ScaleSource, Withheld
+from sonoguide.messages.steps import Fault, Measurement, Outline, Ratio, ScaleSource, Withheld
 
 Change = Literal["exclude", "label", "fetus", "scale", "calipers", "frame"]
 AgeSource = Literal["age", "lmp", "edd", "dicom"]
@@ -74,6 +74,10 @@ class Findings(Message):
     """Every plane that the release knows."""
     measurements: list[ExamMeasurement]
     withheld: list[Withheld]
+    cardiothoracic_ratio: Ratio | None = None
+    """The heart's area over the thorax's, on the `best` frame of the plane `thorax`."""
+    cardiothoracic_ratio_withheld: str | None = None
+    """Why there is no ratio."""
     age_days: float | None = None
     """The age that the measurements suggest."""
     age_low_days: float | None = None
@@ -108,8 +112,8 @@ class Fetus(Findings):
 class Exam(Findings):
     """An exam. With one fetus, its findings are that fetus's.
 
-    With several, it has no measurements, age or weight of its own: read `fetuses`. Its `planes` are then the best of
-    any fetus, and its `flags` and `notes` are those of them all.
+    With several, it has no measurements, ratio, age or weight of its own: read `fetuses`. Its `planes` are then the
+    best of any fetus, and its `flags` and `notes` are those of them all.
     """
 
     release: str
@@ -147,6 +151,9 @@ class ExamPicture(Message):
     scale: ScaleSource | None = None
     corrected: list[str] = []
     """The names of the measurements whose calipers a person placed."""
+    cardiothoracic_ratio: Ratio | None = None
+    cardiothoracic_ratio_withheld: str | None = None
+    """Why a frame of the thorax gives no ratio."""
 
 
 class ExamFileResult(Message):

@@ -135,6 +135,15 @@ class Withheld(Message):
     reason: str
 
 
+class Ratio(Message):
+    """One ellipse's area as a share of another's. It needs no scale."""
+
+    value: float
+    low: float
+    """With `high`, a 90% interval for what a person's ellipses would give."""
+    high: float
+
+
 class Landmarks(Message):
     """The outlines and measurements of one frame."""
 
@@ -149,6 +158,10 @@ class Landmarks(Message):
     pixel_size_mm: float | None = None
     scale: ScaleSource | None = None
     """Where the pixel size came from. Both are null if there is none, or if it is in doubt."""
+    cardiothoracic_ratio: Ratio | None = None
+    """The heart's area over the thorax's."""
+    cardiothoracic_ratio_withheld: str | None = None
+    """Why there is no ratio. Both are null for another anatomy."""
 
 
 class Step(Message):

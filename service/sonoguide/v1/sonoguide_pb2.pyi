@@ -29,7 +29,7 @@ class OpenSessionRequest(_message.Message):
     TARGET_FIELD_NUMBER: _builtins.int
     SETUP_FIELD_NUMBER: _builtins.int
     target: _builtins.str
-    """"head" (the default), "abdomen" or "femur"."""
+    """"head" (the default), "abdomen", "femur" or "thorax"."""
     @_builtins.property
     def setup(self) -> Global___Setup: ...
     def __init__(
@@ -745,7 +745,7 @@ class Skill(_message.Message):
     @_builtins.property
     def faults(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What is wrong with this frame, worst first: "shadow", "blur", "too_bright", "too_dark", "too_small", "cut_off",
-        "too_far_left", "too_far_right" or "oblique".
+        "too_far_left", "too_far_right", "oblique" or "doubtful".
         """
 
     def __init__(
@@ -997,10 +997,13 @@ class Landmarks(_message.Message):
     WITHHELD_FIELD_NUMBER: _builtins.int
     PIXEL_SIZE_MM_FIELD_NUMBER: _builtins.int
     SCALE_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_WITHHELD_FIELD_NUMBER: _builtins.int
     head_circumference_mm: _builtins.float
     pixel_size_mm: _builtins.float
     """Both are unset if there is no scale, or if it is in doubt. The source is "ruler" or "given"."""
     scale: _builtins.str
+    cardiothoracic_ratio_withheld: _builtins.str
     @_builtins.property
     def outlines(self) -> _containers.RepeatedCompositeFieldContainer[Global___Outline]:
         """Of the anatomy on screen, whatever the target."""
@@ -1015,6 +1018,10 @@ class Landmarks(_message.Message):
     def withheld(self) -> _containers.RepeatedCompositeFieldContainer[Global___Withheld]:
         """Why each other measurement of that anatomy was not taken."""
 
+    @_builtins.property
+    def cardiothoracic_ratio(self) -> Global___Ratio:
+        """The heart's area over the thorax's, or why there is none. Both are unset for another anatomy."""
+
     def __init__(
         self,
         *,
@@ -1025,17 +1032,23 @@ class Landmarks(_message.Message):
         withheld: _abc.Iterable[Global___Withheld] | None = ...,
         pixel_size_mm: _builtins.float | None = ...,
         scale: _builtins.str | None = ...,
+        cardiothoracic_ratio: Global___Ratio | None = ...,
+        cardiothoracic_ratio_withheld: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "head_circumference_mm", b"head_circumference_mm", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "head_circumference_mm", b"head_circumference_mm", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "head_circumference_mm", b"head_circumference_mm", "measurements", b"measurements", "missing", b"missing", "outlines", b"outlines", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_head_circumference_mm", b"_head_circumference_mm", "_pixel_size_mm", b"_pixel_size_mm", "_scale", b"_scale", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "head_circumference_mm", b"head_circumference_mm", "measurements", b"measurements", "missing", b"missing", "outlines", b"outlines", "pixel_size_mm", b"pixel_size_mm", "scale", b"scale", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["cardiothoracic_ratio_withheld"]  # noqa: Y015
+    _WhichOneofArgType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld"]  # noqa: Y015
     _WhichOneofReturnType__head_circumference_mm: _TypeAlias = _typing.Literal["head_circumference_mm"]  # noqa: Y015
     _WhichOneofArgType__head_circumference_mm: _TypeAlias = _typing.Literal["_head_circumference_mm", b"_head_circumference_mm"]  # noqa: Y015
     _WhichOneofReturnType__pixel_size_mm: _TypeAlias = _typing.Literal["pixel_size_mm"]  # noqa: Y015
     _WhichOneofArgType__pixel_size_mm: _TypeAlias = _typing.Literal["_pixel_size_mm", b"_pixel_size_mm"]  # noqa: Y015
     _WhichOneofReturnType__scale: _TypeAlias = _typing.Literal["scale"]  # noqa: Y015
     _WhichOneofArgType__scale: _TypeAlias = _typing.Literal["_scale", b"_scale"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cardiothoracic_ratio_withheld) -> _WhichOneofReturnType__cardiothoracic_ratio_withheld | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__head_circumference_mm) -> _WhichOneofReturnType__head_circumference_mm | None: ...
     @_typing.overload
@@ -1044,6 +1057,34 @@ class Landmarks(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__scale) -> _WhichOneofReturnType__scale | None: ...
 
 Global___Landmarks: _TypeAlias = Landmarks  # noqa: Y015
+
+@_typing.final
+class Ratio(_message.Message):
+    """One ellipse's area as a share of another's. It needs no scale."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VALUE_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    value: _builtins.float
+    low: _builtins.float
+    """A 90% interval for what a person's ellipses would give."""
+    high: _builtins.float
+    def __init__(
+        self,
+        *,
+        value: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Ratio: _TypeAlias = Ratio  # noqa: Y015
 
 @_typing.final
 class Measurement(_message.Message):
@@ -1116,7 +1157,7 @@ class Outline(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     POINTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"head", "csp", "ventricle", "abdomen", "stomach" or "femur"."""
+    """"head", "csp", "ventricle", "thalami", "abdomen", "stomach", "femur", "thorax" or "heart"."""
     @_builtins.property
     def points(self) -> _containers.RepeatedCompositeFieldContainer[Global___Point]:
         """A closed polygon in the frame's own pixels."""
@@ -1162,6 +1203,8 @@ class Exam(_message.Message):
     EXAM_DATE_FIELD_NUMBER: _builtins.int
     GIVEN_AGE_SOURCE_FIELD_NUMBER: _builtins.int
     FETUSES_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_WITHHELD_FIELD_NUMBER: _builtins.int
     release: _builtins.str
     age_days: _builtins.float
     """As the measurements suggest."""
@@ -1186,6 +1229,7 @@ class Exam(_message.Message):
     """As "2025-03-31"."""
     given_age_source: _builtins.str
     """The field that `given_age_days` came from: "age", "lmp" or "edd"."""
+    cardiothoracic_ratio_withheld: _builtins.str
     @_builtins.property
     def planes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamPlane]:
         """Every plane that the release knows."""
@@ -1203,6 +1247,10 @@ class Exam(_message.Message):
     @_builtins.property
     def fetuses(self) -> _containers.RepeatedCompositeFieldContainer[Global___Fetus]:
         """A live scan has one, with the same findings as above."""
+
+    @_builtins.property
+    def cardiothoracic_ratio(self) -> Global___Ratio:
+        """The heart's area over the thorax's, on the best frame of the plane "thorax", or why there is none."""
 
     def __init__(
         self,
@@ -1230,10 +1278,12 @@ class Exam(_message.Message):
         exam_date: _builtins.str | None = ...,
         given_age_source: _builtins.str | None = ...,
         fetuses: _abc.Iterable[Global___Fetus] | None = ...,
+        cardiothoracic_ratio: Global___Ratio | None = ...,
+        cardiothoracic_ratio_withheld: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "exam_date", b"exam_date", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "exam_date", b"exam_date", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "exam_date", b"exam_date", "fetuses", b"fetuses", "flags", b"flags", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "id", b"id", "measurements", b"measurements", "notes", b"notes", "planes", b"planes", "release", b"release", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_exam_date", b"_exam_date", "_given_age_days", b"_given_age_days", "_given_age_source", b"_given_age_source", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "exam_date", b"exam_date", "fetuses", b"fetuses", "flags", b"flags", "given_age_days", b"given_age_days", "given_age_source", b"given_age_source", "id", b"id", "measurements", b"measurements", "notes", b"notes", "planes", b"planes", "release", b"release", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
     _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
@@ -1243,6 +1293,8 @@ class Exam(_message.Message):
     _WhichOneofArgType__age_high_days: _TypeAlias = _typing.Literal["_age_high_days", b"_age_high_days"]  # noqa: Y015
     _WhichOneofReturnType__age_low_days: _TypeAlias = _typing.Literal["age_low_days"]  # noqa: Y015
     _WhichOneofArgType__age_low_days: _TypeAlias = _typing.Literal["_age_low_days", b"_age_low_days"]  # noqa: Y015
+    _WhichOneofReturnType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["cardiothoracic_ratio_withheld"]  # noqa: Y015
+    _WhichOneofArgType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld"]  # noqa: Y015
     _WhichOneofReturnType__exam_date: _TypeAlias = _typing.Literal["exam_date"]  # noqa: Y015
     _WhichOneofArgType__exam_date: _TypeAlias = _typing.Literal["_exam_date", b"_exam_date"]  # noqa: Y015
     _WhichOneofReturnType__given_age_days: _TypeAlias = _typing.Literal["given_age_days"]  # noqa: Y015
@@ -1273,6 +1325,8 @@ class Exam(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_high_days) -> _WhichOneofReturnType__age_high_days | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_low_days) -> _WhichOneofReturnType__age_low_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cardiothoracic_ratio_withheld) -> _WhichOneofReturnType__cardiothoracic_ratio_withheld | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__exam_date) -> _WhichOneofReturnType__exam_date | None: ...
     @_typing.overload
@@ -1323,6 +1377,8 @@ class Fetus(_message.Message):
     WEIGHT_PERCENTILE_HIGH_FIELD_NUMBER: _builtins.int
     WEIGHT_CHART_FIELD_NUMBER: _builtins.int
     FLAGS_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_FIELD_NUMBER: _builtins.int
+    CARDIOTHORACIC_RATIO_WITHHELD_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"A", "B" and so on."""
     age_days: _builtins.float
@@ -1337,6 +1393,7 @@ class Fetus(_message.Message):
     weight_percentile_low: _builtins.float
     weight_percentile_high: _builtins.float
     weight_chart: _builtins.str
+    cardiothoracic_ratio_withheld: _builtins.str
     @_builtins.property
     def planes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ExamPlane]: ...
     @_builtins.property
@@ -1351,6 +1408,8 @@ class Fetus(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def flags(self) -> _containers.RepeatedCompositeFieldContainer[Global___Flag]: ...
+    @_builtins.property
+    def cardiothoracic_ratio(self) -> Global___Ratio: ...
     def __init__(
         self,
         *,
@@ -1373,10 +1432,12 @@ class Fetus(_message.Message):
         weight_percentile_high: _builtins.float | None = ...,
         weight_chart: _builtins.str | None = ...,
         flags: _abc.Iterable[Global___Flag] | None = ...,
+        cardiothoracic_ratio: Global___Ratio | None = ...,
+        cardiothoracic_ratio_withheld: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "clips", b"clips", "flags", b"flags", "measurements", b"measurements", "name", b"name", "notes", b"notes", "planes", b"planes", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_age_days", b"_age_days", "_age_formula", b"_age_formula", "_age_high_days", b"_age_high_days", "_age_low_days", b"_age_low_days", "_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld", "_weight_chart", b"_weight_chart", "_weight_formula", b"_weight_formula", "_weight_g", b"_weight_g", "_weight_high_g", b"_weight_high_g", "_weight_low_g", b"_weight_low_g", "_weight_percentile", b"_weight_percentile", "_weight_percentile_high", b"_weight_percentile_high", "_weight_percentile_low", b"_weight_percentile_low", "age_days", b"age_days", "age_formula", b"age_formula", "age_high_days", b"age_high_days", "age_low_days", b"age_low_days", "cardiothoracic_ratio", b"cardiothoracic_ratio", "cardiothoracic_ratio_withheld", b"cardiothoracic_ratio_withheld", "clips", b"clips", "flags", b"flags", "measurements", b"measurements", "name", b"name", "notes", b"notes", "planes", b"planes", "weight_chart", b"weight_chart", "weight_formula", b"weight_formula", "weight_g", b"weight_g", "weight_high_g", b"weight_high_g", "weight_low_g", b"weight_low_g", "weight_percentile", b"weight_percentile", "weight_percentile_high", b"weight_percentile_high", "weight_percentile_low", b"weight_percentile_low", "withheld", b"withheld"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__age_days: _TypeAlias = _typing.Literal["age_days"]  # noqa: Y015
     _WhichOneofArgType__age_days: _TypeAlias = _typing.Literal["_age_days", b"_age_days"]  # noqa: Y015
@@ -1386,6 +1447,8 @@ class Fetus(_message.Message):
     _WhichOneofArgType__age_high_days: _TypeAlias = _typing.Literal["_age_high_days", b"_age_high_days"]  # noqa: Y015
     _WhichOneofReturnType__age_low_days: _TypeAlias = _typing.Literal["age_low_days"]  # noqa: Y015
     _WhichOneofArgType__age_low_days: _TypeAlias = _typing.Literal["_age_low_days", b"_age_low_days"]  # noqa: Y015
+    _WhichOneofReturnType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["cardiothoracic_ratio_withheld"]  # noqa: Y015
+    _WhichOneofArgType__cardiothoracic_ratio_withheld: _TypeAlias = _typing.Literal["_cardiothoracic_ratio_withheld", b"_cardiothoracic_ratio_withheld"]  # noqa: Y015
     _WhichOneofReturnType__weight_chart: _TypeAlias = _typing.Literal["weight_chart"]  # noqa: Y015
     _WhichOneofArgType__weight_chart: _TypeAlias = _typing.Literal["_weight_chart", b"_weight_chart"]  # noqa: Y015
     _WhichOneofReturnType__weight_formula: _TypeAlias = _typing.Literal["weight_formula"]  # noqa: Y015
@@ -1410,6 +1473,8 @@ class Fetus(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_high_days) -> _WhichOneofReturnType__age_high_days | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__age_low_days) -> _WhichOneofReturnType__age_low_days | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cardiothoracic_ratio_withheld) -> _WhichOneofReturnType__cardiothoracic_ratio_withheld | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__weight_chart) -> _WhichOneofReturnType__weight_chart | None: ...
     @_typing.overload
