@@ -6,7 +6,7 @@ from sonoguide.guidance.distributions import mixture_density
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.encoder.network import plausible_pose
-from sonoguide_trainer.models.guidance.gaussians import CholeskyFactor, Gaussian
+from sonoguide_trainer.models.guidance.gaussians import CholeskyFactors, Gaussian
 from sonoguide_trainer.models.guidance.graph_gru import WIDTH, CoupledGru
 from sonoguide_trainer.models.guidance.loss import clustered
 
@@ -30,7 +30,8 @@ def test_gaze_is_clustered_and_lost_samples_stay_lost():
 
 def test_the_density_agrees_with_torchs():
     torch.manual_seed(0)
-    gaussian = Gaussian(torch.randn(9, 4), CholeskyFactor([1.0] * 4, [0.1] * 4, learned=True)(torch.randn(9, 10)))
+    factors = CholeskyFactors([[1.0] * 4], [[0.1] * 4], learned=True)
+    gaussian = Gaussian(torch.randn(9, 4), factors(torch.randn(9, 10)))
     value = torch.randn(9, 4)
     expected = torch.distributions.MultivariateNormal(gaussian.mean, gaussian.covariance).log_prob(value)
     assert gaussian.log_density(value).tolist() == pytest.approx(expected.tolist(), rel=1e-3)

@@ -131,10 +131,14 @@ def test_a_new_field_of_the_recipe_counts_only_once_it_leaves_its_default(toy_da
 
 
 def test_a_run_that_0_4_0_left_half_done_goes_on(toy_data, work_of_0_4_0):
-    next(work_of_0_4_0.glob("guidenet-2-*")).unlink()
     next(work_of_0_4_0.glob("scans-*/1.safetensors")).unlink()
     before = set(work_of_0_4_0.rglob("*"))
-    assert run(toy_data, work_of_0_4_0) == ({"scans", "guidenet-2"}, {})
+    assert run(toy_data, work_of_0_4_0).made == {
+        "scans",
+        "guidenet-1",
+        "follower-scans",
+        "guidenet-2",
+    }  # GuideNet has changed
     assert before < set(work_of_0_4_0.rglob("*"))
 
 

@@ -140,7 +140,9 @@ def _rotations(
 ) -> Comparison:
     truth = scans[policy][steps].numpy()
     features = scans["features"][steps]
-    image_only = single_frame_turn(features, features[:, layout["facing"].start], layout).numpy() * POSE_UNIT_DEG
+    elevation, nod = features[:, layout["pose"]].split(1, dim=1)
+    facing, centre_x = (features[:, layout[name]][:, :1] for name in ("facing", "points"))
+    image_only = single_frame_turn(elevation, nod, facing, centre_x).numpy() * POSE_UNIT_DEG
     if policy == "next_step":  # a pose gives a direction, which is taken at the usual pace
         pace = np.median(_angle_between_deg(quaternions.NO_TURN, truth))
         image_only *= pace / (np.linalg.norm(image_only, axis=1, keepdims=True) + 1e-9)

@@ -75,9 +75,7 @@ class Release:
 
     def guide(self) -> Guide:
         """Loads GuideNet from its stored weights."""
-        guide = Guide(self.recipe.guidenet.shape, self.layout)
-        guide.load_state_dict(self._weights("guidenet"))
-        return guide.eval()
+        return Guide.from_weights(self.recipe.guidenet.shape, self.layout, self._weights("guidenet"))
 
     def statistics(self) -> PlaneStatistics:
         """Loads the classifier's statistics."""

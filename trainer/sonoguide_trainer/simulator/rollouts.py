@@ -11,7 +11,6 @@ from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats, Pixels
 from sonoguide.guidance.guidenet import gaze_input, target_input, turn_input
 from sonoguide.sensors import quaternions, rotations
-from sonoguide.sensors.readings import SensorReadings
 from sonoguide_trainer.batches import Row
 from sonoguide_trainer.datasets.recordings import SCAN_STEPS, Recording
 from sonoguide_trainer.simulator.placement import Placement, off_plane
@@ -19,7 +18,7 @@ from sonoguide_trainer.simulator.scene import Scene
 from sonoguide_trainer.simulator.sonographer import Eye, EyeTracker, Hand, Imu
 
 Encode = Callable[[Pixels], Floats]
-Adviser = Callable[[Floats, SensorReadings], Floats | None]  # maps features and sensors to a turn in degrees
+Adviser = Callable[[Floats, Floats, Floats], Floats]  # maps GuideNet's features, turn and gaze to a turn in degrees
 
 
 class Source(IntEnum):
@@ -28,6 +27,7 @@ class Source(IntEnum):
     PHANTOM = 0
     VOLUME = 1
     RECORDING = 2
+    MISREAD_VOLUME = 3  # its features already have the errors of an unseen fetus
 
 
 class _Step(TypedDict):
@@ -65,16 +65,17 @@ def simulate_scan(
     for _ in range(SCAN_STEPS):
         features = encode(scene.render(placement, rng).pixels)
         looked_at = eye.look(scene.in_image(placement, scene.landmark_centres(placement)))
-        readings = SensorReadings(imu.read(), tracker.read(looked_at))
-        now = readings.orientation
+        now = imu.read()
+        turned = turn_input(None if before is None or now is None else quaternions.turn_between(before, now))
+        gaze = gaze_input(tracker.read(looked_at))
         to_target = placement.to_target
         to_target_deg = to_target.as_rotvec(degrees=True)
         expert_move = hand.expert_move(to_target_deg)
         steps.append(
             _Step(
                 features=features,
-                turn=turn_input(None if before is None or now is None else quaternions.turn_between(before, now)),
-                gaze=gaze_input(readings.gaze),
+                turn=turned,
+                gaze=gaze,
                 to_target=rotations.to_quaternion(to_target),
                 next_step=rotations.to_quaternion(rotations.from_degrees(expert_move)),
                 eye=looked_at,
@@ -82,7 +83,8 @@ def simulate_scan(
             )
         )
         before = now
-        turn = rotations.from_degrees(hand.move(to_target_deg, expert_move, adviser and adviser(features, readings)))
+        advice = adviser(features, turned, gaze) if adviser else None
+        turn = rotations.from_degrees(hand.move(to_target_deg, expert_move, advice))
         imu.turn(turn)
         slide = 0.7 * slide + rng.normal(0, (sliding, sliding, 0))
         placement = placement.turned(turn).slid(slide)

@@ -1,5 +1,6 @@
 """A virtual hand and eye that move like real ones at 6 Hz, and the sensors that track them."""
 
+from collections import deque
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,9 @@ from sonoguide.sensors import quaternions, rotations
 Intent = Literal["expert", "mistaken", "wander", "rest"]
 
 _MIRRORED = np.array([-1, 1, -1])
+_REACTION_STEPS = 3
+_AXIS_ERROR_DEG = 8
+_SWEEP_DEG = 5
 _PAPER_PIXELS = np.array([288, 224])
 
 
@@ -70,6 +74,28 @@ class Hand:
     def _change_intent(self) -> None:
         intents: tuple[Intent, ...] = ("expert", "mistaken", "wander", "rest")
         self._intent = intents[self._rng.choice(4, p=[0.27, 0.27, 0.36, 0.1])]
+
+
+class Listener:
+    """Turns advice into the turn that a hand tries to make. With no advice, it tilts to and fro.
+
+    A `person` acts half a second late, on only a share of the angle, and not quite about its axis.
+    """
+
+    def __init__(self, rng: Generator, *, person: bool) -> None:
+        self._pending: deque[Floats | None] = deque([None] * _REACTION_STEPS * person)
+        self._error = rotations.from_degrees(rng.normal(0, _AXIS_ERROR_DEG, 3) * person)
+        self._share = rng.uniform(0.35, 0.7) if person else 1
+        self._sweep_phase = rng.uniform(0, 2 * np.pi)
+        self._sweep_pace = rng.uniform(0.3, 0.7)
+
+    def hear(self, advice_deg: Floats | None) -> Floats:
+        """Takes this step's advice, and returns the tilt, rock and twist that the hand now aims for."""
+        self._pending.append(advice_deg)
+        if (heard := self._pending.popleft()) is None:
+            self._sweep_phase += self._sweep_pace
+            heard = np.array([_SWEEP_DEG * np.sin(self._sweep_phase), 0, 0])
+        return self._share * np.asarray(self._error.apply(heard))
 
 
 class Eye:

@@ -10,6 +10,7 @@ from sonoguide_trainer.models.guidance.loss import GUIDANCE, next_gaze
 from sonoguide_trainer.models.guidance.network import STATE_SIZE
 
 REGION_PROBABILITY = 0.9
+_NEAR_DEG = 3.5
 
 
 def calibrate(guide: Guide, scans: Columns) -> None:
@@ -43,14 +44,17 @@ def scored_steps(scans: Columns, policy: str) -> torch.Tensor:
     )
 
 
+def knows_the_way(found: Columns) -> torch.Tensor:
+    """Returns where `to_target` can be followed: the side is known, or the plane is too near for that to matter."""
+    return (found["side_confidence"] >= GUIDANCE.side_confidence) | (found["remaining_deg"] <= _NEAR_DEG)
+
+
 def truth_distances(found: Columns, scans: Columns, policy: str) -> tuple[torch.Tensor, int]:
     """Returns the truth's squared Mahalanobis distances at the served steps, and their degrees of freedom."""
     served = scored_steps(scans, policy)
     free = slice(None)
     if policy != "gaze":
-        served &= (found["side_confidence"] >= GUIDANCE.side_confidence) | (
-            found["remaining_deg"] <= GUIDANCE.hold_within_deg
-        )
+        served &= knows_the_way(found)
         free = slice(1, None)  # w follows from the rest
     mean = found[f"{policy}_mean"][served][:, free]
     covariance = found[f"{policy}_covariance"][served][:, free, free]

@@ -25,40 +25,41 @@ class Gaussian(NamedTuple):
         return -whitened.square().sum(-1) / 2 - log_volume - self.mean.shape[-1] * math.log(2 * math.pi) / 2
 
 
-class CholeskyFactor(nn.Module):
-    """Turns unconstrained outputs into a Cholesky factor.
+class CholeskyFactors(nn.Module):
+    """Turns unconstrained outputs into the Cholesky factors of several Gaussians, with a row of `units` for each.
 
     The diagonal has a floor, because the w of a quaternion near the identity hardly varies.
     """
 
+    on_diagonal: Tensor
     units: Tensor
     floors: Tensor
     placing: Tensor
-    identity: Tensor
 
-    def __init__(self, units: list[float], floors: list[float], *, learned: bool) -> None:
+    def __init__(self, units: list[list[float]], floors: list[list[float]], *, learned: bool) -> None:
         super().__init__()
-        size = len(units)
-        rows, columns = torch.tril_indices(size, size)
-        self.inputs = len(rows)
+        self._size = size = len(units[0])
         self._learned = learned
+        rows, columns = torch.tril_indices(size, size)
+        on_diagonal = rows == columns
+        self.register_buffer("on_diagonal", on_diagonal, persistent=False)
+        self.register_buffer("units", torch.tensor(units)[:, rows] * torch.where(on_diagonal, 1, 0.3), persistent=False)
+        self.register_buffer("floors", torch.tensor(floors)[:, rows] * on_diagonal, persistent=False)
         self.register_buffer("placing", torch.eye(size * size)[rows * size + columns], persistent=False)
-        self.register_buffer("identity", torch.eye(size), persistent=False)
-        self.register_buffer("units", torch.tensor(units)[:, None], persistent=False)
-        self.register_buffer("floors", torch.tensor(floors).diag(), persistent=False)
 
     def forward(self, free: Tensor) -> Tensor:
-        """Returns the lower triangular factor."""
-        lower = (free * self._learned @ self.placing).unflatten(-1, self.identity.shape)
-        diagonal = nn.functional.softplus(lower + 0.5) * self.identity
-        return (0.3 * lower * (1 - self.identity) + diagonal) * self.units + self.floors
+        """Maps … × Gaussians × entries to the lower triangular factors."""
+        free = free if self._learned else 0 * free
+        entries = torch.where(self.on_diagonal, nn.functional.softplus(free + 0.5), free) * self.units + self.floors
+        return (entries @ self.placing).unflatten(-1, (self._size, self._size))
 
 
-def moments_of_mixture(weights: Tensor, parts: Gaussian) -> tuple[Tensor, Tensor]:
-    """Returns the mean and covariance of a mixture, whose parts are stacked along the first dimension."""
-    mean = (weights[..., None] * parts.mean).sum(0)
-    apart = parts.mean - mean
-    return mean, (weights[..., None, None] * (parts.covariance + apart[..., :, None] * apart[..., None, :])).sum(0)
+def moments_of_mixture(weights: Tensor, parts: Gaussian, dim: int) -> tuple[Tensor, Tensor]:
+    """Returns the mean and covariance of a mixture, whose parts lie along `dim`. `weights` multiply the means."""
+    mean = (weights * parts.mean).sum(dim, keepdim=True)
+    # With its offset from the mean as one more column, a factor gives the part's second moment about that mean.
+    factors = torch.cat([parts.factor, (parts.mean - mean)[..., None]], dim=-1)
+    return mean.squeeze(dim), (weights[..., None] * (factors @ factors.transpose(-1, -2))).sum(dim)
 
 
 def squared_mahalanobis(mean: Tensor, covariance: Tensor, value: Tensor) -> Tensor:

@@ -28,19 +28,22 @@ class ModalityGraph(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.theta = nn.Linear(WIDTH, _AFFINITY_WIDTH)
-        self.phi = nn.Linear(WIDTH, _AFFINITY_WIDTH)
+        self.phi = nn.Linear(WIDTH, _AFFINITY_WIDTH, bias=False)  # the softmax would cancel a bias
         self.mask = nn.Parameter(torch.full((2, 3), 0.5))  # only gaze and probe receive, so two rows suffice
         self.kernels = nn.Linear(WIDTH, 2 * 3 * WIDTH, bias=False)
         nn.init.normal_(self.kernels.weight, std=1.5 * WIDTH**-0.5)
 
     def forward(self, nodes: Tensor) -> Tensor:
         """Maps … × (image, gaze, probe) × WIDTH to … × (gaze, probe) × the three gates' inputs."""
+        # θ(x) · φ(y) as one square matrix, which is a quarter of their size.
+        back = self.phi.weight.T / _AFFINITY_WIDTH**0.5
+        weight, bias = back @ self.theta.weight, back @ self.theta.bias
         with half_precision() if self.training else nullcontext():  # this is most of a training step
-            affinity = self.theta(nodes[..., 1:, :]) @ self.phi(nodes).transpose(-1, -2) / _AFFINITY_WIDTH**0.5
-            sent = self.kernels(nodes).unflatten(-1, (2, 3 * WIDTH))
+            affinity = nn.functional.linear(nodes[..., 1:, :], weight, bias) @ nodes.transpose(-1, -2)
+            sent = nn.functional.linear(nodes, self.kernels.weight / 2).unflatten(-1, (2, 3 * WIDTH))
         adjacency = (affinity.float().softmax(-1) + self.mask).to(sent.dtype)
-        # Centred and doubled, which the gates' bias and scale could absorb, so that training starts in their range.
-        return 2 * ((adjacency.transpose(-1, -2)[..., None] * sent).sigmoid() - 0.5).sum(-3).float()
+        # This is the paper's sigmoid, centred and doubled so that training starts in the gates' range.
+        return (adjacency.transpose(-1, -2)[..., None] * sent).tanh().sum(-3).float()
 
 
 class CoupledGru(nn.Module):

@@ -11,10 +11,10 @@ from sonoguide.releases.manifest import Guidance
 from sonoguide_trainer.batches import Columns, random_rows
 from sonoguide_trainer.models.guidance.gaussians import Gaussian
 from sonoguide_trainer.models.guidance.network import STATE_SIZE, GuideNet, Policies
+from sonoguide_trainer.models.guidance.pose_errors import with_pose_errors
 from sonoguide_trainer.models.runner import Losses
 from sonoguide_trainer.recipe import GuideNetRecipe
 from sonoguide_trainer.recipe.sampling import GuideNetSampling
-from sonoguide_trainer.simulator.rollouts import Source
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
 GUIDANCE = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, hold_until_deg=4.5)
@@ -22,41 +22,6 @@ GAZE_WINDOW = 5  # the paper's F
 _STEPS_WITH_LOSS = 36
 _GAZE_UNIT = 0.015  # a resting eye's usual shift, as a share of the frame
 _JUMP_SHARE = 0.1  # the share of steps at which the eye leaves for another place
-
-
-def with_pose_errors(scans: Columns, layout: Layout, rng: Generator) -> Columns:
-    """Gives scans of the training volumes the errors that the encoder will make on an unseen fetus.
-
-    Otherwise GuideNet would trust the pose too much. Each scan's pose is shrunk, skewed, offset and bent, and front and
-    back are sometimes confused. The appearance would give the true pose away, so it is swapped with that of other
-    frames.
-    """
-    features = scans["features"].clone()
-    chosen = scans["source"] == Source.VOLUME
-    pose = features[chosen][..., layout["pose"]]
-    count, steps = pose.shape[:2]
-
-    def normal(spread: float, *shape: int) -> Tensor:
-        return torch.from_numpy(rng.normal(0, spread, shape)).float()
-
-    # Nod is harder to see than elevation, so its error is larger.
-    gains = torch.from_numpy(rng.uniform((0.65, 0.4), 1.1, (count, 1, 2))).float()
-    # Above the plane a head has few features, and a new fetus's may not show a nod at all.
-    above = (-pose[..., :1] / 0.2).sigmoid() * torch.tensor([0.3, 1])
-    gains = gains * (1 - above * torch.from_numpy(rng.uniform(-0.8, 0.8, (count, 1, 1))).float().relu())
-    bends = torch.sin(pose @ normal(1.5, count, 2, 4) + normal(3, count, 1, 4)) @ (
-        normal(0.08, count, 4, 2) * torch.tensor([1, 1.6])
-    )
-    offsets = normal(0.24, count, 1, 2) + normal(0.05, count, steps, 2)
-    features[chosen, :, layout["pose"]] = pose * gains + pose @ normal(0.12, count, 2, 2) + bends + offsets
-    features[chosen, :, layout["facing"]] *= (
-        2 + torch.sin(pose @ normal(0.7, count, 2, 1)) + normal(1, count, 1, 1)
-    ).tanh()
-    appearance = features[chosen][..., layout["appearance"]]
-    features[chosen, :, layout["appearance"]] = appearance.flatten(0, 1)[rng.permutation(count * steps)].view_as(
-        appearance
-    )
-    return scans | {"features": features}
 
 
 def draw_batch(scans: Columns, layout: Layout, sampling: GuideNetSampling, rng: Generator, count: int) -> Columns:
@@ -120,24 +85,26 @@ def guidance_losses(recipe: GuideNetRecipe, network: GuideNet, batch: Columns) -
 
     warm = torch.arange(batch["features"].shape[1], device=state.device) >= GUIDANCE.warm_up_steps
     # A simulated scan says which hypothesis is true. A recording does not, so either may explain it.
-    ruled_out = batch["side"] == torch.tensor([-1, 1], device=state.device)[:, None, None]
-    sides = found.side.masked_fill(ruled_out, -torch.inf)
-    far, near = (getattr(found, name).log_density(batch[name].nan_to_num()) for name in ("to_target", "next_step"))
-    believed = (sides + far).detach().softmax(0)
+    ruled_out = batch["side"][..., None] == torch.tensor([-1, 1], device=state.device)
+    side = found.side[..., 0]
+    truths = torch.stack([batch["to_target"], batch["next_step"]], dim=2).nan_to_num()
+    far, near = found.rotations.log_density(truths[:, :, None]).unbind(-1)
+    believed = (side.masked_fill(ruled_out, -torch.inf) + far).detach().softmax(-1)
     steering = warm & ~batch["to_target"][..., 0].isnan()
     stepping = warm & ~batch["next_step"][..., 0].isnan()
 
     centres = clustered(batch["future_gaze"], shape.centres)
-    mixture = Gaussian(found.centres.mean[:, :, None], found.centres.factor[:, :, None])
+    gaze = Gaussian(*(part[:, :, 0] for part in found.looks))
+    mixture = Gaussian(*(part[:, :, None, 1:] for part in found.looks))
     under_centres = mixture.log_density(centres.nan_to_num()[..., None, :]) + found.centre_weights[:, :, None]
     tracked = warm & (batch["gaze"][..., 2] > 0) & ~batch["next_gaze"][..., 0].isnan()
-    means = torch.stack([found.to_target.mean, found.next_step.mean])
+    means = found.rotations.mean
     return {
-        "side": shape.probe * weights.side * _mean(-(believed * found.side).sum(0), steering),
-        "to_target": shape.probe * weights.to_target * _mean(-(believed * far).sum(0), steering),
-        "next_step": shape.probe * weights.next_step * _mean(-(believed * near).sum(0), stepping),
+        "side": shape.probe * weights.side * _mean(-(believed * side).sum(-1), steering),
+        "to_target": shape.probe * weights.to_target * _mean(-(believed * far).sum(-1), steering),
+        "next_step": shape.probe * weights.next_step * _mean(-(believed * near).sum(-1), stepping),
         "unit": shape.probe * shape.quaternion_prior * (1 - means.square().sum(-1)).square().mean(),
-        "gaze": shape.gaze * weights.gaze * _mean(_gaze_loss(found.gaze, batch["next_gaze"].nan_to_num()), tracked),
+        "gaze": shape.gaze * weights.gaze * _mean(_gaze_loss(gaze, batch["next_gaze"].nan_to_num()), tracked),
         "centres": shape.gaze * weights.centres * _mean(-under_centres.logsumexp(-1), ~centres[..., 0].isnan()),
     }
 

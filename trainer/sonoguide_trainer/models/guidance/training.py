@@ -4,38 +4,31 @@ import copy
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
 import torch
 from numpy.random import Generator
 
 from sonoguide.anatomy import Target
-from sonoguide.arrays import Floats
+from sonoguide.arrays import Floats, Pixels
 from sonoguide.errors import InvalidInput
-from sonoguide.guidance.advice import GuidanceStep
-from sonoguide.guidance.evidence import Evidence
-from sonoguide.guidance.guidenet import Prediction, target_input
-from sonoguide.guidance.track import Track
-from sonoguide.imaging.crops import Crop
-from sonoguide.messages import Include
-from sonoguide.sensors.readings import SensorReadings
-from sonoguide.simulation.hands import CueFollower, Follower, follow_to_target
+from sonoguide.guidance.guidenet import target_input
+from sonoguide.sensors import quaternions
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.datasets.splits import Split
 from sonoguide_trainer.keys import Key, Part
 from sonoguide_trainer.models.encoder.features import Features
-from sonoguide_trainer.models.guidance.calibration import calibrate, run_scans
+from sonoguide_trainer.models.guidance.calibration import calibrate, knows_the_way, run_scans
 from sonoguide_trainer.models.guidance.familiarity import fit_familiarity
 from sonoguide_trainer.models.guidance.guide import OUTPUTS, Guide
-from sonoguide_trainer.models.guidance.loss import GUIDANCE, draw_batch, guidance_losses, with_pose_errors
+from sonoguide_trainer.models.guidance.loss import GUIDANCE, draw_batch, guidance_losses
+from sonoguide_trainer.models.guidance.network import STATE_SIZE
+from sonoguide_trainer.models.guidance.pose_errors import PoseErrors, with_pose_errors
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.recipe import GuideNetRecipe
-from sonoguide_trainer.recipe.sampling import GuideNetSampling
-from sonoguide_trainer.simulator.rollouts import Adviser, recorded_scan, simulate_scan
+from sonoguide_trainer.simulator.rollouts import Source, recorded_scan, simulate_scan
 from sonoguide_trainer.simulator.scene import Scene
+from sonoguide_trainer.simulator.sonographer import Listener
 
 _SECOND_STAGE = {"follower_scans", "follower_steps"}
-_CLEAR_EVIDENCE = Evidence(is_on_screen=True, is_complete=True, is_standard=True)
-_ANY_CROP = Crop.whole(np.zeros((1, 1), np.uint8))
 
 
 def train_guide(features: Features, start: Guide | None = None) -> Guide:
@@ -47,7 +40,7 @@ def train_guide(features: Features, start: Guide | None = None) -> Guide:
     if start is None:
         fit_familiarity(guide.familiarity, features.training, features.validation, features.layout)
 
-    make = _scan_maker(features, "train", adviser=partial(_Follower, copy.deepcopy(guide), recipe.sampling))
+    make = partial(follower_scan, features, copy.deepcopy(guide))
     key = Key("follower scans", recipe={"sampling": Part(recipe.sampling, only={"follows_cue"})}, after=key)
     followers = features.runner.collect("follower-scans", key, recipe.follower_scans, make)
     draw = partial(draw_batch, joined([_training_scans(features), followers]), features.layout, recipe.sampling)
@@ -126,35 +119,52 @@ def _scans_key(features: Features) -> Key:
     return Key("scans", recipe={"sampling": sampling}, after=features.key)
 
 
-def _scan_maker(
-    features: Features, split: Split, adviser: Callable[[Target, Generator], Adviser] | None = None
-) -> Callable[[Generator], Row]:
-    def make(rng: Generator) -> Row:
-        volumes = features.corpus.varied_volumes
-        wants_real = rng.random() > features.corpus.recipe.guidenet.sampling.from_phantom
-        pool = [volume for volume in volumes if volume.real == wants_real] or volumes
-        volume = pool[rng.integers(len(pool))]
-        scene = Scene(volume, volumes, features.corpus.still_cache(split), rng)
-        return simulate_scan(
-            scene, features.encode, features.layout.targets, rng, adviser=adviser and adviser(volume.target, rng)
-        )
+def _scan_maker(features: Features, split: Split) -> Callable[[Generator], Row]:
+    return lambda rng: simulate_scan(_scene(features, split, rng), features.encode, features.layout.targets, rng)
 
-    return make
+
+def _scene(features: Features, split: Split, rng: Generator) -> Scene:
+    volumes = features.corpus.varied_volumes
+    wants_real = rng.random() > features.corpus.recipe.guidenet.sampling.from_phantom
+    pool = [volume for volume in volumes if volume.real == wants_real] or volumes
+    return Scene(pool[rng.integers(len(pool))], volumes, features.corpus.still_cache(split), rng)
+
+
+def follower_scan(features: Features, guide: Guide, rng: Generator) -> Row:
+    """Simulates a scan whose hand follows `guide`, which misreads a real volume as it would an unseen fetus.
+
+    The scan keeps those errors. If the hand followed the true pose and the errors came afterwards, it would always
+    come to rest on the plane, and the network would learn that a resting hand has arrived.
+    """
+    scene = _scene(features, "train", rng)
+    listener = Listener(rng, person=rng.random() < features.corpus.recipe.guidenet.sampling.follows_cue)
+    follower = _Follower(guide, scene.volume.target, listener)
+    targets = features.layout.targets
+    if not scene.volume.real:
+        return simulate_scan(scene, features.encode, targets, rng, adviser=follower)
+    errors = PoseErrors(features.layout, rng, 1)
+
+    def misread(pixels: Pixels) -> Floats:
+        return errors(torch.tensor(features.encode(pixels))[None, None])[0, 0].numpy()
+
+    return simulate_scan(scene, misread, targets, rng, adviser=follower) | {"source": Source.MISREAD_VOLUME.value}
 
 
 class _Follower:
-    """A simulated hand that follows the advice which the service would give from the pose alone."""
+    """Tells a hand GuideNet's `to_target`, once that has warmed up and knows the way."""
 
-    def __init__(self, guide: Guide, sampling: GuideNetSampling, target: Target, rng: Generator) -> None:
-        self._follow: Follower = CueFollower(rng) if rng.random() < sampling.follows_cue else follow_to_target
+    def __init__(self, guide: Guide, target: Target, listener: Listener) -> None:
         self._guide = guide
+        self._listener = listener
         self._target = target_input(target, guide.network.layout.targets)
-        self._track = Track()
+        self._state = torch.zeros(1, STATE_SIZE)
+        self._steps = 0
 
-    @torch.no_grad()
-    def __call__(self, features: Floats, readings: SensorReadings) -> Floats | None:
-        step = GuidanceStep.begin(GUIDANCE, self._track, readings, frozen=False)
-        outputs = self._guide(*(torch.tensor(x)[None] for x in (features, *step.inputs(self._target).values())))
-        prediction = Prediction(**{name: output[0].numpy() for name, output in zip(OUTPUTS, outputs, strict=True)})
-        probe, _, self._track = step.finish(prediction, _CLEAR_EVIDENCE, Include(), _ANY_CROP, live=False)
-        return self._follow(probe)
+    @torch.inference_mode()
+    def __call__(self, features: Floats, turn: Floats, gaze: Floats) -> Floats:
+        inputs = (torch.tensor(each)[None] for each in (features, self._target, turn, gaze))
+        found = dict(zip(OUTPUTS, self._guide(*inputs, self._state), strict=True))
+        self._state = found["next_state"]
+        self._steps += 1
+        is_ready = self._steps > GUIDANCE.warm_up_steps and knows_the_way(found).item()
+        return self._listener.hear(quaternions.to_degrees(found["to_target_mean"][0].numpy()) if is_ready else None)
