@@ -97,7 +97,7 @@ def score_scans(scans: Sequence[Sequence[Moment]], title: str, protocol: Protoco
     false_end = _at_the_end(holds & ~standard)
     yield from make_score(f"{title}: end in a false hold", "simulated", false_end, "hold at once", off_at_first)
     yield from make_score(f"{title}: false holds", "simulated", ~standard[holds], "hold at once", off_at_first)
-    yield from make_score(f"{title}: reach hold", "simulated", holds.any(1), "never hold", [0])
+    yield from make_score(f"{title}: reach hold", "simulated", map(any, holds), "never hold", [0])
     waits = np.where(holds.any(1), holds.argmax(1) / STEPS_PER_SECOND, protocol.seconds)
     name = f"{title}: median seconds to hold"
     yield from make_score(name, "simulated", waits, "never hold", [protocol.seconds], median=True)

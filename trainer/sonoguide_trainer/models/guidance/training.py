@@ -124,7 +124,7 @@ def _scan_maker(features: Features, split: Split) -> Callable[[Generator], Row]:
 
 
 def _scene(features: Features, split: Split, rng: Generator) -> Scene:
-    volumes = features.corpus.varied_volumes
+    volumes = [volume for volume in features.corpus.varied_volumes if volume.target in features.layout.targets]
     wants_real = rng.random() > features.corpus.recipe.guidenet.sampling.from_phantom
     pool = [volume for volume in volumes if volume.real == wants_real] or volumes
     return Scene(pool[rng.integers(len(pool))], volumes, features.corpus.still_cache(split), rng)
