@@ -25,7 +25,6 @@ HEAD = Anatomy(
     ),
     level_within_deg=30,
     has_midline=True,
-    telling_tilts_deg=(12, 24),
     phantom=Phantom(
         radii=(1, 0.85, 0.74),
         gaze_points=(_CSP, _VENTRICLE),

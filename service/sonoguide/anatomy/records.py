@@ -79,7 +79,6 @@ class Anatomy(NamedTuple):
     level_within_deg: float | None  # how far its long axis may slope, if it has one
     has_midline: bool  # a bright line through its first inner landmark, and the only thing that shows above the plane
     phantom: Phantom
-    telling_tilts_deg: tuple[float, float] | None = None  # the tilts towards the feet at which a twist shows best
     evidence: tuple[str, ...] = ()  # the landmarks without which it is not measured, as the section may be wrong
 
     def plane(self, label: str) -> Plane:

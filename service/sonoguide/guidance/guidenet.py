@@ -1,12 +1,15 @@
 """GuideNet's input and output tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from sonoguide.anatomy import Target
 from sonoguide.arrays import Floats
+from sonoguide.messages import Include, Quaternion, RotationDistribution
 from sonoguide.releases.manifest import Manifest
 from sonoguide.sensors import quaternions
 
@@ -54,3 +57,23 @@ class Prediction(NamedTuple):
     centre_means: Floats
     centre_covariances: Floats
     next_state: Floats
+
+
+def rotations_of(prediction: Prediction, include: Include) -> list[RotationDistribution]:
+    """Returns the messages for `to_target` and `next_step`."""
+    rng = np.random.default_rng([include.seed, 0]) if include.samples else None
+    messages = []
+    for mean, covariance in (
+        (prediction.to_target_mean, prediction.to_target_covariance),
+        (prediction.next_step_mean, prediction.next_step_covariance),
+    ):
+        units = ([part / math.hypot(*each) for part in each] for each in drawn(mean, covariance, rng, include.samples))
+        first, *samples = (Quaternion(w=w, x=x, y=y, z=z) for w, x, y, z in units)
+        messages.append(RotationDistribution(mean=first, covariance=covariance.tolist(), samples=samples))
+    return messages
+
+
+def drawn(mean: Floats, covariance: Floats, rng: Generator | None, count: int) -> list[list[float]]:
+    """Returns a Gaussian's mean, followed by `count` samples of it."""
+    samples = rng.multivariate_normal(mean, covariance, count, method="cholesky").tolist() if rng else []
+    return [mean.tolist(), *samples]

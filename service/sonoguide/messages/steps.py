@@ -23,7 +23,7 @@ Fault = Literal[
     "doubtful",
 ]
 ScaleSource = Literal["file", "ruler", "given"]
-Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]
+Manoeuvre = Literal["tilt", "rock", "twist", "hold", "sweep"]  # the last is only in earlier releases' replies
 Direction = Literal["away", "towards", "right", "left", "clockwise", "anticlockwise"]
 
 

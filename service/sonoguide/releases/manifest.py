@@ -2,15 +2,18 @@
 
 import math
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AwareDatetime, Field, JsonValue, PositiveInt, model_validator
+from pydantic import AwareDatetime, Field, JsonValue, PositiveFloat, PositiveInt, model_validator
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.contract import MODELS, STEP_MODELS, Contract, ModelName, Record, Signature, TensorSpec
 
 MANIFEST_FORMAT = 4
+
+Chance = Annotated[float, Field(ge=0, le=1)]
+PerReading = tuple[PositiveFloat, PositiveFloat, PositiveFloat, PositiveFloat]
 
 
 class PinnedModel(Record):
@@ -30,16 +33,100 @@ class Preparation(Record):
     gaze_map_size: Size | None = None  # for a classifier with a gaze strand
 
 
+class Hill(NamedTuple):
+    """How a reading falls from its peak on the plane to its floor far from it."""
+
+    floor: float
+    peak: float
+    tilt_deg: float  # at which it is half way down
+    twist_deg: float
+    power: float  # the higher, the flatter its top and the steeper its sides
+
+
+class Noise(Record):
+    """How a frame's readings depend on the way to the plane, and how they err. The trainer's `fit_noise` gives it.
+
+    The four readings are the pose's tilt and twist, and the log odds of the faintest landmark and of the label.
+    """
+
+    slopes: tuple[float, float] = (0.9, 0.8)  # the degrees that the pose reads for each true one
+    landmarks: Hill = Hill(-8.44, 4.14, 7.46, 52.88, 0.82)
+    label: Hill = Hill(-5.02, 3.89, 4.83, 10.32, 3.2)
+    good: Hill = Hill(0.01, 0.87, 3.96, 10.45, 3.59)  # the chance that the frame is good
+    standard: Hill = Hill(0, 0.95, 3.8, 11, 3)  # the chance that the cut is a standard one
+    spreads: PerReading = (2, 4, 2.4, 1)  # of the error that neighbouring places share
+    spans_deg: PerReading = (15, 15, 40, 8)  # the turn that leaves 1/e of that error
+    jitters: PerReading = (0.5, 1, 0.4, 0.4)  # of the error that each frame has to itself
+
+
+class Changes(NamedTuple):
+    """The chance that each thing is not as it was."""
+
+    place: float
+    hand: float
+    side: float
+    twist: float  # its sign alone, as in a mirror, or when the fetus's front is taken for its back
+
+
+class Prior(Record):
+    """What the belief assumes of a scan before it has seen it."""
+
+    off_deg: PositiveFloat = 15  # the spread of the tilt and of the twist to the plane
+    ignores: Chance = 0.1  # that the hand does not follow the cue
+    at_first: Changes = Changes(1, 1, 0.5, 0.1)
+    each_step: Changes = Changes(0.005, 0.02, 0.005, 0.005)
+    drift_deg: float = 0.25  # in a step, that the IMU does not feel
+    slip: float = 0.15  # the same, as a share of the turn
+
+
+class Hand(Record):
+    """How the usual hand follows a cue. Angles are those of one step."""
+
+    reaction_steps: PositiveInt = 3
+    pace: float = 0.13  # the share of the cue's angle that it turns
+    fastest_deg: PositiveFloat = 2
+    tremor_deg: float = 0.3
+    unevenness: float = 0.25  # the spread of a turn, as a share of it
+    wander_deg: float = 0.4  # the scale of the rare long turns of a hand that follows no cue
+
+
+class Policy(Record):
+    """How the cue is chosen from the belief."""
+
+    widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (
+        4,
+        20,
+        10,
+    )  # the tilt, rock and twist that matter alike
+    steadiness: float = 0.5  # another cue must gain this share more to take over, so that the cue does not flicker
+    min_confidence: Chance = 0.75  # below it, a cue only explores
+    exploring_deg: PositiveFloat = 10
+    least_deg: PositiveFloat = 4  # a hand hardly answers a smaller cue
+    clearer_by: float = 1.5  # the log odds by which an earlier frame must be clearer, to count against a good one
+    fading: float = 0.02  # of that frame's log odds, in a step
+    sure_hold: Chance = 0.8  # from this confidence, nothing counts against a good frame
+
+
 class Guidance(Record):
-    """The thresholds that decide when advice is given."""
+    """The thresholds that decide when advice is given, and all that the belief and the policy assume."""
 
     state_size: int
     min_familiarity: float = Field(default=0.0, alias="least_familiarity")  # log odds that the target is in view
+    benefit_of_doubt: float = 4  # in log odds, for the frame after a familiar one; without advice, a hand stays lost
     max_upside_down: float = Field(default=0.0, alias="most_upside_down")  # log odds that the beam runs up the screen
+    upside_down_rate: float = 0.2  # how much one frame counts towards that
     warm_up_steps: int = 6
-    side_confidence: float = 0.9  # below it, the service asks for a sweep
-    hold_within_deg: float = 3.5
-    hold_until_deg: float = 5.5
+    max_turn_deg: float = 30  # in a step; after more, guidance starts again
+    side_confidence: float = 0.9  # below it, there is no `to_target`
+    near_deg: float = Field(default=5.5, alias="hold_until_deg")  # unless the plane is this near
+    found_steps: int = 3  # that must show the target, before unfamiliar imagery gets a cue
+    lost_steps: int = 24  # without it, after which the cues stop
+    telling_rock_deg: PositiveFloat = 4  # the least rock that is checked against the image
+    particles: int = Field(default=224, ge=16, le=4096)
+    noise: Noise = Noise()
+    prior: Prior = Prior()
+    hand: Hand = Hand()
+    policy: Policy = Policy()
 
 
 class SkillDefinition(Record):

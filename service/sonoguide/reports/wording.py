@@ -6,21 +6,22 @@ from sonoguide.anatomy import MEASUREMENT_TITLES
 from sonoguide.messages import Measurement, Probe, ProbeStatus
 
 _NO_ADVICE: dict[ProbeStatus, str] = {
+    "ok": "none: no turn is known to help",
     "frozen": "none: the image is frozen",
     "unfamiliar_imagery": "none: the imagery is unfamiliar",
     "mirrored": "none: the image is mirrored",
     "no_imu": "none: no IMU",
     "warming_up": "none: warming up",
-    "sweep_needed": "sweep a little",
+    "sweep_needed": "none: the side is not known",
 }
 
 
 def advice(probe: Probe) -> str:
     """Returns a step's cue in words, such as "tilt away 5° (80% sure)", or why there is none."""
-    if probe.cue is None or probe.cue.manoeuvre == "sweep":
-        return _NO_ADVICE["sweep_needed" if probe.cue else probe.status]
-    if probe.cue.manoeuvre == "hold":
-        return "hold"
+    if probe.cue is None:
+        return _NO_ADVICE[probe.status]
+    if probe.cue.direction is None:
+        return probe.cue.manoeuvre
     purpose = "to see more" if probe.cue.explores else f"{probe.cue.confidence or 0:.0%} sure"
     return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({purpose})"
 

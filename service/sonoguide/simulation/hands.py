@@ -51,6 +51,6 @@ class CueFollower:
     def __call__(self, probe: Probe) -> Floats | None:
         self._pending_cues.append(probe.cue)
         cue = self._pending_cues.popleft()
-        if cue is None or cue.manoeuvre == "sweep":
+        if cue is None:
             return None
         return self._gain * np.asarray(self._axis_error.apply(turn_of(cue)))

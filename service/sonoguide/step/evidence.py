@@ -1,57 +1,48 @@
 """Collects what one frame says about the target, for guidance to use."""
 
 import math
-from statistics import fmean
 
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.arrays import Floats
-from sonoguide.guidance.evidence import Evidence
+from sonoguide.guidance.belief import Evidence
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.step.assessment import Assessment
 
 _PIVOT_ABOVE_IMAGE = 0.05  # of its height
-_MIN_QUALITY_TO_SEARCH = 0.05
-_ROUNDNESS_POWER = 6  # a cut 20° off a trunk's section is only 6% longer
+# Beyond these log odds, a reading says no more about the place.
+_LANDMARK_ODDS = (-10, 5)
+_LABEL_ODDS = (-5, 5)
 
 
 def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layout: Layout) -> Evidence:
-    """Returns the evidence in a frame's assessment and in the encoder's `features`."""
-    label = assessment.plane.label
-    is_on_screen = label in target.measured_planes and target.outline.name in assessment.visible
-    wanted = set(target.standard_plane.landmarks).intersection(layout.landmarks)
-    is_complete = label in target.measured_planes and wanted <= assessment.visible
+    """Returns the evidence in a frame's assessment and in the encoder's `features`.
+
+    The numbers are rounded, so that engines which differ in their last digits lead to the same particles.
+    """
+    is_visible = assessment.anatomy is target and target.outline.name in assessment.visible
+    is_on_screen = is_visible and assessment.plane.label in target.measured_planes
 
     width, height = assessment.cropped.crop.window.size
     x, y = features[layout["points"]][:2].tolist()
+    across, down = features[layout["facing"]].tolist()
     elevation, nod = (POSE_UNIT_DEG * features[layout["pose"]]).tolist()
-    visibility = dict(zip(layout.landmarks, features[layout["visibility"]].tolist(), strict=True))
-    quality = _quality(target, assessment, visibility)
-    # Far off the plane a label can be right by chance.
-    is_promising = (is_on_screen or bool(wanted and wanted <= assessment.visible)) and quality >= _MIN_QUALITY_TO_SEARCH
+    bearing = math.atan2(x * width, (y + 0.5 + _PIVOT_ABOVE_IMAGE) * height)
+    label = sum(assessment.plane.probabilities.get(name, 0) for name in target.measured_planes)
+    wanted = target.standard_plane.landmarks[: 1 if assessment.is_early else None]
+    visibility = assessment.visibility
+    faintest = min((visibility[name] for name in wanted if name in visibility), default=label)
+    twist = -nod * math.tanh(2.5 * across)  # it fades to zero where the fetus's front and back look alike
+    readings = elevation, twist, _log_odds(faintest, *_LANDMARK_ODDS), _log_odds(label, *_LABEL_ODDS)
     return Evidence(
+        is_visible,
         is_on_screen,
-        is_complete,
-        is_complete and label == target.standard_plane.label,
-        quality,
-        elevation,
-        math.atan2(x * width, (y + 0.5 + _PIVOT_ABOVE_IMAGE) * height),
-        nod,
-        features[layout["facing"].start].item(),
-        target.telling_tilts_deg,
-        is_promising,
+        assessment.is_good_for(target),
+        is_on_screen and not assessment.lacks(assessment.plane.label) and bool(assessment.faults),
+        tuple(round(reading, 1) for reading in readings),
+        round(sum(readings[2:]), 1),
+        (round(math.degrees(bearing), 1), round(math.degrees(math.atan2(-down, across)), 1)),
     )
 
 
-def _quality(target: Anatomy, assessment: Assessment, visibility: dict[str, float]) -> float:
-    """Scores how clear the label and the landmarks are, times a bone's length or an abdomen's roundness."""
-    # An ellipse shows far from the plane too.
-    inner = (each.name for each in target.landmarks if each.shape != "ellipse" and each.name in visibility)
-    clarity = fmean(
-        [assessment.plane.probabilities.get(target.standard_plane.label, 0), *map(visibility.__getitem__, inner)]
-    )
-    extent = assessment.extent if assessment.anatomy is target else None
-    if extent is not None and target.outline.shape == "shaft":
-        return clarity**2 * min(extent.length, 1)
-    if extent is not None and target.level_within_deg is None:
-        return clarity**2 * extent.roundness**_ROUNDNESS_POWER
-    return clarity**2 * (assessment.anatomy is target)
+def _log_odds(chance: float, least: float, most: float) -> float:
+    return max(least, min(most, math.log((chance + 1e-9) / (1 - min(chance, 1) + 1e-9))))

@@ -28,6 +28,14 @@ from sonoguide.telemetry.metrics import Metrics
 
 UPSIDE_DOWN = "The image seems to be upside down, so there is no advice. Turn it over, or say so with `upside_down`."
 NOT_UPSIDE_DOWN = "The image does not seem to be upside down, as `upside_down` says, so there is no advice."
+MIRRORED = (
+    "The image moves against the IMU's rocks, so it seems to be mirrored, and there is no advice. "
+    "Flip it back, or say so with `flipped`. If it is not mirrored, check the IMU's `mounting`."
+)
+NOT_MIRRORED = (
+    "The image does not seem to be mirrored, as `flipped` says, so there is no advice. "
+    "If it is mirrored, check the IMU's `mounting`."
+)
 
 
 class StepResult(NamedTuple):
@@ -117,6 +125,12 @@ class Pipeline:
         assessment = assess(manifest, prepared.cropped, features, outputs["probabilities"], outputs["score"])
         skill, frame_scores = score_skill(assessment, state.target, state.frame_scores, manifest)
 
+        moment = _moment(prepared)
+        outcome = Outcome(state.captures, assessment)
+        if state.before_jump is None:  # a frame whose time has jumped may be a stray one, which the next step undoes
+            outcome = consider(self.models, state.captures, assessment, moment)
+        assessment = outcome.assessment
+
         guidance = guidance.update(sum(features[manifest.contract["upside_down"]].tolist()))
         prediction = Prediction._make(map(outputs.__getitem__, Prediction._fields))
         evidence = evidence_of(ANATOMIES[state.target], assessment, features, manifest.contract)
@@ -124,12 +138,9 @@ class Pipeline:
         notes = state.timeline.timestamps.notes
         if guidance.is_upside_down and assessment.anatomy is not None:
             notes.append(NOT_UPSIDE_DOWN if state.setup.upside_down else UPSIDE_DOWN)
+        if track.belief.mirrored >= 1:
+            notes.append(NOT_MIRRORED if state.setup.flipped else MIRRORED)
 
-        moment = _moment(prepared)
-        outcome = Outcome(state.captures, assessment)
-        if state.before_jump is None:  # a frame whose time has jumped may be a stray one, which the next step undoes
-            outcome = consider(self.models, state.captures, assessment, moment)
-        assessment = outcome.assessment
         # A closer look is taken only now and then, so a scan's score would jump if it counted. A still's cannot.
         if state.captures.is_still:
             skill, frame_scores = score_skill(assessment, state.target, state.frame_scores, manifest)

@@ -3,11 +3,10 @@
 from typing import Any, Self
 
 import msgspec
-import numpy as np
 from pydantic import BaseModel
 
 from sonoguide.anatomy import Target
-from sonoguide.guidance.track import Track
+from sonoguide.guidance.advice import Track
 from sonoguide.imaging.crops import Crop
 from sonoguide.imaging.motion import Stillness
 from sonoguide.messages import Reset, Setup
@@ -61,11 +60,9 @@ class ScanState(StateRecord, frozen=True, kw_only=True):
 
 
 def _encode(value: Any) -> Any:
-    """Converts the types that msgspec does not know."""
-    if isinstance(value, BaseModel):
-        return msgspec.Raw(value.model_dump_json())
-    return value.item() if isinstance(value, np.generic) else str(value)
+    """Converts the types that msgspec does not know: messages, and NumPy's numbers."""
+    return msgspec.Raw(value.model_dump_json()) if isinstance(value, BaseModel) else value.item()
 
 
 def _decode(kind: Any, value: Any) -> Any:
-    return kind.model_validate(value) if issubclass(kind, BaseModel) else kind(value)
+    return kind.model_validate(value)

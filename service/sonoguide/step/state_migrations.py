@@ -14,7 +14,7 @@ _RENAMED_IN_FORMAT_4 = {
     "before_jump": "before_jump",
     "odd": "bad_intervals",
 }
-_BINARY_FIELDS = {"network", "cells", "imu", "gaze", "step", "receipts"}
+_BINARY_FIELDS = {"network", "imu", "gaze", "step", "receipts"}
 _FROM_URL_SAFE_BASE64 = str.maketrans("-_", "+/")
 
 

@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from PIL import Image
 from scipy.spatial.transform import Rotation
-from tests.support import scans
+from tests.support import scans, servers
 from tests.support.scans import with_frame
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.client import open_scan
 from sonoguide.imaging import frames
+from sonoguide.releases.repository import read_manifest
 from sonoguide.sensors import quaternions, rotations
 from sonoguide.simulation import phantom
 from sonoguide.simulation.demo import follow_advice
@@ -28,7 +29,7 @@ def statuses(steps):
     return [step["probe"]["status"] for step in steps]
 
 
-@pytest.mark.parametrize("target", ANATOMIES)
+@pytest.mark.parametrize("target", read_manifest(servers.REPOSITORY).contract.targets)
 @pytest.mark.parametrize("seed", [100, 101])
 async def test_following_the_advice_reaches_the_plane(server, target, seed):
     async with open_scan(server.grpc, target) as stream:
@@ -56,7 +57,7 @@ def test_motion_settles_which_way_to_go(server, start, cue, mirrored):
     assert np.linalg.norm(degrees(probe["to_target"]["mean"]) - needed) < np.linalg.norm(needed) / 2
 
 
-def test_a_resting_probe_is_asked_to_sweep(server):
+def test_a_resting_probe_is_asked_to_explore(server):
     scan = scans.approach()
     rng = np.random.default_rng(0)
     scan.frames = [phantom.render("head", scan.poses[0], rng) for _ in scan.frames]
@@ -64,6 +65,7 @@ def test_a_resting_probe_is_asked_to_sweep(server):
     steps = server.steps(scan.packets())
     assert statuses(steps) == ["warming_up"] * 6 + ["sweep_needed"] * 24
     assert all(step["probe"]["to_target"] is None for step in steps)
+    assert all(step["probe"]["cue"]["explores"] for step in steps)
 
 
 def test_without_sensors_the_image_still_speaks(server, scan):

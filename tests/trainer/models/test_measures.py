@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from sonoguide.guidance.distributions import mixture_density
+from sonoguide.guidance.gaze import mixture_density
 from sonoguide_trainer.evaluation.saliency import MAP_SIZE, saliency_metrics
 from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.encoder.network import plausible_pose

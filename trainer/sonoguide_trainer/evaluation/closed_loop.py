@@ -131,7 +131,7 @@ def score_distance(served: ServedRelease, volume: Volume, title: str, runs: int)
     """Scores the distance from the plane that single slices get. One with no distance counts as the worst miss."""
     rng = np.random.default_rng(0)
     truths = rng.uniform(5, 25, runs * _SLICES_PER_RUN)
-    probes = [served.still(_render(volume, off_plane(rng, truth), rng), volume.target).probe for truth in truths]
+    probes = [served.still(render_slice(volume, off_plane(rng, truth), rng), volume.target).probe for truth in truths]
     errors = [
         90 if not p or p.distance_deg is None else abs(p.distance_deg - t) for p, t in zip(probes, truths, strict=True)
     ]
@@ -147,7 +147,7 @@ def score_best_frames(served: ServedRelease, volume: Volume, title: str, sweeps:
         direction = off_plane(rng, 25).as_rotvec() / 25
         degrees = 2.0 * (np.arange(_SWEEP_STEPS) - rng.uniform(3, _SWEEP_STEPS - 3))
         poses = [Rotation.from_rotvec(direction * angle) for angle in degrees]
-        best = served.best_frame([_render(volume, pose, rng) for pose in poses], volume.target)
+        best = served.best_frame([render_slice(volume, pose, rng) for pose in poses], volume.target)
         found.append(best is not None and volume.is_standard_cut(Placement.at(poses[best])))
         middle.append(volume.is_standard_cut(Placement.at(poses[_SWEEP_STEPS // 2])))
     name = f"{title}: a sweep's best frame is a standard cut"
@@ -160,7 +160,7 @@ async def _run(served: ServedRelease, volume: Volume, protocol: Protocol, seed: 
 
     def render(pose: Rotation, rng: Generator) -> Pixels:
         standard.append(volume.is_standard_cut(Placement.at(pose)))
-        return _render(volume, pose, rng)
+        return render_slice(volume, pose, rng)
 
     async def send(packet: Packet) -> Step:
         return answer(packet)
@@ -215,7 +215,8 @@ def _is_hold(cue: Cue | None) -> bool:
     return cue is not None and cue.manoeuvre == "hold"
 
 
-def _render(volume: Volume, pose: Rotation, rng: Generator) -> Pixels:
+def render_slice(volume: Volume, pose: Rotation, rng: Generator) -> Pixels:
+    """Returns the plain slice that the virtual probe sees at `pose`."""
     if not volume.real:
         return phantom.render(volume.target, pose, rng)
     return to_pixels(volume.sample(np.moveaxis(phantom.image_points(pose), 0, -1)))

@@ -11,7 +11,7 @@ from scipy.stats import chi2
 from torch import Tensor
 
 from sonoguide.arrays import Floats
-from sonoguide.guidance.distributions import mixture_density
+from sonoguide.guidance.gaze import mixture_density
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide.releases.manifest import Score
 from sonoguide.sensors import quaternions, rotations

@@ -17,7 +17,7 @@ from sonoguide_trainer.recipe import GuideNetRecipe
 from sonoguide_trainer.recipe.sampling import GuideNetSampling
 
 # Wrong advice costs more than none, so imagery must be familiar by odds of 9 to 1.
-GUIDANCE = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, hold_until_deg=4.5)
+GUIDANCE = Guidance(state_size=STATE_SIZE, min_familiarity=2.2, max_upside_down=1.0, near_deg=4.5)
 GAZE_WINDOW = 5  # the paper's F
 _STEPS_WITH_LOSS = 36
 _GAZE_UNIT = 0.015  # a resting eye's usual shift, as a share of the frame

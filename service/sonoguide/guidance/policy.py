@@ -1,0 +1,43 @@
+"""The policy: `hold` on a good frame, and otherwise the manoeuvre with the best expected gain under the belief."""
+
+import numpy as np
+
+from sonoguide.arrays import Floats
+from sonoguide.guidance import cues
+from sonoguide.guidance.belief import FOLLOWS, PLACE, Belief, Evidence, height
+from sonoguide.messages import Cue, Direction
+from sonoguide.releases.manifest import Guidance
+
+
+def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings: Guidance) -> Cue | None:
+    """Returns the cue, or None if the probe is on the plane and no turn would cure the frame's fault."""
+    cloud = belief.cloud
+    on_plane = height(cloud[PLACE], settings.noise.standard).mean().item()
+    if not evidence.is_good:
+        return None if evidence.is_spoilt and on_plane > 0.5 else _best_turn(belief, cloud, evidence, last, settings)
+    # A good frame gives way only to a clearer one that the scan has just seen, and knows the way back to.
+    is_bettered = belief.clearest - evidence.clarity > settings.policy.clearer_by / (2 if last else 1)
+    is_in_doubt = is_bettered and on_plane < settings.policy.sure_hold
+    back = _best_turn(belief, cloud, evidence, last, settings) if is_in_doubt else None
+    return back if back and not back.explores else Cue(manoeuvre="hold", degrees=0, confidence=on_plane)
+
+
+def _best_turn(belief: Belief, cloud: Floats, evidence: Evidence, last: Direction | None, settings: Guidance) -> Cue:
+    """A turn gains what it would for the particles that it suits, times their share. A wrong one soon shows."""
+    policy = settings.policy
+    rock = np.full(cloud.shape[1], evidence.angles_deg[0] * evidence.is_visible)
+    now = np.array([cloud[0], rock, cloud[1]])
+    ahead = now.copy()  # once the hand has answered the cues that it was given
+    ahead[::2] -= np.array([(0, 0), *belief.asked[: settings.hand.reaction_steps]]).sum(0)[:, None] * cloud[FOLLOWS]
+    squares = np.square(ahead / np.array(policy.widths_deg)[:, None])
+    distances = 1 + squares.sum(0)
+    suits = np.array([ahead > 0, ahead < 0])
+    gains = ((distances - squares) ** -0.5 - distances**-0.5) * suits * suits.mean(-1, keepdims=True)
+    is_last = np.array([[name == last for name in names] for names in cues.DIRECTIONS]).T
+    is_negative, axis = divmod((gains.sum(-1) * (1 + policy.steadiness * is_last)).argmax().item(), 3)
+    sign = -1 if is_negative else 1
+    confidence = (1 + sign * np.sign(now[axis]).mean().item()) / 2
+    if confidence < policy.min_confidence:
+        return cues.turn_cue(axis, sign * policy.exploring_deg, confidence, explores=True)
+    degrees = max(abs(np.median(ahead[axis]).item()), policy.least_deg)
+    return cues.turn_cue(axis, sign * degrees, confidence, explores=False)
