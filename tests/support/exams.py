@@ -10,6 +10,7 @@ from sonoguide.simulation import phantom
 
 AGE_DAYS = 154
 LENGTHS_MM = {"head": ("hc", 196), "abdomen": ("ac", 172), "femur": ("fl", 37)}
+MEASURED = list(LENGTHS_MM)  # the anatomies that have lengths
 
 
 def still(target, turn=(0, 0, 0), seed=0):

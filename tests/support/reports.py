@@ -2,11 +2,7 @@
 
 import json
 
-from tests.support.exams import scaled_dicom
-
-from sonoguide.anatomy import ANATOMIES
-
-MEASURED = [name for name, anatomy in ANATOMIES.items() if anatomy.measurements]
+from tests.support.exams import MEASURED, scaled_dicom
 
 
 def study(scale=1, series=1, **tags):

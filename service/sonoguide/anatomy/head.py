@@ -16,7 +16,7 @@ HEAD = Anatomy(
         Landmark("head", "ellipse", 0.01, "hc|skull|brain|head circumference"),
         Landmark("csp", "region", 0.0002, "cavum.*", "CSP"),
         Landmark("ventricle", "region", 0.0002, "lv|lateral ventricle"),
-        Landmark("thalami", "region", 0.0004, "thalamus"),
+        Landmark("thalami", "region", 0.0004, "thalamus", is_plural=True),
     ),
     measurements=(
         Measurement("hc", "Head circumference", "11984-2", "perimeter", (35, 400), 0.015, 0.0255),

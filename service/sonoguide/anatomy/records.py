@@ -15,6 +15,7 @@ class Landmark(NamedTuple):
     min_area: float  # as a share of the crop; anything smaller is noise
     aliases: str = ""  # a pattern for what else annotators call it, in lower case
     abbreviation: str | None = None  # as it is written in a sentence, if its name is one
+    is_plural: bool = False
 
 
 class PlanePose(NamedTuple):
@@ -45,6 +46,15 @@ class Measurement(NamedTuple):
     repeatability: float  # the standard deviation of one sonographer's repeats, as a share of the length
     reproducibility: float  # the same, of the difference between two sonographers
     convention: str | None = None  # where the calipers go, if clinics differ on that
+
+
+class AreaRatio(NamedTuple):
+    """The area of an inner landmark's ellipse, as a share of the area of the anatomy's own."""
+
+    name: str
+    title: str
+    loinc: str
+    inner: Landmark
 
 
 class Part(NamedTuple):
@@ -80,6 +90,7 @@ class Anatomy(NamedTuple):
     has_midline: bool  # a bright line through its first inner landmark, and the only thing that shows above the plane
     phantom: Phantom
     evidence: tuple[str, ...] = ()  # the landmarks without which it is not measured, as the section may be wrong
+    ratio: AreaRatio | None = None
 
     def plane(self, label: str) -> Plane:
         """Returns its plane of this label, or its standard plane if it has none."""
@@ -94,6 +105,16 @@ class Anatomy(NamedTuple):
     def outline(self) -> Landmark:
         """The landmark that is measured."""
         return self.landmarks[0]
+
+    @property
+    def main_length(self) -> Measurement | None:
+        """The length that stands for its size, if it has any."""
+        return self.measurements[0] if self.measurements else None
+
+    @property
+    def figures(self) -> tuple[Measurement | AreaRatio, ...]:
+        """All that is measured of it: its lengths, and its ratio."""
+        return (*self.measurements, self.ratio) if self.ratio else self.measurements
 
     @property
     def measured_planes(self) -> tuple[str, ...]:

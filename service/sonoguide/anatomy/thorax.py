@@ -1,20 +1,26 @@
 """Describes the thorax, which is scanned across the four chambers of the heart."""
 
-from sonoguide.anatomy.records import FLUID, Anatomy, Landmark, Part, Phantom, Plane
+from sonoguide.anatomy.records import FLUID, Anatomy, AreaRatio, Landmark, Part, Phantom, Plane
 
 _HEART = Part((-0.3, 0, 0.1), (0.5, 0.3, 0.44), 0.45, wall=0.02, landmark="heart")
 _SPINE = Part((0.72, 0, 0), (0.08, 3, 0.08), 1)
+
+CARDIOTHORACIC_RATIO = AreaRatio(
+    "ctr", "Cardiothoracic area ratio", "59076-0", Landmark("heart", "ellipse", 0.003, "cardiac|cardiac circumference")
+)
 
 THORAX = Anatomy(
     name="thorax",
     planes=(Plane("thorax", ("thorax", "heart")),),
     landmarks=(
         Landmark("thorax", "ellipse", 0.01, "chest|thoracic circumference"),
-        Landmark("heart", "ellipse", 0.003, "cardiac|cardiac circumference"),
+        CARDIOTHORACIC_RATIO.inner,
     ),
     measurements=(),
     level_within_deg=None,
     has_midline=False,
+    evidence=("heart",),
+    ratio=CARDIOTHORACIC_RATIO,
     phantom=Phantom(
         radii=(1, 2, 0.92),
         gaze_points=(_HEART, _SPINE),

@@ -5,7 +5,7 @@ from itertools import groupby
 from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES, Target
 from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Landmarks, Step
-from sonoguide.reports.wording import advice, length_text
+from sonoguide.reports.wording import RATIO_TITLE, advice, length_text, ratio_text
 from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
@@ -42,7 +42,7 @@ def summary(transcript: Transcript, target: Target) -> str:
             f"Skill {clip.skill.score:.2f}{'; best at ' + ', '.join(windows) if windows and steps > 1 else ''}."
         )
     if clip.best is None:
-        titles = ", ".join(each.title.lower() for each in ANATOMIES[target].measurements)
+        titles = ", ".join(each.title.lower() for each in ANATOMIES[target].figures)
         lines.append(f"No frame shows the target, the {target}, well enough. Not measured: {titles}.")
     else:
         lines.append(f"The best frame is at {clip.best.time_us / 1e6:.1f} s.")
@@ -59,6 +59,10 @@ def _findings(landmarks: Landmarks) -> list[str]:
         lines.append(f"{length_text(each)}.")
     if landmarks.measurements and landmarks.scale:
         lines.append(f"A pixel is {landmarks.pixel_size_mm:.3g} mm, {SCALE_SOURCES[landmarks.scale]}.")
+    if landmarks.cardiothoracic_ratio:
+        lines.append(f"{ratio_text(landmarks.cardiothoracic_ratio)}.")
+    elif landmarks.cardiothoracic_ratio_withheld:
+        lines.append(f"Not measured: {RATIO_TITLE.lower()}. {landmarks.cardiothoracic_ratio_withheld}")
     for reason, withheld in groupby(landmarks.withheld, lambda each: each.reason):
         lines.append(f"Not measured: {', '.join(MEASUREMENT_TITLES[each.name].lower() for each in withheld)}. {reason}")
     return lines

@@ -8,7 +8,14 @@ from sonoguide.cli.display import SCALE_SOURCES
 from sonoguide.cli.terms import in_flags
 from sonoguide.messages import Exam, ExamFileResult, ExamMeasurement, ExamPlane, Fetus, IllustratedExam
 from sonoguide.reports.exam.statements import withheld_by_reason
-from sonoguide.reports.wording import length_text, percentile_text, plane_title, quality_text, weeks_and_days
+from sonoguide.reports.wording import (
+    length_text,
+    percentile_text,
+    plane_title,
+    quality_text,
+    ratio_text,
+    weeks_and_days,
+)
 from sonoguide.stores.files import quoted
 
 _AGE_SOURCES = {"age": "as given", "lmp": "from the last period", "edd": "from the due date", "dicom": "from the files"}
@@ -21,7 +28,7 @@ def exam_text(exam: IllustratedExam, paths: Sequence[Path]) -> str:
     ]
     for fetus in exam.fetuses:
         lines += ["", f"Fetus {fetus.name}"] if len(exam.fetuses) > 1 else [""]
-        width = max(len(plane.label) for plane in fetus.planes)
+        width = max(len(plane_title(plane.label)) for plane in fetus.planes)
         lines += [line for plane in fetus.planes for line in _plane(plane, width, paths)]
         lines += ["", *map(_measurement, fetus.measurements), *_growth(fetus, exam)]
     flagged = {flag.text for flag in exam.flags}
@@ -32,7 +39,7 @@ def exam_text(exam: IllustratedExam, paths: Sequence[Path]) -> str:
 def comparison(exams: Mapping[str, Exam], folders: Mapping[str, Path]) -> str:
     """Returns a table with one line for each fetus of each exam."""
     lengths = "".join(f"{name.upper():>7}" for name in MEASUREMENT_TITLES)
-    lines = [f"{'':<10}  good  poor  missing{lengths}  {'age':<8}  weight  percentile  flags  folder"]
+    lines = [f"{'':<10}  good  poor  missing{lengths}   CTR  {'age':<8}  weight  percentile  flags  folder"]
     for name, exam in exams.items():
         for fetus in exam.fetuses:
             title = f"{name} {fetus.name}" if len(exam.fetuses) > 1 else name
@@ -40,11 +47,12 @@ def comparison(exams: Mapping[str, Exam], folders: Mapping[str, Path]) -> str:
             counts = "".join(f"  {statuses.count(status):>{len(status)}}" for status in ("good", "poor", "missing"))
             measured = {each.name: f"{each.mm:.1f}" for each in fetus.measurements}
             lengths = "".join(f"{measured.get(each, '–'):>7}" for each in MEASUREMENT_TITLES)
+            ratio = f"{fetus.cardiothoracic_ratio.value:.2f}" if fetus.cardiothoracic_ratio else "–"
             age = "–" if fetus.age_days is None else weeks_and_days(fetus.age_days)
             weight = "–" if fetus.weight_g is None else f"{fetus.weight_g:.0f} g"
             percentile = "–" if fetus.weight_percentile is None else percentile_text(fetus.weight_percentile)
             growth = f"{age:<8}  {weight:>6}  {percentile:>10}  {len(fetus.flags):>5}"
-            lines.append(f"{title:<10}{counts}{lengths}  {growth}  {quoted(folders[name])}")
+            lines.append(f"{title:<10}{counts}{lengths}{ratio:>6}  {growth}  {quoted(folders[name])}")
     conventions = {
         x.name.upper(): x.convention for exam in exams.values() for f in exam.fetuses for x in f.measurements
     }
@@ -79,6 +87,8 @@ def _measurement(length: ExamMeasurement) -> str:
 
 
 def _growth(fetus: Fetus, exam: Exam) -> Iterator[str]:
+    if fetus.cardiothoracic_ratio:
+        yield f"{ratio_text(fetus.cardiothoracic_ratio)}."
     for reason, names in withheld_by_reason(fetus).items():
         yield f"Not measured: {names}. {in_flags(reason)}"
     if exam.given_age_days and exam.given_age_source:

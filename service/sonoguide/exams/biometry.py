@@ -1,4 +1,4 @@
-"""Takes an anatomy's lengths from its best frame, and checks the scales that they rest on."""
+"""Takes an anatomy's lengths or ratio from its best frame, and checks the scales that they rest on."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sonoguide.anatomy import anatomy_of
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.exams import growth
-from sonoguide.messages import ExamMeasurement, Measurement, Withheld
+from sonoguide.messages import ExamMeasurement, Measurement, Ratio, Withheld
 from sonoguide.releases.manifest import Scoring
 from sonoguide.step import measuring
 from sonoguide.step.scale import Scale
@@ -20,6 +20,8 @@ _SCALE_IN_DOUBT = (
     "Check the pixel size."
 )
 _IMPOSSIBLE_BY_HAND = "No fetus has the size that the corrected calipers give. Check them, and the pixel size."
+
+_NOT_OUTLINED = measuring.Marking(reason="The frame was not outlined.")
 
 
 class Biometry(NamedTuple):
@@ -79,6 +81,12 @@ def lengths_on(frame: KeptFrame, scoring: Scoring) -> tuple[list[Measurement], l
     return measuring.measure(anatomy, frame.marking, frame.scale.pixel_size_mm, scoring, frame.scale.note)
 
 
+def ratio_on(frame: KeptFrame, scoring: Scoring) -> tuple[Ratio | None, str | None]:
+    """Returns one frame's own ratio, or the reason why it is absent. Both are None if its anatomy has no ratio."""
+    anatomy = anatomy_of(frame.label)
+    return measuring.ratio_of(anatomy, frame.marking or _NOT_OUTLINED, scoring) if anatomy else (None, None)
+
+
 def numbered(clips: Iterable[int | None]) -> str:
     """Returns files' positions as people count them, from 1: "file 3" or "files 1, 2"."""
     numbers = sorted({clip + 1 for clip in clips if clip is not None})
@@ -86,18 +94,22 @@ def numbered(clips: Iterable[int | None]) -> str:
 
 
 def _notes(anatomy: Anatomy, frames: Sequence[KeptFrame], best: KeptFrame) -> Iterable[str]:
-    kind = anatomy.measurements[0]
-    if (mm := best.mm(kind.name)) is None:
+    kind = anatomy.main_length
+    mm = best.mm(kind.name) if kind else None
+    if not (mm or (best.marking and best.marking.ratio)):
         return
-    if not best.is_good and not best.is_by_hand(kind.name):
+    if not best.is_good and not (kind and best.is_by_hand(kind.name)):
         good = [each for each in frames if each.is_good and each.label in anatomy.measured_planes]
         if best.chosen:
             yield f"The frame of the {anatomy.name} that was chosen is poor."
         elif good:
             where = numbered(each.frame.clip for each in good)
-            yield f"The {anatomy.name} was measured on a poor frame, since the better view in {where} gives no length."
+            what = "length" if kind else "ratio"
+            yield f"The {anatomy.name} was measured on a poor frame, since the better view in {where} gives no {what}."
         else:
             yield f"No frame of the {anatomy.name} is good, so it was measured on the best of the poor ones."
+    if not (kind and mm):
+        return
     limit = MAX_DIFFERENCE * kind.reproducibility
     if strays := [each for each in frames if abs(math.log((each.mm(kind.name) or mm) / mm)) > limit]:
         where = numbered(each.frame.clip for each in strays)
@@ -133,7 +145,7 @@ def _is_possible(frame: KeptFrame) -> bool:
 
 
 def _vouches_for(other: KeptFrame, frame: KeptFrame) -> bool:
-    is_peer = other.subject == frame.subject and other.rank.has_calipers and other.is_good >= frame.is_good
+    is_peer = other.subject == frame.subject and other.rank.is_measured and other.is_good >= frame.is_good
     return is_peer and _share_scale(other, frame) and _is_possible(other)
 
 

@@ -40,15 +40,16 @@ def analyze_clip(pipeline: Pipeline, files: ClipFiles, options: ClipOptions) -> 
             scores[step.time_us] = step.skill.score
         if options.previews and assessment.visible:
             tracing = tracing or trace(pipeline.models, assessment, options.target)
-            landmarks = tracing.landmarks(_NOT_MEASURED, assessment.missing(options.target))
+            landmarks = tracing.landmarks(_NOT_MEASURED, options.target, assessment.missing(options.target))
             step = step.model_copy(update={"landmarks": landmarks})
         preview = preview_of(assessment.cropped) if options.previews else None
         yield ClipEvent(step=step, preview=preview, progress=playback.progress(step.sequence))
 
     best = None
-    if (shot := _best_of_target(shortlist, options.target)) and shot.tracing:
-        missing = shot.assessment.missing(options.target)
-        found = shot.tracing.landmarks(shot.kept.scale, missing)
+    if shot := _best_of_target(shortlist, options.target):
+        # A release that only recognises the target's plane has not traced it.
+        tracing = shot.tracing or trace(pipeline.models, shot.assessment, options.target)
+        found = tracing.landmarks(shot.kept.scale, options.target, shot.assessment.missing(options.target))
         best = BestFrame(
             time_us=shot.kept.frame.time_us, head_circumference_mm=found.head_circumference_mm, landmarks=found
         )

@@ -162,7 +162,8 @@ def _relabelled(shot: Shot, label: str, shortlist: Shortlist, manifest: Manifest
     kept = judge(assessment, old.frame)
     assert kept is not None
     if anatomy is not None:  # the segmenter may find an outline that the encoder missed
-        assessment = assessment._replace(visible=assessment.visible | {anatomy.outline.name})
+        measured = {anatomy.outline.name, anatomy.ratio.inner.name} if anatomy.ratio else {anatomy.outline.name}
+        assessment = assessment._replace(visible=assessment.visible | measured)
     new = shortlist.measured(Shot(kept.replace(view=old.view, chosen=old.chosen, relabelled=True), assessment))
     if anatomy is anatomy_of(old.label) and old.marking and any(each.by_hand for each in old.marking.calipers):
         return new._replace(kept=new.kept.replace(marking=old.marking), tracing=shot.tracing)

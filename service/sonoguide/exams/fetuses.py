@@ -7,13 +7,15 @@ from statistics import fmean
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from sonoguide.anatomy import ANATOMIES, anatomy_of
+from sonoguide.anatomy import ANATOMIES
 from sonoguide.anatomy.records import Anatomy
 from sonoguide.exams import growth
 from sonoguide.exams.biometry import MAX_DIFFERENCE, numbered
 from sonoguide.step.selection import KeptFrame, best_frame
 
 Frames = list[KeptFrame]
+
+_MAIN_LENGTHS = {name: anatomy.main_length for name, anatomy in ANATOMIES.items() if anatomy.main_length}
 
 # These are in standard deviations of the difference between two sonographers.
 _MIN_SIGN = 1.5  # a smaller difference between two groups of frames is no sign of two fetuses
@@ -137,7 +139,7 @@ def _signs(frames: Frames) -> dict[str, _Cut]:
 def _differs_by_itself(anatomy: Anatomy, frames: Frames) -> bool:
     """Returns whether one anatomy alone shows two fetuses. Only its best frames count, and not one file among many."""
     own = [frame for frame in frames if frame.subject == anatomy.name and _size(frame)]
-    if any(frame.is_bone or frame.chosen or frame.is_by_hand(anatomy.measurements[0].name) for frame in own):
+    if any(frame.is_bone or frame.chosen or frame.is_by_hand(_MAIN_LENGTHS[anatomy.name].name) for frame in own):
         return False
     cut = _cut(anatomy, [frame for frame in own if frame.is_good] or own)
     if cut is None or cut.deviations <= MAX_DIFFERENCE:
@@ -157,7 +159,7 @@ def _cut(anatomy: Anatomy, frames: Frames) -> _Cut | None:
     # The cut that leaves the least variance within the sides is the one with the most between them.
     at = max(range(1, len(own)), key=lambda at: at * (len(own) - at) * (fmean(logs[at:]) - fmean(logs[:at])) ** 2)
     log_ratio = fmean(logs[at:]) - fmean(logs[:at])
-    return _Cut(own[:at], own[at:], log_ratio, log_ratio / anatomy.measurements[0].reproducibility)
+    return _Cut(own[:at], own[at:], log_ratio, log_ratio / _MAIN_LENGTHS[anatomy.name].reproducibility)
 
 
 def _with_rest(groups: dict[str, Frames], frames: Frames) -> dict[str, Frames]:
@@ -190,7 +192,7 @@ def _as_corrected(groups: dict[str, Frames], frames: Frames, corrected: Mapping[
 
 def _misfit(frame: KeptFrame, lengths: growth.Lengths) -> float:
     """Returns by how many standard deviations the frame's size is out of place among a fetus's lengths."""
-    kind = ANATOMIES[frame.subject].measurements[0]
+    kind = _MAIN_LENGTHS[frame.subject]
     if kind.name in lengths:
         return abs(math.log(_size(frame) / lengths[kind.name])) / kind.reproducibility
     if kind.name not in growth.CHARTS or not lengths:
@@ -201,13 +203,12 @@ def _misfit(frame: KeptFrame, lengths: growth.Lengths) -> float:
 
 def _main_lengths(frames: Frames) -> dict[str, float]:
     by_anatomy = {name: [each for each in frames if each.subject == name and _size(each)] for name in ANATOMIES}
-    return {ANATOMIES[name].measurements[0].name: _size(best_frame(own)) for name, own in by_anatomy.items() if own}
+    return {_MAIN_LENGTHS[name].name: _size(best_frame(own)) for name, own in by_anatomy.items() if own}
 
 
 def _size(frame: KeptFrame) -> float:
     """Returns the first of its anatomy's lengths, or 0 if it has none."""
-    anatomy = anatomy_of(frame.label)
-    return (anatomy and frame.mm(anatomy.measurements[0].name)) or 0
+    return (frame.main_length and frame.mm(frame.main_length.name)) or 0
 
 
 def _key(frame: KeptFrame) -> tuple[int, int, int]:

@@ -134,7 +134,7 @@ class _Draft:
             use = "Only its dates are used" if dates.lmp or dates.edd else "Left out"
             return [f"{use}. {self.unreadable[position]}"]
         file = self.examined[position]
-        on_scales = (each.kept.scale.note for each in file.findings if each.kept.marking)
+        on_scales = (each.kept.scale.note for each in file.findings if each.kept.marking and each.kept.main_length)
         return list(dict.fromkeys([*file.notes, *filter(None, on_scales)]))
 
     def _result(self, position: int, exam: Exam, notes: list[str], manifest: Manifest) -> ExamFileResult:

@@ -25,7 +25,9 @@ def live_exam(state: ScanState, manifest: Manifest, dates: Dates) -> Exam:
     captures = current_frames(state.captures, state.setup)
     frames = without_doubtful_scales(credible([each.kept for each in captures]))
     notes = _on_given_sizes(captures, state.setup.pixel_size_mm)
-    notes += dict.fromkeys(f"{frame.subject.capitalize()}: {frame.scale.note}" for frame in frames if frame.scale.note)
+    notes += dict.fromkeys(
+        f"{x.subject.capitalize()}: {x.scale.note}" for x in frames if x.scale.note and x.main_length
+    )
     findings = repr([(frame.label, frame.frame, round(frame.span)) for frame in frames])
     exam = summarise(frames, manifest, dating_of(dates), notes)
     return exam.model_copy(update={"id": hashlib.sha256(findings.encode()).hexdigest()[:12]})

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from sonoguide.anatomy import UNKNOWN
-from sonoguide.exams.biometry import lengths_on
+from sonoguide.exams.biometry import lengths_on, ratio_on
 from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.corrections import BadCorrection, corrected_shots
 from sonoguide.exams.playback import playbacks
@@ -39,6 +39,7 @@ class Finding(NamedTuple):
         """Returns it as a client sees it."""
         kept = self.kept
         measurements, withheld = lengths_on(kept, manifest.scoring)
+        ratio, no_ratio = ratio_on(kept, manifest.scoring)
         calipers = kept.marking.calipers if kept.marking else ()
         has_plane = kept.label != UNKNOWN
         return ExamPicture(
@@ -56,6 +57,8 @@ class Finding(NamedTuple):
             pixel_size_mm=kept.scale.pixel_size_mm,
             scale=kept.scale.source,
             corrected=[each.name for each in calipers if each.by_hand],
+            cardiothoracic_ratio=ratio,
+            cardiothoracic_ratio_withheld=no_ratio,
         )
 
 

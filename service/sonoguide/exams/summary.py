@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 
 from sonoguide.anatomy import ANATOMIES
+from sonoguide.anatomy.thorax import THORAX
 from sonoguide.exams import growth
-from sonoguide.exams.biometry import biometry_of
+from sonoguide.exams.biometry import biometry_of, ratio_on
 from sonoguide.exams.dates import Dating
 from sonoguide.exams.estimates import NOT_ONE_FETUS, OFF_THE_CHARTS, with_estimates
 from sonoguide.messages import Exam, ExamPlane, Fetus, Findings, Flag
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step.faults import REMEDIES
-from sonoguide.step.measuring import withheld
+from sonoguide.step.measuring import Marking, ratio_of, withheld
 from sonoguide.step.selection import KeptFrame, best_frame, quality
 
 _NO_DATES = "There are no dates, so growth cannot be judged. Give `age`, `lmp` or `edd`."
@@ -48,11 +49,11 @@ def summarise(
 def remedies_for(frame: KeptFrame) -> list[str]:
     """Returns what the operator should do to improve on a frame."""
     remedies = [REMEDIES[fault] for fault in frame.faults]
-    titles = {each.name: each.abbreviation for anatomy in ANATOMIES.values() for each in anatomy.landmarks}
+    landmarks = {each.name: each for anatomy in ANATOMIES.values() for each in anatomy.landmarks}
     for name in frame.missing:
-        remedies.append(
-            f"The {titles[name] or name} is not seen. Tilt the probe a few degrees each way until it shows."
-        )
+        verb, until = ("are", "they show") if landmarks[name].is_plural else ("is", "it shows")
+        title = landmarks[name].abbreviation or name
+        remedies.append(f"The {title} {verb} not seen. Tilt the probe a few degrees each way until {until}.")
     if not frame.is_good and not remedies:  # an earlier release could call a stored frame poor for its score alone
         remedies.append("The landmarks are indistinct. Tilt and twist the probe a little until they are sharpest.")
     return remedies
@@ -63,10 +64,16 @@ def _fetus(name: str, frames: Sequence[KeptFrame], manifest: Manifest, age_days:
         biometry_of(ANATOMIES[anatomy], [x for x in frames if x.label in members.planes], age_days, manifest.scoring)
         for anatomy, members in manifest.contract.anatomies.items()
     ]
+    measured = [each.best for each in biometries if each.best]
+    ratio, no_ratio = ratio_of(THORAX, Marking(reason=f"No frame shows the {THORAX.name}."), manifest.scoring)
+    if thorax := next((frame for frame in measured if frame.subject == THORAX.name), None):
+        ratio, no_ratio = ratio_on(thorax, manifest.scoring)
     findings = Findings(
-        planes=_planes(frames, [each.best for each in biometries if each.best], manifest),
+        planes=_planes(frames, measured, manifest),
         measurements=[each for biometry in biometries for each in biometry.measurements],
         withheld=[each for biometry in biometries for each in biometry.withheld],
+        cardiothoracic_ratio=ratio,
+        cardiothoracic_ratio_withheld=no_ratio,
         notes=[note for biometry in biometries for note in biometry.notes],
     )
     clips = sorted({frame.frame.clip for frame in frames if frame.frame.clip is not None})
@@ -80,13 +87,14 @@ def _of_several(fetuses: Sequence[Fetus], frames: Sequence[KeptFrame], manifest:
         planes=_planes(frames, [], manifest),
         measurements=[],
         withheld=[each for name in manifest.contract.anatomies for each in withheld(ANATOMIES[name], reason)],
+        cardiothoracic_ratio_withheld=reason,
         flags=[Flag(name=x.name, text=f"Fetus {fetus.name}: {x.text}") for fetus in fetuses for x in fetus.flags],
         notes=[f"Fetus {fetus.name}: {note}" for fetus in fetuses for note in fetus.notes],
     )
 
 
 def _planes(frames: Sequence[KeptFrame], measured: Sequence[KeptFrame], manifest: Manifest) -> list[ExamPlane]:
-    """Returns the checklist. A plane that was measured shows the very frame that its lengths came from."""
+    """Returns the checklist. A plane that was measured shows the very frame that its figures came from."""
     planes = []
     for label in manifest.checklist:
         own = [each for each in measured if each.label == label] or [each for each in frames if each.label == label]

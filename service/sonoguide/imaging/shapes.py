@@ -40,6 +40,16 @@ class Ellipse(NamedTuple):
         return np.array([self.centre - self.short_radius, self.centre + self.short_radius])
 
     @property
+    def area(self) -> float:
+        """The area inside it."""
+        return float(np.pi * abs(np.linalg.det([self.long_radius, self.short_radius])))
+
+    def contains(self, other: "Ellipse") -> bool:
+        """Returns whether another ellipse lies wholly inside this one."""
+        in_radii = (other.points - self.centre) @ np.linalg.inv([self.long_radius, self.short_radius])
+        return bool(np.linalg.norm(in_radii, axis=1).max() <= 1)
+
+    @property
     def perimeter(self) -> float:
         """The perimeter by Ramanujan's second formula, which is right to a millionth for any head or abdomen."""
         major, minor = np.linalg.norm([self.long_radius, self.short_radius], axis=1)

@@ -32,7 +32,7 @@ def csv_writer(path: Path) -> Iterator[Write]:
 
     with path.open("w", encoding="utf-8", newline="") as file:
         header = [*viewer.STEP_COLUMNS, "clip_skill_score", "best_frame", *map("_".join, viewer.LENGTH_COLUMNS)]
-        file.write(csv_line(column.replace(".", "_") for column in header))
+        file.write(csv_line(column.replace(".", "_") for column in [*header, *viewer.RATIO_COLUMNS]))
         yield write
 
 
@@ -57,7 +57,9 @@ def _summary_cells(summary: ClipSummary, time_us: object) -> list[object]:
     best = summary.best if summary.best and summary.best.time_us == time_us else None
     measured = {each.name: each for each in best.landmarks.measurements} if best and best.landmarks else {}
     lengths = (getattr(measured.get(name), end, None) for name, end in viewer.LENGTH_COLUMNS)
-    return [summary.skill and summary.skill.score, int(best is not None), *lengths]
+    ratio = best.landmarks.cardiothoracic_ratio if best and best.landmarks else None
+    ratios = (getattr(ratio, field, None) for field in viewer.RATIO_COLUMNS.values())
+    return [summary.skill and summary.skill.score, int(best is not None), *lengths, *ratios]
 
 
 def _cell(step: Step, column: str) -> object:

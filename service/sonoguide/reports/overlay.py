@@ -18,7 +18,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 
 _SIZE = (560, 456)
 _CAPTION_HEIGHT = 56
-_COLOURS = ("#5eead4", "#fde047", "#f0abfc")  # an anatomy's outline, then its landmarks
+_COLOURS = ("#5eead4", "#fde047", "#f0abfc", "#86efac")  # an anatomy's outline, then its landmarks
 _LANDMARK_COLOURS = {
     landmark.name: colour
     for anatomy in ANATOMIES.values()

@@ -3,8 +3,12 @@
 import math
 
 from sonoguide.anatomy import MEASUREMENT_TITLES
-from sonoguide.messages import Measurement, Probe, ProbeStatus
+from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
+from sonoguide.messages import Measurement, Probe, ProbeStatus, Ratio
 
+RATIO_TITLE = CARDIOTHORACIC_RATIO.title
+
+_PLANE_TITLES = {"profile": "Facial profile"}  # where the label alone is unclear
 _NO_ADVICE: dict[ProbeStatus, str] = {
     "ok": "none: no turn is known to help",
     "frozen": "none: the image is frozen",
@@ -29,7 +33,7 @@ def advice(probe: Probe) -> str:
 def plane_title(label: str) -> str:
     """Returns a plane's name as a heading. A word that starts with a digit, such as 4ch, is an abbreviation."""
     words = [word.upper() if word[:1].isdigit() else word for word in label.split("_")]
-    return " ".join([words[0][:1].upper() + words[0][1:], *words[1:]])
+    return _PLANE_TITLES.get(label) or " ".join([words[0][:1].upper() + words[0][1:], *words[1:]])
 
 
 def weeks_and_days(days: float) -> str:
@@ -52,3 +56,8 @@ def length_text(length: Measurement) -> str:
     interval = f"90% interval {length.low_mm:.1f}–{length.high_mm:.1f}"
     convention = f", {length.convention}" if length.convention else ""
     return f"{MEASUREMENT_TITLES[length.name]}{convention}: {length.mm:.1f} mm ({interval})"
+
+
+def ratio_text(ratio: Ratio) -> str:
+    """Returns the cardiothoracic ratio with its name and its interval, on one line."""
+    return f"{RATIO_TITLE}: {ratio.value:.2f} (90% interval {ratio.low:.2f}–{ratio.high:.2f})"

@@ -265,7 +265,7 @@ def _is_worth_trying(captures: Captures, candidate: KeptFrame, moment: Moment) -
     rival = captures.of(candidate.label)
     rank = None
     if rival is not None:
-        rank = (rival.kept.replace(marking=None) if rival.kept.rank.has_calipers else rival.kept).rank
+        rank = (rival.kept.replace(marking=None) if rival.kept.rank.is_measured else rival.kept).rank
         # Measuring costs several steps' time, and a probe on its way to a plane passes ever less poor frames.
         is_recent = 0 <= moment.frame.time_us - rival.kept.frame.time_us < _POOR_FRAME_INTERVAL_US
         if moment.live and is_recent and not (candidate.is_good or moment.frozen) and candidate.lasts == rank.lasts:

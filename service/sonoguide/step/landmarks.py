@@ -23,10 +23,14 @@ class Tracing(NamedTuple):
     outlines: list[Outline]
     marking: Marking
 
-    def landmarks(self, scale: Scale, missing: list[str]) -> Landmarks:
+    def landmarks(self, scale: Scale, target: Target, missing: list[str]) -> Landmarks:
         """Returns the tracing as a client sees it, with the lengths that this scale gives."""
         scoring = self.assessment.manifest.scoring
         measurements, withheld = measuring.measure(self.anatomy, self.marking, scale.pixel_size_mm, scoring, scale.note)
+        if not self.anatomy.measurements:  # as on any other frame that has no lengths, the target's are withheld
+            reason = measuring.mark(ANATOMIES[target], self.assessment.plane, None, scoring).reason
+            withheld = measuring.withheld(ANATOMIES[target], str(reason))
+        ratio, no_ratio = measuring.ratio_of(self.anatomy, self.marking, scoring)
         return Landmarks(
             outlines=self.outlines,
             missing=missing,
@@ -35,6 +39,8 @@ class Tracing(NamedTuple):
             withheld=withheld,
             pixel_size_mm=scale.pixel_size_mm,
             scale=scale.source,
+            cardiothoracic_ratio=ratio,
+            cardiothoracic_ratio_withheld=no_ratio,
         )
 
 
@@ -60,7 +66,7 @@ def trace(models: Models, assessment: Assessment, target: Target, *, is_certain:
     }
     outlines = measuring.outlines_of(anatomy, assessment.visible & shown, segmentation) if segmentation else []
     marking = measuring.mark(anatomy, assessment.plane, segmentation, manifest.scoring)
-    if marking.calipers and not is_certain and (doubt := _doubt(anatomy, assessment)):
+    if marking.is_measured and not is_certain and (doubt := _doubt(anatomy, assessment)):
         marking = Marking(reason=doubt)
     return Tracing(assessment, anatomy, outlines, marking)
 

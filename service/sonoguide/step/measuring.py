@@ -1,4 +1,4 @@
-"""Places calipers on a frame's outline, and turns calipers into lengths.
+"""Places calipers on a frame's outline, and turns calipers into lengths. A ratio of areas needs no calipers.
 
 Calipers are in pixels, so a length can follow a scale that comes later or is corrected.
 """
@@ -12,22 +12,20 @@ from numpy.typing import ArrayLike
 from pydantic import TypeAdapter
 
 from sonoguide.anatomy import UNKNOWN, plane_in_words, records
-from sonoguide.anatomy.records import Anatomy
+from sonoguide.anatomy.records import Anatomy, AreaRatio
 from sonoguide.arrays import Points
-from sonoguide.imaging.shapes import ELLIPSE_POINTS, Ellipse, fit_ellipse, fit_shaft
-from sonoguide.messages import Measurement, Outline, Plane, Point, Withheld
+from sonoguide.imaging.shapes import ELLIPSE_POINTS, Ellipse, fit_ellipse
+from sonoguide.messages import Measurement, Outline, Plane, Point, Ratio, Withheld
 from sonoguide.records import StateRecord
 from sonoguide.releases.manifest import Scoring
+from sonoguide.step.fitting import MAX_MISFIT, NotMeasurable, whole_ellipse, whole_shaft
 from sonoguide.step.segmentation import Segmentation
 
 NO_SCALE = "There is no scale. Give the pixel size."
 IMPOSSIBLE = "No fetus has the size that this would give. Check the pixel size."
 INTERVAL_Z = NormalDist().inv_cdf(0.95)  # half of a 90% interval, in standard deviations
 
-_MAX_UNSEEN = 0.15  # the share of an ellipse that may lie outside the frame or the sector
-_MAX_MISFIT = 0.04  # an outline's distance from its ellipse, as a share of the radius
-_MIN_SLENDERNESS = 4.0
-_MAX_SHAFT_SLOPE_DEG = 55  # a bone that lies along the beam looks shorter than it is
+_NOT_IN_RELEASE = "This release does not measure the {}."
 _MIN_IMAGE_DEPTH_MM = 20
 _POINTS = TypeAdapter(list[Point])  # quicker than making each point
 
@@ -51,19 +49,21 @@ class Calipers(StateRecord, frozen=True, array_like=True):
 
 
 class Marking(StateRecord, frozen=True, omit_defaults=True):
-    """The calipers on one frame, or the reason why there are none."""
+    """The calipers or the ratio of one frame, or the reason why there are none."""
 
     calipers: tuple[Calipers, ...] = ()
     reason: str | None = None
     frame_height: int | None = None
+    ratio: float | None = None  # of the anatomy's two areas, calibrated
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether it has calipers or a ratio."""
+        return bool(self.calipers or self.ratio)
 
     def find(self, name: str) -> Calipers | None:
         """Returns the calipers of one measurement, if the frame has them."""
         return next((each for each in self.calipers if each.name == name), None)
-
-
-class _NotMeasurable(Exception):
-    """The frame cannot be measured. The exception's text is the reason."""
 
 
 def outlines_of(anatomy: Anatomy, visible: Collection[str], segmentation: Segmentation) -> list[Outline]:
@@ -73,7 +73,7 @@ def outlines_of(anatomy: Anatomy, visible: Collection[str], segmentation: Segmen
         if (points := segmentation.likeliest_outline(landmark)) is None:
             continue
         ellipse = fit_ellipse(points[segmentation.in_frame(points)]) if landmark.shape == "ellipse" else None
-        if ellipse is not None and ellipse.misfit <= _MAX_MISFIT:
+        if ellipse is not None and ellipse.misfit <= MAX_MISFIT:
             points = ellipse.points
         thinned = points[:: max(len(points) // ELLIPSE_POINTS, 1)].clip(0, segmentation.crop.frame)
         outlines.append(Outline(name=landmark.name, points=to_points(thinned.round(1))))
@@ -81,13 +81,18 @@ def outlines_of(anatomy: Anatomy, visible: Collection[str], segmentation: Segmen
 
 
 def mark(anatomy: Anatomy, plane: Plane, segmentation: Segmentation | None, scoring: Scoring) -> Marking:
-    """Places the calipers of each of the anatomy's measurements. With no `segmentation`, its outline is not visible."""
+    """Places the anatomy's calipers, and takes its ratio. With no `segmentation`, its outline is not visible."""
     try:
         _check_plane(anatomy, plane, scoring)
         if segmentation is None:
-            raise _NotMeasurable(f"The {anatomy.name} is not seen clearly.")
-        ends = _ends(anatomy, segmentation)
-    except _NotMeasurable as reason:
+            raise NotMeasurable(f"The {anatomy.name} is not seen clearly.")
+        ends = _ends(anatomy, segmentation) if anatomy.measurements else {}
+        ratio = None
+        if anatomy.ratio:
+            ratio = round(
+                _ratio(anatomy, anatomy.ratio, segmentation) * scoring.calibrations[anatomy.ratio.name].scale, 5
+            )
+    except NotMeasurable as reason:
         return Marking(reason=str(reason))
     calipers = []
     for kind in anatomy.measurements:
@@ -96,7 +101,7 @@ def mark(anatomy: Anatomy, plane: Plane, segmentation: Segmentation | None, scor
         calipers.append(
             Calipers.at(kind.name, centre + (ends[kind.along] - centre) * scoring.calibrations[kind.name].scale)
         )
-    return Marking(tuple(calipers), frame_height=segmentation.crop.frame.height)
+    return Marking(tuple(calipers), frame_height=segmentation.crop.frame.height, ratio=ratio)
 
 
 def measure(
@@ -112,6 +117,18 @@ def measure(
         [_measurement(kind, calipers, pixel_size_mm, scoring) for kind, calipers in marked if calipers],
         [Withheld(name=kind.name, reason=str(marking.reason)) for kind, calipers in marked if not calipers],
     )
+
+
+def ratio_of(anatomy: Anatomy, marking: Marking, scoring: Scoring) -> tuple[Ratio | None, str | None]:
+    """Returns the anatomy's ratio, or the reason why it is absent. Both are None for an anatomy that has no ratio."""
+    if anatomy.ratio is None:
+        return None, None
+    if (calibration := scoring.calibrations.get(anatomy.ratio.name)) is None:
+        return None, _NOT_IN_RELEASE.format(anatomy.name)
+    if marking.ratio is None:
+        return None, marking.reason
+    margin = marking.ratio * INTERVAL_Z * calibration.error
+    return Ratio(value=marking.ratio, low=max(marking.ratio - margin, 0), high=marking.ratio + margin), None
 
 
 def is_possible(anatomy: Anatomy, marking: Marking, pixel_size_mm: float) -> bool:
@@ -131,9 +148,17 @@ def raw_lengths(anatomy: Anatomy, segmentation: Segmentation) -> dict[str, float
     """Returns the uncalibrated lengths in pixels, whatever the plane, or none if the outline cannot be measured."""
     try:
         ends = _ends(anatomy, segmentation)
-    except _NotMeasurable:
+    except NotMeasurable:
         return {}
     return {kind.name: Calipers.at(kind.name, ends[kind.along]).pixels for kind in anatomy.measurements}
+
+
+def raw_ratio(anatomy: Anatomy, segmentation: Segmentation) -> float | None:
+    """Returns the uncalibrated ratio, whatever the plane, or None if the outlines give none."""
+    try:
+        return _ratio(anatomy, anatomy.ratio, segmentation) if anatomy.ratio else None
+    except NotMeasurable:
+        return None
 
 
 def ellipse_ends(ellipse: Ellipse) -> dict[str, Points]:
@@ -149,43 +174,27 @@ def to_points(points: ArrayLike) -> list[Point]:
 
 def _check_plane(anatomy: Anatomy, plane: Plane, scoring: Scoring) -> None:
     """Refuses any plane but the measured ones, since an oblique or glancing cut gives a wrong length."""
-    if any(each.name not in scoring.calibrations for each in anatomy.measurements):
-        raise _NotMeasurable(f"This release does not measure the {anatomy.name}.")
+    if any(each.name not in scoring.calibrations for each in anatomy.figures):
+        raise NotMeasurable(_NOT_IN_RELEASE.format(anatomy.name))
     allowed = " or ".join(map(plane_in_words, anatomy.measured_planes))
     if plane.label not in anatomy.measured_planes:
         shown = "no plane" if plane.label == UNKNOWN else f"the {plane_in_words(plane.label)} plane"
-        raise _NotMeasurable(f"It is measured only on the {allowed} plane, and this frame shows {shown}.")
+        raise NotMeasurable(f"It is measured only on the {allowed} plane, and this frame shows {shown}.")
     if sum(plane.probabilities.get(label, 0) for label in anatomy.measured_planes) < scoring.min_to_measure:
-        raise _NotMeasurable(f"It is not sure enough that this is the {allowed} plane.")
+        raise NotMeasurable(f"It is not sure enough that this is the {allowed} plane.")
 
 
 def _ends(anatomy: Anatomy, segmentation: Segmentation) -> dict[str, Points]:
-    if (outline := segmentation.outline(anatomy.outline)) is None:
-        raise _NotMeasurable(f"The outline of the {anatomy.name} is not clear.")
     if anatomy.outline.shape == "ellipse":
-        return ellipse_ends(_whole_ellipse(anatomy, outline, segmentation))
-    return {"long_axis": _whole_shaft(anatomy, outline, segmentation)}
+        return ellipse_ends(whole_ellipse(anatomy.outline, segmentation))
+    return {"long_axis": whole_shaft(anatomy.outline, segmentation)}
 
 
-def _whole_ellipse(anatomy: Anatomy, outline: Points, segmentation: Segmentation) -> Ellipse:
-    ellipse = fit_ellipse(outline[segmentation.in_frame(outline)])
-    if ellipse is None or ellipse.misfit > _MAX_MISFIT:
-        raise _NotMeasurable(f"The outline of the {anatomy.name} is not a closed ellipse.")
-    if (~segmentation.in_sector(ellipse.points)).mean() > _MAX_UNSEEN:
-        raise _NotMeasurable(f"Part of the {anatomy.name} is cut off.")
-    return ellipse
-
-
-def _whole_shaft(anatomy: Anatomy, outline: Points, segmentation: Segmentation) -> Points:
-    shaft = fit_shaft(outline)
-    if shaft.slenderness < _MIN_SLENDERNESS:
-        raise _NotMeasurable(f"The {anatomy.name} does not show as one long bone with two ends.")
-    just_beyond = shaft.ends + 0.06 * (shaft.ends - shaft.ends[::-1])
-    if not segmentation.in_sector(just_beyond).all():
-        raise _NotMeasurable(f"An end of the {anatomy.name} is cut off.")
-    if shaft.slope_deg > _MAX_SHAFT_SLOPE_DEG:
-        raise _NotMeasurable(f"The {anatomy.name} is too far from level.")
-    return shaft.ends
+def _ratio(anatomy: Anatomy, kind: AreaRatio, segmentation: Segmentation) -> float:
+    outer, inner = (whole_ellipse(landmark, segmentation) for landmark in (anatomy.outline, kind.inner))
+    if not outer.contains(inner):
+        raise NotMeasurable(f"The outline of the {kind.inner.name} does not lie inside that of the {anatomy.name}.")
+    return inner.area / outer.area
 
 
 def _measurement(kind: records.Measurement, calipers: Calipers, pixel_size_mm: float, scoring: Scoring) -> Measurement:

@@ -149,7 +149,7 @@ class Pipeline:
         if include.landmarks:
             scale = scale or reconcile(moment.given, moment.ruler(assessment))
             tracing = outcome.tracing or trace(self.models, assessment, state.target)
-            landmarks = tracing.landmarks(scale, skill.missing)
+            landmarks = tracing.landmarks(scale, state.target, skill.missing)
         if prepared.live and scale and scale.note:  # a clip has one set of notes, and its file's own scale
             notes.append(scale.note)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sonoguide.anatomy import UNKNOWN, anatomy_of
+from sonoguide.anatomy.records import Measurement
 from sonoguide.messages import Fault, FrameReference
 from sonoguide.records import StateRecord
 from sonoguide.releases.manifest import Manifest
@@ -26,7 +27,7 @@ class Rank(NamedTuple):
 
     chosen: bool
     lasts: bool
-    has_calipers: bool
+    is_measured: bool
     has_scale: bool
     is_good: bool
     merit: float
@@ -50,7 +51,7 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
     is_transition: bool = False  # it came just as a steady picture changed, so it may be a blur of two views
     score_before: float = 1
     span: float = 0  # the anatomy's length in pixels as the encoder estimates it, or 0
-    marking: Marking | None = None  # None until it has been outlined, and for a plane that has no measurements
+    marking: Marking | None = None  # None until it has been outlined, and for a plane that is only recognised
     scale: Scale = Scale()
     chosen: bool = False  # a person picked it
     relabelled: bool = False  # a person named its plane
@@ -61,6 +62,12 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
         """The name of its anatomy, or its label if the plane has none."""
         anatomy = anatomy_of(self.label)
         return anatomy.name if anatomy else self.label
+
+    @property
+    def main_length(self) -> Measurement | None:
+        """The length that stands for its anatomy's size, if it has any."""
+        anatomy = anatomy_of(self.label)
+        return anatomy.main_length if anatomy else None
 
     @property
     def is_bone(self) -> bool:
@@ -84,8 +91,9 @@ class KeptFrame(StateRecord, frozen=True, omit_defaults=True):
             merit = math.log(length * (size or 1))
         else:  # one blurred frame can score higher than the real, poor view beside it
             merit = self.score if self.is_good else min(self.score, self.score_before)
-        has_scale = bool(anatomy_of(self.label) and size and calipers != ())
-        return Rank(self.chosen, self.lasts, calipers != (), has_scale, self.is_good, merit)
+        is_measured = self.marking is None or self.marking.is_measured
+        has_scale = bool(self.main_length and size and is_measured)
+        return Rank(self.chosen, self.lasts, is_measured, has_scale, self.is_good, merit)
 
     def mm(self, name: str) -> float | None:
         """Returns one length, if the frame has its calipers and a scale."""
@@ -169,7 +177,7 @@ def best_frame(frames: Sequence[KeptFrame], name: str | None = None) -> KeptFram
     of middle size is taken, and each file has one vote on that.
     """
     anatomy = anatomy_of(frames[0].label)
-    length = name or (anatomy.measurements[0].name if anatomy else "")
+    length = name or (main.name if (main := frames[0].main_length) else "")
     rivals = contenders(frames, length)
     if anatomy is None or not rivals:
         allowed = anatomy.measured_planes if anatomy else ()

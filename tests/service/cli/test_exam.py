@@ -7,9 +7,7 @@ from pathlib import Path
 
 import pytest
 from tests.support import scans
-from tests.support.exams import AGE_DAYS, lengths, pixel_size_mm, png, scaled_dicom
-
-from sonoguide.anatomy import ANATOMIES
+from tests.support.exams import AGE_DAYS, MEASURED, lengths, pixel_size_mm, png, scaled_dicom
 
 
 def write(folder, files):
@@ -19,7 +17,7 @@ def write(folder, files):
 
 
 def study(uid="1.2.840.1", **options):
-    return {f"Doe {uid} {number}.dcm": scaled_dicom(name, uid, **options) for number, name in enumerate(ANATOMIES)}
+    return {f"Doe {uid} {number}.dcm": scaled_dicom(name, uid, **options) for number, name in enumerate(MEASURED)}
 
 
 def table(path):
@@ -133,7 +131,7 @@ def test_a_report_that_fails_stops_nothing_else(command):
 
 
 def test_files_with_a_study_each_can_be_joined(command):
-    write("scan", {f"{name}.dcm": scaled_dicom(name, f"1.2.{at}") for at, name in enumerate(ANATOMIES)})
+    write("scan", {f"{name}.dcm": scaled_dicom(name, f"1.2.{at}") for at, name in enumerate(MEASURED)})
     assert "--join-studies" in command("exam", "scan")[2]
     assert json.loads(command("exam", "scan", "--join-studies", "--json")[1])["weight_g"] == pytest.approx(
         500, rel=0.15

@@ -9,7 +9,18 @@ import zipfile
 import numpy as np
 import pytest
 from tests.support import scans
-from tests.support.exams import AGE_DAYS, exam_of, lengths, pixel_size_mm, planes, png, post, scaled_dicom, still
+from tests.support.exams import (
+    AGE_DAYS,
+    MEASURED,
+    exam_of,
+    lengths,
+    pixel_size_mm,
+    planes,
+    png,
+    post,
+    scaled_dicom,
+    still,
+)
 from tests.support.medical_files import dicom, region
 
 from sonoguide import local
@@ -34,7 +45,7 @@ def measurement(exam, name):
 
 @pytest.fixture(scope="module")
 def study():
-    return [scaled_dicom(target) for target in ANATOMIES]
+    return [scaled_dicom(target) for target in MEASURED]
 
 
 @pytest.fixture(scope="module")
@@ -111,7 +122,7 @@ def test_a_file_can_be_given_another_plane_or_none(server, study, exam):
 
 
 def test_twins_are_told_apart_and_a_file_can_change_fetus(server, study, exam):
-    twins = [*study, *(scaled_dicom(target, scale=0.88) for target in ANATOMIES)]
+    twins = [*study, *(scaled_dicom(target, scale=0.88) for target in MEASURED)]
     both = exam_of(server, *twins)
     assert [each["fetus"] for each in both["files"]] == list("AAABBB")
     assert (both["weight_g"], both["fetuses"][0]["weight_g"]) == (None, exam["weight_g"])

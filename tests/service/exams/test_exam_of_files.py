@@ -9,6 +9,7 @@ from tests.support import scans
 from tests.support.exams import (
     AGE_DAYS,
     LENGTHS_MM,
+    MEASURED,
     exam_of,
     lengths,
     pixel_size_mm,
@@ -31,7 +32,7 @@ HEAD = ANATOMIES["head"].standard_plane.label
 
 @pytest.fixture(scope="module")
 def study():
-    return [scaled_dicom(target) for target in ANATOMIES]
+    return [scaled_dicom(target) for target in MEASURED]
 
 
 @pytest.fixture(scope="module")
@@ -91,7 +92,7 @@ def test_lengths_of_two_fetuses_give_no_age_or_weight(server, study):
 
 
 def test_one_video_gives_every_plane_at_its_time(server):
-    pictures = [still(target, seed=seed) for target in ANATOMIES for seed in range(6)]
+    pictures = [still(target, seed=seed) for target in MEASURED for seed in range(6)]
     shown = planes(exam_of(server, scans.video(pictures, 6)))
     assert [shown[label]["best"]["time_us"] // 10**6 for label in (HEAD, "abdomen", "femur")] == [0, 1, 2]
 

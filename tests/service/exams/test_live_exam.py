@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 from tests.support import scans
-from tests.support.exams import AGE_DAYS, LENGTHS_MM, lengths, pixel_size_mm, planes, png, still
+from tests.support.exams import AGE_DAYS, LENGTHS_MM, MEASURED, lengths, pixel_size_mm, planes, png, still
 from tests.support.kept_frames import MANIFEST
 from tests.support.servers import FORMATS
 
@@ -30,7 +30,7 @@ def packet(sequence, pixels, **extra):
 @pytest.fixture(scope="module")
 def tour():
     """A second of each anatomy, each at its own zoom."""
-    shown = [(target, seed) for target in ANATOMIES for seed in range(6)]
+    shown = [(target, seed) for target in MEASURED for seed in range(6)]
     return [
         packet(
             number, still(target, seed=seed), **({} if seed else {"setup": {"pixel_size_mm": pixel_size_mm(target)}})
@@ -66,7 +66,7 @@ async def test_a_scans_exam_is_the_same_over_rest_and_grpc(server, tour):
     assert server.http.get(f"/v1/sessions/{'0' * 32}/exam").status_code == 404
 
 
-@pytest.mark.parametrize("shown", ANATOMIES)
+@pytest.mark.parametrize("shown", MEASURED)
 @pytest.mark.parametrize("target", ["head", "femur"])
 def test_a_live_step_measures_what_is_on_screen_as_an_exam_does(server, target, shown):
     size = pixel_size_mm(shown)

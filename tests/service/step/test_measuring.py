@@ -11,7 +11,7 @@ from sonoguide.imaging.frames import Size
 from sonoguide.imaging.grid import pixel_positions
 from sonoguide.messages import Plane
 from sonoguide.releases.manifest import Calibration, Scoring
-from sonoguide.step.measuring import mark, measure, outlines_of
+from sonoguide.step.measuring import mark, measure, outlines_of, ratio_of
 from sonoguide.step.segmentation import Segmentation
 
 FRAME = Size(800, 450)
@@ -141,3 +141,35 @@ def test_a_whole_head_is_withheld_with_the_reason(conditions, reason):
 
 def test_doubt_between_two_planes_that_are_both_measured_is_no_doubt():
     assert measured(segmented(ellipse(150, 100)), brain_transthalamic=0.5, brain_transventricular=0.4)["hc"]
+
+
+def ratio(thorax, heart, calibration=Calibration(scale=1.1, error=0.1), label="thorax"):  # noqa: B008
+    """The cardiothoracic ratio, or the reason that there is none."""
+    scoring = SCORING.model_copy(update={"calibrations": {"ctr": calibration} if calibration else {}})
+    segmentation = Segmentation(WHOLE, LIT, {"thorax": thorax, "heart": heart})
+    marking = mark(ANATOMIES["thorax"], Plane(label=label, probabilities={label: 1}), segmentation, scoring)
+    assert measure(ANATOMIES["thorax"], marking, 0.2, scoring) == ([], [])
+    (found,) = filter(None, ratio_of(ANATOMIES["thorax"], marking, scoring))
+    return found
+
+
+@given(st.floats(60, 100), st.floats(0, np.pi))
+def test_the_cardiothoracic_ratio_is_of_the_two_areas_calibrated(a, angle):
+    found = ratio(ellipse(200, 160, angle / 2), ellipse(a, 60, angle, centre=(430, 200)))
+    assert found.value == pytest.approx(1.1 * a * 60 / (200 * 160), rel=0.01)
+    assert (found.low / found.value, found.high / found.value) == pytest.approx((0.8355, 1.1645), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("conditions", "reason"),
+    [
+        ({"calibration": None}, "This release does not"),
+        ({"label": "unknown"}, "this frame shows no plane"),
+        ({"heart": 0 * LIT}, "heart is not clear"),
+        ({"heart": np.maximum(ellipse(90, 25), ellipse(90, 25, 1.5))}, "heart is not a closed ellipse"),
+        ({"heart": ellipse(80, 60, centre=(540, 225))}, "does not lie inside"),
+        ({"thorax": ellipse(300, 200, centre=(400, 120))}, "thorax is cut off"),
+    ],
+)
+def test_a_ratio_needs_a_whole_heart_inside_a_whole_thorax(conditions, reason):
+    assert reason in ratio(**{"thorax": ellipse(200, 160), "heart": ellipse(80, 60)} | conditions)

@@ -11,7 +11,7 @@ import numpy as np
 from sonoguide.arrays import Pixels, Points
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
-from sonoguide.imaging.shapes import Ellipse
+from sonoguide.imaging.shapes import Ellipse, fit_ellipse
 from sonoguide.readers.tables import read_table
 from sonoguide_trainer.labels import LANDMARKS
 
@@ -34,6 +34,11 @@ class Outline(NamedTuple):
     landmark: str
     shape: str
     points: Points  # in fractions of the image, from its top left
+
+    @property
+    def ellipse(self) -> Ellipse | None:
+        """The ellipse that it is or that fits it, in fractions of the image."""
+        return Ellipse.on_axes(self.points) if self.shape == "ellipse" else fit_ellipse(self.points)
 
     def mask(self, size: Size) -> Pixels:
         """Returns the filled shape as an 8-bit mask of `size`."""

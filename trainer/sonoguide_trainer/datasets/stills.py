@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from sonoguide.anatomy import UNKNOWN, Target
+from sonoguide.anatomy import ANATOMIES, UNKNOWN, Target
 from sonoguide.arrays import Pixels
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
@@ -72,6 +72,15 @@ class Still:
     def has_masks(self) -> bool:
         """Returns whether any of its landmarks is marked."""
         return self.mask_path is not None or bool(self.outlines)
+
+    @property
+    def area_ratio(self) -> float | None:
+        """Returns its anatomy's ratio of areas, if it has one and both ellipses were drawn."""
+        if self.anatomy is None or (ratio := ANATOMIES[self.anatomy].ratio) is None:
+            return None
+        ellipses = {outline.landmark: outline.ellipse for outline in self.outlines}
+        inner, outer = ellipses.get(ratio.inner.name), ellipses.get(ANATOMIES[self.anatomy].outline.name)
+        return inner.area / outer.area if inner and outer and outer.area else None
 
     def pixels(self) -> Pixels:
         """Reads and decodes the image."""

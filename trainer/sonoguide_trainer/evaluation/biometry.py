@@ -1,4 +1,4 @@
-"""Scores the measured lengths against experts' calipers.
+"""Scores the measured lengths against experts' calipers, and the cardiothoracic ratio against people's ellipses.
 
 Nothing is ever fitted to the calipers, because their licence would then bind the weights.
 """
@@ -12,7 +12,7 @@ import numpy as np
 
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.imaging.shapes import Ellipse
-from sonoguide.messages import Include, Measurement
+from sonoguide.messages import Include, Measurement, Ratio
 from sonoguide.readers.tables import read_table
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.datasets.stills import Still
@@ -60,6 +60,33 @@ def length_scores(title: str, cases: Sequence[tuple[float, Measurement | None]])
     )
     held = (found.low_mm <= truth <= found.high_mm for truth, found in taken)
     yield from make_score(f"{title} inside its 90% interval", "real", held, "nominal", [0.9])
+
+
+def score_ratio(served: ServedRelease, stills: Sequence[Still], training: Sequence[Still]) -> Iterator[Score]:
+    """Yields the scores of the cardiothoracic ratio, beside a constant from the `training` stills."""
+    known = [ratio for still in training if (ratio := still.area_ratio)]
+    cases = []
+    for still in stills if known else ():
+        if truth := still.area_ratio:
+            landmarks = served.still(still.pixels(), include=Include(landmarks=True)).landmarks
+            cases.append((truth, landmarks.cardiothoracic_ratio if landmarks else None))
+    yield from ratio_scores(cases, known)
+
+
+def ratio_scores(cases: Sequence[tuple[float, Ratio | None]], known: Sequence[float]) -> Iterator[Score]:
+    """Yields the scores from each true ratio and the one found, if any. The constant is the median of `known`."""
+    title = "Cardiothoracic ratio"
+    yield from make_score(f"{title} measured", "real", (found is not None for _, found in cases), "measure all", [1])
+    if not (taken := [(truth, found) for truth, found in cases if found]):
+        return
+    truths = np.array([truth for truth, _ in taken])
+    errors = np.abs([found.value for _, found in taken] - truths)
+    yield from make_score(f"{title}, mean error", "real", errors, "a constant", np.abs(np.median(known) - truths))
+    held = (found.low <= truth <= found.high for truth, found in taken)
+    yield from make_score(f"{title} inside its 90% interval", "real", held, "nominal", [0.9])
+    widths = (found.high - found.low for _, found in taken)
+    constant_width = np.ptp(np.quantile(known, [0.05, 0.95]))
+    yield from make_score(f"{title}, width of its 90% interval", "real", widths, "a constant", [constant_width])
 
 
 def _read(path: Path) -> dict[str, _Marked]:

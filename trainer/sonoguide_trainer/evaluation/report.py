@@ -8,7 +8,7 @@ from numpy.random import Generator
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.batches import Columns, Row, joined
 from sonoguide_trainer.evaluation import policies
-from sonoguide_trainer.evaluation.biometry import score_biometry
+from sonoguide_trainer.evaluation.biometry import score_biometry, score_ratio
 from sonoguide_trainer.evaluation.closed_loop import score_best_frames, score_closed_loop, score_distance, score_resting
 from sonoguide_trainer.evaluation.out_of_domain import score_out_of_domain
 from sonoguide_trainer.evaluation.real_stills import score_stills
@@ -49,6 +49,9 @@ def still_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     scores += depending_on(("classifier",), score_out_of_domain(served, corpus.data))
     scores += depending_on(("classifier",), score_held_out(served, corpus.held_out_stills()))
     scores += depending_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))
+    scores += depending_on(
+        ("classifier", "landmarks"), score_ratio(served, corpus.stills("test"), corpus.stills("train"))
+    )
     return scores
 
 

@@ -14,7 +14,7 @@ from sonoguide.messages import FrameReference
 from sonoguide.releases.contract import Layout
 from sonoguide.releases.manifest import Calibration, Scoring, SkillDefinition
 from sonoguide.step.landmarks import segment
-from sonoguide.step.measuring import raw_lengths
+from sonoguide.step.measuring import raw_lengths, raw_ratio
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.step.segmentation import Segmentation
 from sonoguide.step.selection import judge
@@ -30,6 +30,7 @@ _DOUBTED_SHARE = 0.04  # the share of experts' stills that the second opinion ma
 _MIN_SUPPORT_RANGE = (0.5, 0.9)
 _LOW_SHARE = 0.03
 _MIN_CASES = 3
+_MIN_RATIO_CASES = 10  # fewer could beat a constant by chance
 _DEFAULT_ERROR = 0.03
 
 
@@ -40,6 +41,7 @@ class MarkedImage(NamedTuple):
     pixels: Pixels
     mask: Pixels
     perimeter: float | None = None  # in pixels, where a sonographer's own figure is known
+    area_ratio: float | None = None
 
 
 def uncalibrated(layout: Layout, window: SkillDefinition) -> Scoring:
@@ -104,15 +106,19 @@ def marked_images(stills: Iterable[Still]) -> Iterator[MarkedImage]:
             anatomy = ANATOMIES[str(still.anatomy)]
             pixels = still.pixels()
             if (mask := still.masks(size_of(pixels)).layers.get(anatomy.outline.name)) is not None:
-                yield MarkedImage(anatomy, pixels, mask, perimeter)
+                yield MarkedImage(anatomy, pixels, mask, perimeter, still.area_ratio)
 
 
 def calibrations(pipeline: Pipeline, cases: Iterable[MarkedImage]) -> dict[str, Calibration]:
-    """Returns each length's bias and error, by comparing the segmenter's masks with the true ones."""
+    """Returns each figure's bias and error, by comparing the segmenter's masks with the true ones."""
     ratios = defaultdict(list)
-    for anatomy, pixels, mask, perimeter in cases:
+    areas = defaultdict(list)
+    for anatomy, pixels, mask, perimeter, area_ratio in cases:
         crop = Crop.whole(pixels)
-        found = raw_lengths(anatomy, segment(pipeline.models, CroppedFrame(pixels, crop), anatomy))
+        segmentation = segment(pipeline.models, CroppedFrame(pixels, crop), anatomy)
+        if anatomy.ratio and area_ratio and (found_ratio := raw_ratio(anatomy, segmentation)):
+            areas[anatomy.ratio.name].append((area_ratio, found_ratio))
+        found = raw_lengths(anatomy, segmentation)
         size = crop.window.size
         lit = np.full(size[::-1], 255, np.uint8)
         truth = raw_lengths(
@@ -121,7 +127,21 @@ def calibrations(pipeline: Pipeline, cases: Iterable[MarkedImage]) -> dict[str, 
         drawn = next((truth.get(each.name) for each in anatomy.measurements if each.along == "perimeter"), None)
         for name in set(found) & set(truth):
             ratios[name].append(truth[name] * (perimeter / drawn if perimeter and drawn else 1) / found[name])
-    return {name: _calibration(values) for name, values in sorted(ratios.items())}
+    lengths = {name: _calibration(values) for name, values in sorted(ratios.items())}
+    return lengths | {name: each for name, pairs in areas.items() if (each := ratio_calibration(pairs))}
+
+
+def ratio_calibration(pairs: Sequence[tuple[float, float]]) -> Calibration | None:
+    """Calibrates a ratio of areas from pairs of its true and found values.
+
+    Healthy fetuses differ little in it, so this returns None unless its mean error is less than a constant's.
+    """
+    if len(pairs) < _MIN_RATIO_CASES:
+        return None
+    truths, found = np.transpose(pairs)
+    calibration = _calibration(list(truths / found))
+    error, constant_error = (np.abs(guess - truths).mean() for guess in (found * calibration.scale, np.median(truths)))
+    return calibration if error < constant_error else None
 
 
 def _calibration(ratios: list[float]) -> Calibration:

@@ -10,6 +10,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from sonoguide.anatomy import ANATOMIES
+from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
 from sonoguide.arrays import Points
 from sonoguide.exams import growth
 from sonoguide.messages import ExamMeasurement, Fetus, IllustratedExam
@@ -23,6 +24,7 @@ PRODUCT = "Sonoguide"
 Images = Mapping[int, Dataset]  # the tags of each file that can be referred to, by its position
 
 _FETUS_ID = Code("11951-1", "LN", "Fetus ID")  # from TID 1008; pydicom does not list it
+_RATIO = Code(CARDIOTHORACIC_RATIO.loinc, "LN", CARDIOTHORACIC_RATIO.title)
 _SECTIONS = {"ellipse": (codes.DCM.FetalBiometry, "5005"), "shaft": (codes.DCM.FetalLongBones, "5006")}
 _LENGTHS = {
     each.name: (anatomy.outline.shape, Code(each.loinc, "LN", each.title))
@@ -37,7 +39,7 @@ _SOURCE_CODES = {
 
 
 def content_tree(exam: IllustratedExam, images: Images) -> Item:
-    """Returns the report's root: who made it, the summary, then each fetus's biometry and long bones."""
+    """Returns the report's root: who made it, the summary, then each fetus's ratio, biometry and long bones."""
     device = sr.DeviceObserverIdentifyingAttributes(generate_uid(entropy_srcs=[PRODUCT, exam.release]), PRODUCT)
     content = [
         *sr.ObserverContext(codes.DCM.Device, device),
@@ -45,6 +47,11 @@ def content_tree(exam: IllustratedExam, images: Images) -> Item:
         items.text(codes.DCM.AlgorithmVersion, exam.release, CONTEXT),
         items.container(codes.DCM.Summary, _summary(exam), "5002"),
     ]
+    for fetus in exam.fetuses:
+        if ratio := fetus.cardiothoracic_ratio:
+            interval = items.uncertainty(ratio.value, ratio.low, ratio.high, items.RATIO)
+            section = [*_subject(exam, fetus), items.number(_RATIO, ratio.value, items.RATIO, interval)]
+            content.append(items.container(codes.DCM.FetalBiometryRatios, section, "5004"))
     for shape, (name, template) in _SECTIONS.items():
         for fetus in exam.fetuses:
             if groups := [_group(exam, x, images) for x in fetus.measurements if _LENGTHS[x.name][0] == shape]:
@@ -60,7 +67,7 @@ def _summary(exam: IllustratedExam) -> Iterator[Item]:
         f"Exam {exam.id}, assessed by {PRODUCT}, release {exam.release}.",
         *statements.general_notes(exam),
         *(f"File {file.clip + 1}: {statements.changes_text(file)}" for file in exam.files if file.corrected),
-        *(f"{topic}: {text}" for topic, text in statements.METHOD.items()),
+        *(f"{topic}: {text}" for topic, text in statements.method(exam).items()),
     ]
     yield from map(_comment, comments)
     for fetus in exam.fetuses:

@@ -16,7 +16,8 @@ MODIFIER = "HAS CONCEPT MOD"
 PROPERTY = "HAS PROPERTIES"
 INFERRED_FROM = "INFERRED FROM"
 
-_UNIT_NAMES = {"d": "days", "{percentile}": "percentile"}  # by UCUM code, where the two differ
+RATIO = "{ratio}"  # a unit
+_UNIT_NAMES = {"d": "days", "{percentile}": "percentile", RATIO: "ratio"}  # by UCUM code, where the two differ
 
 
 def container(name: Code, children: Iterable[Item], template: str | None, relation: str | None = CONTAINS) -> Item:
@@ -27,7 +28,8 @@ def container(name: Code, children: Iterable[Item], template: str | None, relati
 def number(name: Code, value: float, unit: str, children: Iterable[Item] = (), relation: str = CONTAINS) -> Item:
     """Returns a number in the unit with this UCUM code."""
     code = Code(unit, "UCUM", _UNIT_NAMES.get(unit, unit))
-    return with_children(sr.NumContentItem(name, round(value, 1), code, relationship_type=relation), children)
+    rounded = round(value, 3 if unit == RATIO else 1)
+    return with_children(sr.NumContentItem(name, rounded, code, relationship_type=relation), children)
 
 
 def uncertainty(value: float, low: float | None, high: float | None, unit: str) -> list[Item]:

@@ -51,9 +51,9 @@ def _corrected(exam: IllustratedExam, corrections: Sequence[Correction]) -> Iter
 def _outline(picture: ExamPicture, preview: Preview, *, upside_down: bool) -> dict[str, str] | None:
     anatomy = anatomy_of(picture.label)
     # A head's first measurement is its whole ellipse. A diameter alone gives no outline.
-    if anatomy is None or anatomy.measurements[0].name not in picture.corrected:
+    if anatomy is None or anatomy.main_length is None or anatomy.main_length.name not in picture.corrected:
         return None
-    points = np.array([(point.x, point.y) for point in picture.calipers[anatomy.measurements[0].name]])
+    points = np.array([(point.x, point.y) for point in picture.calipers[anatomy.main_length.name]])
     window = np.reshape(preview.window, (2, 2))
     fractions = (points - window[0]) / (window[1] - window[0])
     if upside_down:

@@ -47,6 +47,7 @@ _templates.globals |= {
     "statements": statements,
     "today": datetime.date.today,
     "titles": MEASUREMENT_TITLES,
+    "ratio_title": wording.RATIO_TITLE,
     "view_box": _view_box,
 }
 _templates.filters |= {

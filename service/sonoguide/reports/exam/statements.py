@@ -3,11 +3,12 @@
 import datetime
 import re
 
-from sonoguide.messages import Exam, ExamFileResult, Fetus, IllustratedExam
+from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO, THORAX
+from sonoguide.messages import Exam, ExamFileResult, Fetus, FrameReference, IllustratedExam
 
 DISCLAIMER = "Research software, not a medical device: not for diagnosis."
 
-METHOD = {
+_METHOD = {
     "Calipers": (
         "HC, BPD and OFD are taken on the skull's outer edge. BPD is outer to outer, so it reads several percent "
         "more than a BPD that is taken to the far bone's inner edge. AC is taken on the skin's outer edge, and FL "
@@ -25,6 +26,10 @@ METHOD = {
         "the anatomy is normal."
     ),
 }
+_RATIO_METHOD = (
+    "It is the area of an ellipse around the heart over that of one around the thorax, on one frame at any point of "
+    "the heartbeat. A normal heart's is about 0.25 to 0.35. Its 90% interval is for a person's own ellipses."
+)
 
 LENGTH_CHARTS = "INTERGROWTH-21st (Papageorghiou et al. 2014)"
 
@@ -47,6 +52,17 @@ _CHANGES = {
     "calipers": "the calipers",
     "frame": "the frame",
 }
+
+
+def method(exam: Exam) -> dict[str, str]:
+    """Returns how the exam's figures were found, by topic."""
+    has_ratio = any(fetus.cardiothoracic_ratio for fetus in exam.fetuses)
+    return _METHOD | {"Cardiothoracic ratio": _RATIO_METHOD} if has_ratio else _METHOD
+
+
+def ratio_frame(fetus: Fetus) -> FrameReference | None:
+    """Returns the frame that the cardiothoracic ratio is taken from, if the fetus has one of the thorax."""
+    return next((plane.best for plane in fetus.planes if plane.label in THORAX.measured_planes), None)
 
 
 def due_date(exam: Exam) -> datetime.date | None:
@@ -82,6 +98,11 @@ def own_notes(fetus: Fetus) -> list[str]:
 
 
 def withheld_by_reason(fetus: Fetus) -> dict[str, str]:
-    """Returns each reason why lengths are absent, with the names of those lengths, such as "HC, BPD, OFD"."""
-    reasons = dict.fromkeys(each.reason for each in fetus.withheld)
-    return {reason: ", ".join(x.name.upper() for x in fetus.withheld if x.reason == reason) for reason in reasons}
+    """Returns each reason why figures are absent, with the names of those figures, such as "HC, BPD, OFD".
+
+    With no frame of the thorax, the ratio is left out: it is no part of growth, and the checklist says enough.
+    """
+    reasons = {each.name.upper(): each.reason for each in fetus.withheld}
+    if fetus.cardiothoracic_ratio_withheld and ratio_frame(fetus):
+        reasons[CARDIOTHORACIC_RATIO.title] = fetus.cardiothoracic_ratio_withheld
+    return {reason: ", ".join(name for name in reasons if reasons[name] == reason) for reason in reasons.values()}

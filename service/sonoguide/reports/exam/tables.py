@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from sonoguide.anatomy import MEASUREMENT_TITLES
+from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
 from sonoguide.messages import ExamPlane, Fetus, FrameReference, IllustratedExam, Measurement
-from sonoguide.reports.exam.statements import DISCLAIMER
+from sonoguide.reports.exam.statements import DISCLAIMER, ratio_frame
 from sonoguide.reports.spreadsheets import to_csv
 
 Row = dict[str, object]
@@ -16,7 +17,7 @@ _COLUMNS = (  # noqa: SIM905
 
 
 def exam_csv(exam: IllustratedExam) -> str:
-    """Returns a table with a row for each plane, length, estimate and flag of each fetus, and each note and file."""
+    """Returns a table with a row for each plane, figure and flag of each fetus, and for each note and file."""
     rows = [{"fetus": fetus.name} | row for fetus in exam.fetuses for row in _fetus_rows(exam, fetus)]
     rows += [{"kind": "note", "detail": note} for note in exam.notes]
     rows += [
@@ -66,6 +67,9 @@ def _fetus_rows(exam: IllustratedExam, fetus: Fetus) -> Iterator[Row]:
     yield _estimate_row("given_age", exam.given_age_days, "days", exam.given_age_source)
     for flag in fetus.flags:
         yield {"kind": "flag", "name": flag.name, "detail": flag.text}
+    ratio = fetus.cardiothoracic_ratio
+    cells = ratio.model_dump() if ratio else {"status": "withheld", "detail": fetus.cardiothoracic_ratio_withheld}
+    yield {"kind": "ratio", "name": CARDIOTHORACIC_RATIO.name} | cells | _frame_cells(ratio_frame(fetus))
 
 
 def _plane_row(plane: ExamPlane) -> Row:
@@ -113,4 +117,5 @@ def _comparison_row(name: str, exam: IllustratedExam, fetus: Fetus) -> Row:
         "bpd_convention": measured["bpd"].convention if "bpd" in measured else None,
         "corrected": "yes" * any(file.corrected for file in exam.files),
         **{f"{plane.label}_quality": plane.quality for plane in fetus.planes},
+        CARDIOTHORACIC_RATIO.name: fetus.cardiothoracic_ratio and fetus.cardiothoracic_ratio.value,
     }

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
-from sonoguide.reports.wording import plane_title
+from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
+from sonoguide.reports.wording import RATIO_TITLE, plane_title
 from sonoguide.step.faults import REMEDIES
 from sonoguide.timing import STEPS_PER_SECOND
 
@@ -31,6 +32,10 @@ LENGTH_COLUMNS = [
     *((length.name, field) for length in _LENGTHS for field in ("mm", "low_mm", "high_mm")),
     *((length.name, "convention") for length in _LENGTHS if length.convention),
 ]
+# The last columns, each with its field of the best frame's cardiothoracic ratio.
+RATIO_COLUMNS = {
+    CARDIOTHORACIC_RATIO.name + end: field for end, field in (("", "value"), ("_low", "low"), ("_high", "high"))
+}
 
 
 def records_script(labels: Iterable[str]) -> str:
@@ -51,6 +56,8 @@ def records_script(labels: Iterable[str]) -> str:
             "REMEDIES": REMEDIES,
             "STEP_COLUMNS": STEP_COLUMNS,
             "LENGTH_COLUMNS": LENGTH_COLUMNS,
+            "RATIO_COLUMNS": RATIO_COLUMNS,
+            "RATIO_TITLE": RATIO_TITLE,
             "STEP_US": 1e6 / STEPS_PER_SECOND,
         }
     )

@@ -67,6 +67,10 @@ def _in_ascii(text: str) -> str:
 
 
 def _measurements(landmarks: Landmarks) -> str:
+    if ratio := landmarks.cardiothoracic_ratio:
+        return f"CTR {ratio.value:.2f} ({ratio.low:.2f} to {ratio.high:.2f})"
+    if landmarks.cardiothoracic_ratio_withheld:
+        return f"{_NOTHING}: {landmarks.cardiothoracic_ratio_withheld}"
     if not landmarks.measurements:
         return next((f"{_NOTHING}: {each.reason}" for each in landmarks.withheld), _NOTHING)
     return ", ".join(map(_length, landmarks.measurements))

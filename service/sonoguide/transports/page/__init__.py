@@ -26,7 +26,9 @@ def serve_page(app: FastAPI, service: Service) -> None:
 
     @app.get("/page/records.js", include_in_schema=False)
     async def records() -> Response:
-        script = viewer.records_script(service.manifest.labels) + viewer.constants_script(form_limits)
+        manifest = service.manifest
+        constants = form_limits | {"TARGETS": manifest.contract.targets}
+        script = viewer.records_script(manifest.labels) + viewer.constants_script(constants)
         return Response(script, media_type="text/javascript", headers={"cache-control": "no-cache"})
 
     app.mount("/page/viewer", StaticFiles(directory=viewer.FOLDER))

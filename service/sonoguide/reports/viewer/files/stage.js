@@ -1,7 +1,7 @@
 // Draws one step of a scan: its picture, with the gaze map, the landmarks, the calipers and the cue.
 
 const CANVAS_WIDTH = 1120;
-const LANDMARK_COLOURS = ["#5eead4", "#93c5fd", "#f0abfc"]; // in the anatomy's order
+const LANDMARK_COLOURS = ["#5eead4", "#93c5fd", "#f0abfc", "#86efac"]; // in the anatomy's order
 const CALIPER_COLOUR = "#fde047";
 const GAZE_COLOUR = "#fb923c";
 const NO_PICTURE = "No picture: the echoes could not be told from printed text.";
@@ -90,7 +90,9 @@ class Stage {
     this.cue.textContent = cueText(probe, hasImu);
     this.cue.dataset.kind = probe.cue?.manoeuvre ?? "none";
     const lengths = landmarks?.measurements ?? [];
-    this.readout.textContent = lengths.map(({ name, mm }) => `${name.toUpperCase()} ${mm.toFixed(1)} mm`).join("\n");
+    const figures = lengths.map(({ name, mm }) => `${name.toUpperCase()} ${mm.toFixed(1)} mm`);
+    if (landmarks?.cardiothoracic_ratio) figures.push(`CTR ${landmarks.cardiothoracic_ratio.value.toFixed(2)}`);
+    this.readout.textContent = figures.join("\n");
     this.caption.replaceChildren(element("b", planeTitle(plane.label)));
     if (skill.score !== null) this.caption.append(` · skill ${skill.score.toFixed(2)}`);
     if (probe.distance_deg !== null) this.caption.append(` · about ${Math.round(probe.distance_deg)}° off`);

@@ -65,7 +65,8 @@ class Viewer {
   }
 
   lengths() {
-    const { measurements = [], withheld = [], pixel_size_mm, scale } = this.best.step.landmarks ?? {};
+    const { measurements = [], withheld = [], pixel_size_mm, scale, ...rest } = this.best.step.landmarks ?? {};
+    const { cardiothoracic_ratio: ratio, cardiothoracic_ratio_withheld: noRatio } = rest;
     const term = (names, convention) => {
       return element(
         "dt",
@@ -80,13 +81,19 @@ class Viewer {
         element("div", term([name], convention), element("dd", element("b.figure", `${mm.toFixed(1)} mm`), interval)),
       );
     }
+    if (ratio) {
+      const figure = element("dd", element("b.figure", ratio.value.toFixed(2)), element("small", ratioRange(ratio)));
+      list.append(element("div", element("dt", RATIO_TITLE), figure));
+    } else if (noRatio) {
+      list.append(element("div.withheld", element("dt", RATIO_TITLE), element("dd", `Not measured. ${noRatio}`)));
+    }
     for (const reason of new Set(withheld.map((each) => each.reason))) {
       const names = withheld.filter((each) => each.reason === reason).map(({ name }) => name);
       list.append(element("div.withheld", term(names), element("dd", `Not measured. ${inWords(reason)}`)));
     }
     const source =
       scale && element("p", element("small", `A pixel is ${scaleText({ pixelSize: pixel_size_mm, scale })}.`));
-    return section(measurements.length ? "Measurements, with 90% intervals" : "Measurements", list, source);
+    return section(measurements.length || ratio ? "Measurements, with 90% intervals" : "Measurements", list, source);
   }
 
   skill(title, player) {
@@ -139,9 +146,11 @@ function csv(steps, { best, skill }) {
       skill?.score,
       Number(isBest),
       ...LENGTH_COLUMNS.map(([name, end]) => measured.find((each) => each.name === name)?.[end]),
+      ...Object.values(RATIO_COLUMNS).map((field) => (isBest ? best.landmarks?.cardiothoracic_ratio?.[field] : null)),
     ];
   });
   const header = [...STEP_COLUMNS, "clip_skill_score", "best_frame", ...LENGTH_COLUMNS.map((parts) => parts.join("_"))];
+  header.push(...Object.keys(RATIO_COLUMNS));
   const table = [header.map((column) => column.replaceAll(".", "_")), ...rows];
   return table.map((row) => `${row.map(csvCell)}\r\n`).join("");
 }

@@ -13,6 +13,7 @@ const NO_ADVICE = {
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const spaced = (name) => name.replaceAll("_", " ");
 const seconds = (timeUs) => `${(timeUs / 1e6).toFixed(1)} s`;
+const ratioRange = ({ low, high }) => `${low.toFixed(2)} to ${high.toFixed(2)}`;
 const landmarkName = (name) => (/[aeiou]/.test(name) ? name : name.toUpperCase());
 const scaleText = ({ pixelSize, scale }) =>
   pixelSize ? `${pixelSize.toPrecision(3)} mm, ${SCALE_SOURCES[scale]}` : "No scale";

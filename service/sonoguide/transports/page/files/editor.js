@@ -180,6 +180,7 @@ class Editor {
     });
     replaceKeepingFocus(byId("views"), views.length > 1 ? views : []);
     const reasons = (picture?.withheld ?? []).map(({ reason }) => reason);
+    if (picture?.cardiothoracic_ratio_withheld) reasons.push(picture.cardiothoracic_ratio_withheld);
     const notes = new Set([...file.notes, ...reasons, ...(picture?.remedies ?? [])]);
     byId("file-notes").replaceChildren(...[...notes].map((note) => element("li", aboutFiles(note, this.#analysis))));
   }
@@ -218,7 +219,7 @@ class Editor {
   // Writes the lengths under the picture as the calipers move, and says what to do next.
   #renderReading() {
     const { points, wanted, dragged } = this.surface;
-    const { pixelSize, calipers, isExcluded } = this.#taken;
+    const { label, pixelSize, calipers, isExcluded } = this.#taken;
     const isOwn = Boolean(calipers) || dragged !== null;
     const lengths = this.#names.flatMap((name) => {
       const measured = this.picture?.measurements.find((each) => each.name === name);
@@ -227,6 +228,8 @@ class Editor {
       const mm = isFinal ? measured.mm : lengthAlong(LENGTHS[name].along, points) * pixelSize;
       return element("span", `${name.toUpperCase()} `, element("b", `${mm.toFixed(1)} mm`));
     });
+    const ratio = this.#mode === "calipers" && label === this.picture?.label && this.picture.cardiothoracic_ratio;
+    if (ratio) lengths.push(element("span", "CTR ", element("b", ratio.value.toFixed(2))));
     byId("reading").replaceChildren(...lengths);
 
     let hint = "Drag a caliper, or move it with the arrow keys.";
@@ -235,6 +238,7 @@ class Editor {
     else if (this.#mode === "scale") hint = this.#scaleHint;
     else if (wanted)
       hint = ["Click one end.", "Click the other end.", "Click the edge, at either side."][points.length];
+    else if (ratio) hint = "The ratio is of these two outlines' areas. If either is wrong, exclude the picture.";
     else if (!this.#names.length) hint = "Nothing is measured on this plane. If it is the wrong one, choose another.";
     else if (!points.length) hint = "There are no calipers here. Press Place calipers to measure it yourself.";
     else if (!pixelSize) hint = "This file has no scale, so it gives no length. Press Set scale.";

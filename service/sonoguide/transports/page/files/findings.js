@@ -68,7 +68,7 @@ function measurementTable(fetus, goTo, reword) {
       "tr",
       element(
         "th",
-        lengthLink(name, frame, goTo),
+        figureLink(name, frame, goTo),
         corrected && changedMark(),
         convention && element("small", convention),
       ),
@@ -80,6 +80,13 @@ function measurementTable(fetus, goTo, reword) {
       ...percentileCells(length.percentile, length.percentile_low, length.percentile_high),
     );
   });
+  const ratio = fetus.cardiothoracic_ratio;
+  const thorax = fetus.planes.find(({ label }) => ANATOMIES.thorax.planes.includes(label))?.best;
+  const ratioLink = figureLink("ctr", thorax, goTo, RATIO_TITLE);
+  if (ratio) {
+    const figure = element("td", element("b", ratio.value.toFixed(2)), element("small", ratioRange(ratio)));
+    rows.push(element("tr", element("th", ratioLink, element("small", "by area")), figure, ...percentileCells(null)));
+  }
   if (fetus.weight_percentile !== null) {
     const cells = percentileCells(fetus.weight_percentile, fetus.weight_percentile_low, fetus.weight_percentile_high);
     const title = Object.assign(element("th", "Weight", element("small", fetus.weight_chart)), { colSpan: 2 });
@@ -91,18 +98,22 @@ function measurementTable(fetus, goTo, reword) {
   );
   titles.at(-1).colSpan = 2;
   const reasons = [...Map.groupBy(fetus.withheld, ({ reason }) => reason)].map(([reason, lengths]) => {
-    const names = lengths.flatMap(({ name }) => [", ", lengthLink(name, bestFrameFor(name, fetus), goTo)]).slice(1);
+    const names = lengths.flatMap(({ name }) => [", ", figureLink(name, bestFrameFor(name, fetus), goTo)]).slice(1);
     return element("p.unmeasured", ...names, element("b", " not measured. "), reword(reason));
   });
+  if (thorax && !ratio) {
+    const reason = fetus.cardiothoracic_ratio_withheld;
+    reasons.push(element("p.unmeasured", ratioLink, element("b", " not measured. "), reason));
+  }
   return element("div", rows.length > 0 && element("table.biometry", element("tr", ...titles), ...rows), ...reasons);
 }
 
 // Returns a measurement's short name, as a link to its frame if it has one.
-function lengthLink(name, frame, goTo) {
+function figureLink(name, frame, goTo, title = LENGTHS[name].title) {
   const link = frame
     ? button("button.link", () => goTo(frame), name.toUpperCase())
     : element("abbr", name.toUpperCase());
-  return Object.assign(link, { title: LENGTHS[name].title });
+  return Object.assign(link, { title });
 }
 
 // Returns the frame on which a length that was withheld could be measured.

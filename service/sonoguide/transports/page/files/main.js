@@ -20,7 +20,7 @@ addEventListener("access", () => {
 });
 
 for (const list of [form.elements.target, byId("practice-target")]) {
-  list.append(...Object.keys(ANATOMIES).map((name) => new Option(capitalised(name), name)));
+  list.append(...TARGETS.map((name) => new Option(capitalised(name), name)));
 }
 byId("key-form").onsubmit = (event) => {
   event.preventDefault();

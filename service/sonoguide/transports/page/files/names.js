@@ -46,5 +46,10 @@ function statusTags(file, picture, taken) {
   return [verdict, file.status === "unused" && tag("plain", "not used")].filter(Boolean);
 }
 
-const scaleTag = (taken) => (taken.pixelSize ? tag("plain", `pixel ${scaleText(taken)}`) : tag("poor", "no scale"));
+// A picture that has no lengths needs no scale.
+function scaleTag(taken) {
+  if (taken.pixelSize) return tag("plain", `pixel ${scaleText(taken)}`);
+  return tag(lengthsOn(taken.label).length ? "poor" : "plain", "no scale");
+}
+
 const changesText = ({ changes }) => listed(changes.map((kind) => CHANGE_TITLES[kind]));

@@ -21,12 +21,10 @@ async function runClip({ settings, files }, signal, onProgress) {
   return wanted === target ? events : send(wanted);
 }
 
-// Returns the name of the anatomy whose planes the most steps show, if any do.
+// Returns the name of the release's anatomy whose planes the most steps show, if any do.
 function anatomyShown(events) {
   const count = (name) => events.filter(({ step }) => ANATOMIES[name].planes.includes(step?.plane.label)).length;
-  return Object.keys(ANATOMIES)
-    .filter(count)
-    .toSorted((one, other) => count(other) - count(one))[0];
+  return TARGETS.filter(count).toSorted((one, other) => count(other) - count(one))[0];
 }
 
 function examForm({ settings, clips, corrections, study }, more = {}) {

@@ -39,8 +39,9 @@ class SceneLoader {
   }
 }
 
-// Returns the landmarks inside an anatomy. Its own outline would hide the edge that the calipers must lie on.
+// Returns the landmarks inside an anatomy. Its own outline would hide the edge that any calipers must lie on.
 function innerOutlines({ outlines }) {
-  const outer = Object.values(ANATOMIES).map(({ landmarks }) => landmarks[0]);
+  const withCalipers = Object.values(ANATOMIES).filter(({ measurements }) => Object.keys(measurements).length);
+  const outer = withCalipers.map(({ landmarks }) => landmarks[0]);
   return outlines.filter(({ name }) => !outer.includes(name));
 }
