@@ -124,8 +124,8 @@ class GuidanceStep(NamedTuple):
         cue = None
         if is_found and not self.is_upside_down and belief.mirrored < 1:
             cue = policy.choose(belief, evidence, track.last_direction, settings)
-        if cue and cue.explores and not live:
-            cue = None
+        if cue and cue.direction and not live and (cue.explores or self.orientation is None):
+            cue = None  # no one can answer it, and without an IMU only an answer shows the way
         if cue and (self.orientation is None or not is_familiar):
             cue = cue.model_copy(update={"source": "search"})
         return cue, track.replace(

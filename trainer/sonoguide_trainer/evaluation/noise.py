@@ -21,7 +21,7 @@ from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.simulator.placement import Placement
 from sonoguide_trainer.simulator.volumes import Volume
 
-_STEP_DEG = 1.5
+STEP_DEG = 1.5
 _STEPS = 30
 _MISS_DEG = (5, 10)  # the spread of the tilt and the twist by which a sweep misses the plane
 _LAGS = np.arange(1, 11)
@@ -70,7 +70,7 @@ def _sweep(served: ServedRelease, volume: Volume, rng: Generator) -> Sweeps:
     middle = rng.normal(0, _MISS_DEG)
     lie = rotations.from_degrees([0, 0, rng.choice([0, 180])])
     rows = []
-    for along in _STEP_DEG * (np.arange(_STEPS) - _STEPS / 2):
+    for along in STEP_DEG * (np.arange(_STEPS) - _STEPS / 2):
         tilt, twist = middle + along * np.array([np.cos(heading), np.sin(heading)])
         pose = lie * rotations.from_degrees([tilt, 0, twist])
         pixels = render_slice(volume, pose, rng)
@@ -96,11 +96,11 @@ def _persistence(errors: Floats) -> Floats:
     """Returns the spread of the error that persists, the travel in which it falls to 1/e, and that of the rest."""
     changes = [np.abs(errors[:, lag:] - errors[:, :-lag]).mean() / np.sqrt(2) for lag in _LAGS]
     seen = np.array([*changes, np.abs(errors).mean()]) / _MEAN_MISS
-    travels_deg = np.array([*_STEP_DEG * _LAGS, np.inf])
+    travels_deg = np.array([*STEP_DEG * _LAGS, np.inf])
 
     def misfits(guess: Floats) -> Floats:
         spread, span_deg, jitter = guess
         return np.log(np.sqrt(spread**2 * (1 - np.exp(-travels_deg / span_deg)) + jitter**2) / seen)
 
-    bounds = [0, _STEP_DEG, seen[0] / 2], [np.inf, 100, np.inf]
+    bounds = [0, STEP_DEG, seen[0] / 2], [np.inf, 100, np.inf]
     return np.asarray(least_squares(misfits, [seen[-1], 10, seen[0]], bounds=bounds).x)
