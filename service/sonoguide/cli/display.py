@@ -5,7 +5,7 @@ from itertools import groupby
 from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES, Target
 from sonoguide.exams.transcript import Transcript
 from sonoguide.messages import Landmarks, Step
-from sonoguide.reports.wording import RATIO_TITLE, advice, length_text, ratio_text
+from sonoguide.reports.wording import RATIO_TITLE, advice, length_text, ratio_text, shown_distance_deg
 from sonoguide.timing import STEPS_PER_SECOND
 
 HEADER = f"{'time':>7}  {'plane':<22}  {'skill':>5}  {'off by':>6}  advice"
@@ -17,7 +17,8 @@ def step_line(step: Step) -> str:
     if step.plane is None or step.skill is None or step.probe is None or step.time_us is None:
         return "skipped"
     skill = "–" if step.skill.score is None else f"{step.skill.score:.2f}"
-    distance = "–" if step.probe.distance_deg is None else f"{step.probe.distance_deg:.0f}°"
+    distance_deg = shown_distance_deg(step.probe)
+    distance = "–" if distance_deg is None else f"{distance_deg:.0f}°"
     return f"{step.time_us / 1e6:6.1f}s  {step.plane.label:<22}  {skill:>5}  {distance:>6}  {advice(step.probe)}"
 
 

@@ -7,13 +7,14 @@ from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
 from sonoguide.messages import Measurement, Probe, ProbeStatus, Ratio
 
 RATIO_TITLE = CARDIOTHORACIC_RATIO.title
+MAX_CUE_PER_DISTANCE = 1.25  # a distance is rough, so a turn that is a little longer still agrees with it
 
 _PLANE_TITLES = {"profile": "Facial profile"}  # where the label alone is unclear
 _NO_ADVICE: dict[ProbeStatus, str] = {
     "ok": "none: no turn is known to help",
     "frozen": "none: the image is frozen",
     "unfamiliar_imagery": "none: the imagery is unfamiliar",
-    "mirrored": "none: the image is mirrored",
+    "mirrored": "none: the image is mirrored; flip it left to right",
     "no_imu": "none: no IMU",
     "warming_up": "none: warming up",
     "sweep_needed": "none: the side is not known",
@@ -26,8 +27,19 @@ def advice(probe: Probe) -> str:
         return _NO_ADVICE[probe.status]
     if probe.cue.direction is None:
         return probe.cue.manoeuvre
-    purpose = "to see more" if probe.cue.explores else f"{probe.cue.confidence or 0:.0%} sure"
+    purpose = "exploring, to see more" if probe.cue.explores else f"{probe.cue.confidence or 0:.0%} sure"
     return f"{probe.cue.manoeuvre} {probe.cue.direction} {probe.cue.degrees:.0f}° ({purpose})"
+
+
+def shown_distance_deg(probe: Probe) -> float | None:
+    """Returns the distance to show beside the cue, or None if it would contradict it.
+
+    The distance is one frame's estimate, and the cue rests on the whole scan, so it is the distance that gives way.
+    """
+    cue, distance_deg = probe.cue, probe.distance_deg
+    if cue is None or distance_deg is None:
+        return distance_deg
+    return None if cue.manoeuvre == "hold" or cue.degrees > MAX_CUE_PER_DISTANCE * distance_deg else distance_deg
 
 
 def plane_title(label: str) -> str:

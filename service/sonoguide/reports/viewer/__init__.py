@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.anatomy.thorax import CARDIOTHORACIC_RATIO
-from sonoguide.reports.wording import RATIO_TITLE, plane_title
+from sonoguide.reports.wording import MAX_CUE_PER_DISTANCE, RATIO_TITLE, plane_title
 from sonoguide.step.faults import REMEDIES
 from sonoguide.timing import STEPS_PER_SECOND
 
@@ -53,6 +53,7 @@ def records_script(labels: Iterable[str]) -> str:
         {
             "ANATOMIES": anatomies,
             "PLANE_TITLES": {label: plane_title(label) for label in labels} | {UNKNOWN: "No standard plane"},
+            "MAX_CUE_PER_DISTANCE": MAX_CUE_PER_DISTANCE,
             "REMEDIES": REMEDIES,
             "STEP_COLUMNS": STEP_COLUMNS,
             "LENGTH_COLUMNS": LENGTH_COLUMNS,

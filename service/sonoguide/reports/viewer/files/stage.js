@@ -16,12 +16,15 @@ function anatomyOf({ landmarks, plane, skill }) {
   );
 }
 
+// Returns a list item whose first sentence, which says what is wrong, is bold.
+function remedyItem(text) {
+  const [what, ...remedy] = text.split(/(?<=\.) /);
+  return element("li", element("b", what), ` ${remedy.join(" ")}`);
+}
+
 // Returns a list item for each thing to fix in a step's frame.
 function findings({ skill, notes }) {
-  const faults = skill.faults.map((fault) => {
-    const [what, ...remedy] = (REMEDIES[fault] ?? `${fault}.`).split(/(?<=\.) /);
-    return element("li", element("b", what), ` ${remedy.join(" ")}`);
-  });
+  const faults = skill.faults.map((fault) => remedyItem(REMEDIES[fault] ?? `${fault}.`));
   const missing = skill.missing.length ? [`Not seen: ${skill.missing.map(landmarkName).join(", ")}.`] : [];
   return [...faults, ...[...missing, ...notes.map(inWords)].map((text) => element("li", text))];
 }
@@ -88,14 +91,16 @@ class Stage {
     const { plane, skill, probe, gaze, landmarks } = step;
     this.cue.hidden = !withCue;
     this.cue.textContent = cueText(probe, hasImu);
-    this.cue.dataset.kind = probe.cue?.manoeuvre ?? "none";
+    if (probe.cue?.explores) this.cue.append(element("small", EXPLORING));
+    this.cue.dataset.kind = probe.cue?.explores ? "explore" : (probe.cue?.manoeuvre ?? "none");
     const lengths = landmarks?.measurements ?? [];
     const figures = lengths.map(({ name, mm }) => `${name.toUpperCase()} ${mm.toFixed(1)} mm`);
     if (landmarks?.cardiothoracic_ratio) figures.push(`CTR ${landmarks.cardiothoracic_ratio.value.toFixed(2)}`);
     this.readout.textContent = figures.join("\n");
     this.caption.replaceChildren(element("b", planeTitle(plane.label)));
     if (skill.score !== null) this.caption.append(` · skill ${skill.score.toFixed(2)}`);
-    if (probe.distance_deg !== null) this.caption.append(` · about ${Math.round(probe.distance_deg)}° off`);
+    const distance = shownDistance(probe);
+    if (distance !== null) this.caption.append(` · about ${Math.round(distance)}° off`);
 
     const names = (landmarks && anatomyOf(step)?.landmarks) ?? [];
     const entries = names.map((name) => [landmarkName(name), landmarkColour(name)]);

@@ -7,7 +7,8 @@ class Viewer {
     this.target = target;
     this.summary = events.at(-1).summary;
     this.steps = events.filter(({ step }) => step).map(({ step }) => step);
-    this.hasImu = hasImu || this.steps.some(({ probe }) => ["warming_up", "sweep_needed", "ok"].includes(probe.status));
+    const withImu = ["mirrored", "warming_up", "sweep_needed", "ok"];
+    this.hasImu = hasImu || this.steps.some(({ probe }) => withImu.includes(probe.status));
     const { best, notes } = this.summary;
     // The summary has the best frame's measurements.
     this.frames = events

@@ -4,11 +4,15 @@ const LENGTHS = Object.assign({}, ...Object.values(ANATOMIES).map(({ measurement
 const ARROWS = { away: "↑", towards: "↓", right: "→", left: "←", clockwise: "↻", anticlockwise: "↺" };
 const SCALE_SOURCES = { file: "from the file", ruler: "from the ruler", given: "as typed", set: "set by you" };
 const NO_ADVICE = {
+  ok: "No advice: no turn is known to help",
   frozen: "No advice: the image is frozen",
   unfamiliar_imagery: "No advice: the models do not know this imagery",
+  mirrored: "No advice: the image is mirrored. Flip it left to right",
   no_imu: "No advice without an IMU log",
   warming_up: "Warming up",
+  sweep_needed: "No advice: the probe has not moved enough to show the way",
 };
+const EXPLORING = "Exploring: the way is not known yet";
 
 const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const spaced = (name) => name.replaceAll("_", " ");
@@ -25,9 +29,14 @@ function cueText({ status, cue }, hasImu) {
   if (!cue) return NO_ADVICE[status] ?? "No advice";
   if (cue.manoeuvre === "sweep") return "↕ Sweep a little";
   if (cue.manoeuvre === "hold") return "● Hold";
-  const purpose = cue.confidence > 0.5 ? "" : " to see more";
+  const purpose = cue.manoeuvre === "rock" && !cue.explores ? " to centre it" : "";
   const turn = `${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°`;
   return `${ARROWS[cue.direction]} ${turn}${purpose}`;
+}
+
+// Returns the distance, unless it would contradict the cue, by the same rule as `reports/wording.py`.
+function shownDistance({ cue, distance_deg: degrees }) {
+  return cue && (cue.manoeuvre === "hold" || cue.degrees > MAX_CUE_PER_DISTANCE * degrees) ? null : degrees;
 }
 
 // Rewrites a message from the service. An API field becomes its control's label, and a plane's label becomes words.

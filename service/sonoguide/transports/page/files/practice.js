@@ -7,17 +7,20 @@ const practiceStage = new Stage();
 const steering = new Steering(byId("practise-mode"), practiceStage.picture.root, byId("pad"));
 let practice = null; // aborted when it ends
 
-function showPractice({ step, preview, true_distance_deg: degrees }) {
-  practiceStage.show({ step, preview });
+function showPractice({ step, preview, true_distance_deg: degrees, remedies, lost }) {
+  // The reasons for no advice are about a real scanner's setup. Here, the remedies and `lost` say what to do.
+  practiceStage.show({ step, preview }, { withCue: step.probe.cue !== null || step.probe.status === "warming_up" });
+  setText(byId("lost"), lost ? `${lost} Go back to the start.` : "");
   showMessage(byId("practice-error"), null);
   byId("truth").textContent = `${degrees.toFixed(1)}°`;
   filled(byId("nearness"), 1 - degrees / MAX_GAUGE_DEGREES);
-  byId("practice-findings").replaceChildren(...findings(step));
+  byId("practice-findings").replaceChildren(...remedies.map(remedyItem));
 }
 
 function showNoSignal(reason, error) {
   practiceStage.clear(reason);
   showMessage(byId("practice-error"), error);
+  setText(byId("lost"), "");
   byId("truth").textContent = "–";
   filled(byId("nearness"), 0);
   byId("practice-findings").replaceChildren();

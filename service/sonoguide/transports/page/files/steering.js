@@ -1,4 +1,4 @@
-// Turns keys, buttons, dragging and the wheel into turns of the virtual probe.
+// Turns keys, buttons, dragging and the wheel into moves of the virtual probe.
 
 const STEERING_KEYS = {
   arrowup: ["tilt", 1],
@@ -8,6 +8,7 @@ const STEERING_KEYS = {
   q: ["twist", -1],
   e: ["twist", 1],
 };
+const BACK_KEY = "b";
 const DEGREES_PER_PRESS = 1.5;
 const DEGREES_PER_PIXEL = 0.08;
 const MAX_TURN_DEGREES = 5;
@@ -24,7 +25,7 @@ class Steering {
     addEventListener("blur", () => this.#held.clear());
   }
 
-  // Returns the turn that was made since the last call.
+  // Returns the turn that was made since the last call, with `back` if the probe is to return to its start.
   take() {
     for (const { axis, sign, since } of this.#held.values()) {
       if (performance.now() - since > REPEAT_AFTER_MS) this.#steer(axis, sign * DEGREES_PER_PRESS);
@@ -38,6 +39,10 @@ class Steering {
     this.#turn[axis] = Math.max(-MAX_TURN_DEGREES, Math.min(MAX_TURN_DEGREES, this.#turn[axis] + degrees));
   }
 
+  #goBack() {
+    this.#turn = { tilt: 0, rock: 0, twist: 0, back: true };
+  }
+
   #press(name, [axis, sign]) {
     if (this.#held.has(name)) return;
     this.#held.set(name, { axis, sign, since: performance.now() });
@@ -47,17 +52,20 @@ class Steering {
   // The keys steer wherever the focus is, except in a field or a list.
   #followKeys(mode) {
     addEventListener("keydown", (event) => {
-      const move = STEERING_KEYS[event.key?.toLowerCase()];
+      const key = event.key?.toLowerCase();
       const isShortcut = event.ctrlKey || event.metaKey || event.altKey;
-      if (!move || mode.hidden || isShortcut || event.target.matches("select, input:not([type=checkbox])")) return;
+      if (mode.hidden || isShortcut || event.target.matches("select, input:not([type=checkbox])")) return;
+      if (key === BACK_KEY) this.#goBack();
+      if (!Object.hasOwn(STEERING_KEYS, key)) return;
       event.preventDefault();
-      this.#press(event.code, move);
+      this.#press(event.code, STEERING_KEYS[key]);
     });
     addEventListener("keyup", (event) => this.#held.delete(event.code));
   }
 
   #followButtons(pad) {
-    for (const key of pad.children) {
+    pad.querySelector("#back").onclick = () => this.#goBack();
+    for (const key of pad.querySelectorAll("[data-axis]")) {
       const { axis } = key.dataset;
       const sign = Number(key.dataset.sign);
       key.onpointerdown = (event) => {
