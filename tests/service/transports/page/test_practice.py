@@ -96,7 +96,7 @@ def test_a_lost_person_is_told_and_gets_back(page, server, by):
     else:
         page.button("⌂").click()
     assert 14 < float(page.wait_for("#truth", "°")[:-1]) < 26
-    page.wait_for("#practice-stage .cue", "°")
+    page.wait_for("#practice-stage .cue:not([data-kind=none])")
     assert not any(page.texts("#lost"))
 
 

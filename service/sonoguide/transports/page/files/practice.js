@@ -10,7 +10,7 @@ let practice = null; // aborted when it ends
 function showPractice({ step, preview, true_distance_deg: degrees, remedies, lost }) {
   // The reasons for no advice are about a real scanner's setup. Here, the remedies and `lost` say what to do.
   practiceStage.show({ step, preview }, { withCue: step.probe.cue !== null || step.probe.status === "warming_up" });
-  setText(byId("lost"), lost ? `${lost} Go back to the start.` : "");
+  setText(byId("lost"), lost ? `${lost} Go back.` : "");
   showMessage(byId("practice-error"), null);
   byId("truth").textContent = `${degrees.toFixed(1)}°`;
   filled(byId("nearness"), 1 - degrees / MAX_GAUGE_DEGREES);
