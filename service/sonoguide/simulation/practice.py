@@ -29,6 +29,7 @@ _CURED_BY_A_ROCK: dict[Fault, str] = {
 }
 _DOUBTFUL = "This may be another view. Follow the cue to the standard plane."
 _CENTRED_DEG = 10  # within this, a rock would cure nothing
+_FAR_DEG = 45  # from the plane; beyond this, the models only guess
 _LOST_STEPS = 3 * STEPS_PER_SECOND // 2
 
 
@@ -52,7 +53,7 @@ class PracticeReply(Message):
     remedies: list[str] = Field(default_factory=list)
     """What is wrong with the frame, each with what the virtual probe can do about it."""
     lost: str | None = None
-    """Why the person should go `back`, once there has been nothing to follow for a while."""
+    """Why the person should go `back`, once they have been astray for a while."""
     error: Problem | None = None
 
 
@@ -83,6 +84,8 @@ class Practice:
         )
         preview = Preview(jpeg=frames.encode_jpeg(pixels), frame=FRAME_SIZE, window=(0, 0, *FRAME_SIZE))
         remedies, astray = coach(step, self._target, self._probe.bearing_deg)
+        if astray is None and self._probe.distance_deg > _FAR_DEG:
+            astray = "The probe is far from the plane."
         self._steps_astray = self._steps_astray + 1 if astray else 0
         return PracticeReply(
             step=step,

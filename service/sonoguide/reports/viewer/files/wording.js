@@ -27,7 +27,6 @@ const planeTitle = (label) => PLANE_TITLES[label] ?? spaced(label);
 function cueText({ status, cue }, hasImu) {
   if (!cue && status === "no_imu" && hasImu) return "No advice: the IMU log does not cover this moment";
   if (!cue) return NO_ADVICE[status] ?? "No advice";
-  if (cue.manoeuvre === "sweep") return "↕ Sweep a little";
   if (cue.manoeuvre === "hold") return "● Hold";
   const purpose = cue.manoeuvre === "rock" && !cue.explores ? " to centre it" : "";
   const turn = `${capitalised(cue.manoeuvre)} ${cue.direction} ${Math.round(cue.degrees)}°`;

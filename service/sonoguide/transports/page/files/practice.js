@@ -9,7 +9,7 @@ let practice = null; // aborted when it ends
 
 function showPractice({ step, preview, true_distance_deg: degrees, remedies, lost }) {
   // The reasons for no advice are about a real scanner's setup. Here, the remedies and `lost` say what to do.
-  practiceStage.show({ step, preview }, { withCue: step.probe.cue !== null || step.probe.status === "warming_up" });
+  practiceStage.show({ step, preview }, { withCue: step.probe.cue !== null && !lost });
   setText(byId("lost"), lost ? `${lost} Go back.` : "");
   showMessage(byId("practice-error"), null);
   byId("truth").textContent = `${degrees.toFixed(1)}°`;
