@@ -11,6 +11,7 @@ import pydicom
 import pytest
 import SimpleITK
 from PIL import Image
+from tests.support import scans
 
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
@@ -24,11 +25,14 @@ PLANES_TABLE = f"""Image_name;Patient_num;Plane;Brain_plane;Operator;US_Machine;
 {OTHER};4;Other;Not A Brain;Other;Aloka;1\r
 {FEMUR};1700;Fetal femur;Not A Brain;Op. 2;Voluson E6;0\r
 """
-RELEASE = f"""set,image,split
+THORAX = "Patient01701_Plane6_1_of_1"
+RELEASE = f"""set,image,split,patient
 fetal-planes,{BRAIN},train
 head-landmarks,{BRAIN},train
 hc18,010_HC,test
 african-planes,patient001_EGY_plane1,train
+four-chamber,heart-trai-002,test,Patient01701
+profiles,profile-7,test
 """
 
 
@@ -190,6 +194,61 @@ def test_a_volume_on_another_grid_is_refused(downloads, monkeypatch):
     monkeypatch.setattr(publishers.HeadVolumes, "shape", (4, 5, 4))
     with pytest.raises(InvalidInput, match="21w must have 4 slices"):
         prepared(downloads)
+
+
+def blotches(seed, width=959, height=661):
+    levels = np.random.default_rng(seed).integers(0, 255, (6, 8), np.uint8)
+    return png(cv2.resize(levels, (width, height), interpolation=cv2.INTER_CUBIC))
+
+
+@pytest.mark.parametrize("subset", [False, True])
+def test_focus_gives_its_ellipses_to_the_same_frame_and_keeps_only_the_releases_others(downloads, tmp_path, subset):
+    table = f"{PLANES_TABLE}{THORAX};1701;Fetal thorax;Not A Brain;Op. 2;Voluson E6;0"
+    planes = {f"Images/{name}.png": blotches(1) for name in (BRAIN, THORAX)} | {"FETAL_PLANES_DB_data.csv": table}
+    (downloads / "FETAL_PLANES_ZENODO.zip").write_bytes(zipped(planes))
+    (tmp_path / "release.csv").write_text(f"{RELEASE}fetal-planes,{THORAX},test")
+    ellipses = "480.5 331.5 100 50 90 cardiac\n480.5 331.5 200 100 90 thorax\n"
+    members = {f"FOCUS/training/images/00{number}.png": blotches(number, 961, 663) for number in (1, 2, 3)}
+    (downloads / "FOCUS-dataset.zip").write_bytes(zipped(members))
+    with pytest.raises(InvalidInput, match="lack ellipses"):
+        prepared(downloads, subset=subset)
+
+    members |= {f"FOCUS/training/annfiles_ellipse/00{number}.txt": ellipses for number in (1, 2, 3)}
+    (downloads / "FOCUS-dataset.zip").write_bytes(zipped(members))
+    hearts = {name: still for name, still in prepared(downloads, subset=subset).items() if still.plane == "thorax"}
+    assert {name: (still.split, round(still.area_ratio, 2)) for name, still in hearts.items()} == {
+        THORAX: ("test", 0.25),
+        "heart-trai-002": ("test", 0.25),
+    }
+    assert hearts[THORAX].outlines[0].points[:2] * (961, 663) == pytest.approx(
+        np.array([(480.5, 131.5), (480.5, 531.5)]), abs=0.1
+    )
+
+
+@pytest.mark.parametrize(("subset", "numbers"), [(False, {7, 8}), (True, {7})])
+def test_profiles_lose_their_headings_and_keep_the_releases_split(downloads, subset, numbers):
+    pixels = np.full((450, 480), 100, np.uint8)
+    pixels[:50] = 255
+    names = ("Set1/Standard/7", "Internal Test Set/Standard/8", "Set1/Non-standard/9")
+    (downloads / "profiles.zip").write_bytes(zipped({f"{name}.png": png(pixels) for name in names}))
+    profiles = {name: still for name, still in prepared(downloads, subset=subset).items() if still.plane == "profile"}
+    assert set(profiles) == {f"profile-{number}" for number in numbers}
+    assert (profiles["profile-7"].split, profiles["profile-7"].pixels().max()) == ("test", 100)
+
+
+def test_only_the_lung_clips_that_anyone_may_use_give_frames(downloads):
+    clips = {
+        f"main/data/pocus_videos/convex/{name}.mp4": scans.video([np.full((64, 64), level, np.uint8)] * 9, 6)
+        for name, level in (("Reg_free", 100), ("Reg_bound", 200), ("Reg_unlisted", 200))
+    }
+    (downloads / "lungs.zip").write_bytes(zipped(clips))
+    with pytest.raises(InvalidInput, match="licences"):
+        prepared(downloads)
+    table = "Filename,License\nReg_free,CC BY 4.0\nReg_bound,CC BY-NC 4.0"
+    (downloads / "lungs.zip").write_bytes(zipped(clips | {"main/data/dataset_metadata.csv": table}))
+    others = {name: still for name, still in prepared(downloads).items() if still.source == "not-fetal"}
+    assert set(others) == {"breast-benign-1", "lung-00-0", "lung-00-1", "lung-00-2"}
+    assert all(abs(still.pixels().mean() - 100) < 3 for still in others.values())
 
 
 def test_the_committed_names_and_splits_are_those_of_the_real_data(real_data):

@@ -1,4 +1,4 @@
-"""Converts each public data set from its publisher's layout to the one that `still_sets` and the recipe read."""
+"""Converts public data sets from their publishers' layouts to the one that `still_sets` and the recipe read."""
 
 import csv
 import io
@@ -14,11 +14,12 @@ import SimpleITK
 from PIL import Image
 from pydicom.errors import InvalidDicomError
 
+from sonoguide.arrays import Pixels
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging import frames
 from sonoguide.readers.tables import Row, read_table
-from sonoguide_trainer.datasets.splits import hash_fraction, split_of
-from sonoguide_trainer.datasets.still_sets import AFRICAN_PLANES, FETAL_PLANES, HC18, HEAD_LANDMARKS, NOT_FETAL
+from sonoguide_trainer.datasets.splits import split_of
+from sonoguide_trainer.datasets.still_sets import AFRICAN_PLANES, FETAL_PLANES, HC18, HEAD_LANDMARKS, PROFILES
 from sonoguide_trainer.datasets.stills import filled
 
 RELEASE_IMAGES = Path(__file__).with_name("release_images.csv")
@@ -36,11 +37,14 @@ class PublicSet:
     columns: ClassVar[tuple[str, ...]] = ()
     is_required: ClassVar[bool] = True
 
-    def __init__(self, folder: Path, *, subset: bool) -> None:
+    def __init__(self, folder: Path, data: Path, *, subset: bool) -> None:
         self.folder = folder
+        self._data = data  # which has the sets that were finished before this one
         self._subset = subset
         with RELEASE_IMAGES.open(encoding="utf-8", newline="") as file:
-            self._splits = {row["image"]: row["split"] for row in csv.DictReader(file) if row["set"] == self.name}
+            listed = [row for row in csv.DictReader(file) if row["set"] == self.name]
+        self._splits = {row["image"]: row["split"] for row in listed}
+        self._patients = {row["image"]: row["patient"] for row in listed if row["patient"]}
         self._rows: list[Row] = []
         self._scales: dict[str, float] = {}  # how much each saved image was shrunk
 
@@ -69,13 +73,21 @@ class PublicSet:
         return len(self._scales)
 
     def _add_image(self, match: re.Match[str], content: bytes) -> None:
-        self._save(match["name"], content, self.folder)
+        self._save(match["name"], frames.decode(io.BytesIO(content)), self.folder)
 
     def _write_table(self) -> None:
         raise NotImplementedError
 
-    def _save(self, name: str, content: bytes, folder: Path) -> None:
-        original = Image.fromarray(frames.decode(io.BytesIO(content)))
+    def _write_labels(self, names: Iterable[str], plane: str) -> None:
+        """Writes the table of a set that names no patients. The release's images keep their patients and splits."""
+        rows = []
+        for name in names:
+            split = self._splits.get(name) or split_of(f"{self.name}-{name}", is_test=None)
+            rows.append((name, plane, self._patients.get(name, name), "test" if split == "test" else "train"))
+        _write_csv(self.folder / "labels.csv", ("image", "plane", "patient", "split"), rows)
+
+    def _save(self, name: str, pixels: Pixels, folder: Path) -> None:
+        original = Image.fromarray(pixels)
         image = _shrunk(original, Image.Resampling.LANCZOS)
         image.save(_in(folder, f"{name}.jpg"), quality=_JPEG_QUALITY)
         self._scales[name] = original.width / image.width
@@ -90,7 +102,7 @@ class FetalPlanes(PublicSet):
     columns = ("image_name", "patient_num", "plane", "brain_plane", "us_machine", "train")
 
     def _add_image(self, match: re.Match[str], content: bytes) -> None:
-        self._save(match["name"], content, self.folder / "Images")
+        self._save(match["name"], frames.decode(io.BytesIO(content)), self.folder / "Images")
 
     def _write_table(self) -> None:
         rows = ([row.cells[x] for x in self.columns] for row in self._rows if row.cells["image_name"] in self._scales)
@@ -124,7 +136,7 @@ class Hc18(PublicSet):
     def _add_image(self, match: re.Match[str], content: bytes) -> None:
         folder = self.folder / "training_set"
         if not match["mask"]:
-            self._save(match["name"], content, folder)
+            self._save(match["name"], frames.decode(io.BytesIO(content)), folder)
             return
         # A thin outline would break up when it is shrunk, so it is filled first.
         mask = Image.fromarray(filled(frames.decode(io.BytesIO(content)) > 127).astype(np.uint8) * 255)
@@ -160,26 +172,27 @@ class AfricanPlanes(PublicSet):
         _write_csv(self.folder / "labels.csv", ("image", "plane", "country", "patient"), rows)
 
 
-class BreastScans(PublicSet):
-    """BUSI, which teaches `unknown`. The release's 260 were not listed by name, so a hash picks as many."""
+class Profiles(PublicSet):
+    """First-trimester facial profiles. One that is marked non-standard is taken only if the release has it."""
 
-    name = NOT_FETAL
-    address = "the Breast Ultrasound Images Dataset (BUSI) of Al-Dhabyani et al. 2020"
-    pattern = r"(?P<kind>benign|malignant|normal) \((?P<number>\d+)\)\.png"
+    name = PROFILES
+    address = "https://data.mendeley.com/datasets/n2rbrb9t4f"
+    pattern = r"(?P<kind>Standard|Non-standard)/(?P<number>\d+)\.png"
     is_required = False
 
-    def _add_image(self, match: re.Match[str], content: bytes) -> None:
-        name = f"breast-{match['kind']}-{match['number']}"
-        image = Image.fromarray(frames.decode(io.BytesIO(content))).resize((256, 256), Image.Resampling.LANCZOS)
-        image.save(_in(self.folder, f"{name}.jpg"), quality=_JPEG_QUALITY)
-        self._scales[name] = 1
+    def wants(self, match: re.Match[str]) -> bool:
+        """Returns whether a matching file belongs in the data folder."""
+        return f"profile-{match['number']}" in self._splits or (match["kind"] == "Standard" and not self._subset)
 
     def finish(self) -> int:
-        """Returns the number of images, after dropping those beyond the subset's."""
-        for name in sorted(self._scales, key=hash_fraction)[260:] if self._subset else ():
-            (self.folder / f"{name}.jpg").unlink()
-            del self._scales[name]
-        return len(self._scales)
+        """Writes the table, and returns the number of images."""
+        if count := super().finish():
+            self._write_labels(sorted(self._scales), "profile")
+        return count
+
+    def _add_image(self, match: re.Match[str], content: bytes) -> None:
+        pixels = frames.decode(io.BytesIO(content))
+        self._save(f"profile-{match['number']}", pixels[len(pixels) // 9 :], self.folder)  # without the heading
 
 
 class HeadVolumes(PublicSet):
@@ -190,8 +203,8 @@ class HeadVolumes(PublicSet):
     pattern = r"(?P<volume>2[1345]w)_post_reg_fid\+mask/(?P<slice>[^/]+)\.dcm"
     shape: ClassVar = (153, 232, 211)  # the recipe's marks hold only on this grid, of 0.5 mm
 
-    def __init__(self, folder: Path, *, subset: bool) -> None:
-        super().__init__(folder, subset=subset)
+    def __init__(self, folder: Path, data: Path, *, subset: bool) -> None:
+        super().__init__(folder, data, subset=subset)
         self._slices: Mapping[str, dict[str, np.ndarray]] = defaultdict(dict)
 
     def _add_image(self, match: re.Match[str], content: bytes) -> None:
@@ -216,9 +229,6 @@ class HeadVolumes(PublicSet):
             image.SetSpacing([0.5] * 3)
             SimpleITK.WriteImage(image, _in(self.folder, f"{name}.nrrd"), useCompression=True)
         return len(self._slices)
-
-
-PUBLIC_SETS = (FetalPlanes, HeadLandmarks, Hc18, HeadVolumes, AfricanPlanes, BreastScans)
 
 
 def is_unused(path: str) -> bool:

@@ -31,7 +31,7 @@ def read_stills(data: Path, folders: Sequence[Path] = (), outlines: Sequence[Pat
 
     `folders` and `outlines` name a user's own images and tables there.
     """
-    stills = [*_fetal_planes(data / FETAL_PLANES, data / HEAD_LANDMARKS), *_hc18(data / HC18)]
+    stills = [*read_fetal_planes(data), *_hc18(data / HC18)]
     optional = [Path(name) for name in (AFRICAN_PLANES, FOUR_CHAMBER, PROFILES) if (data / name).is_dir()]
     for folder in (*optional, *folders):
         stills += _labelled(data / folder)
@@ -54,9 +54,11 @@ def _own(still: Still, outlines: dict[str, Outline]) -> tuple[Outline, ...]:
     return tuple(outlines[landmark.name] for landmark in landmarks if landmark.name in outlines)
 
 
-def _fetal_planes(folder: Path, landmarks: Path) -> Iterator[Still]:
+def read_fetal_planes(data: Path) -> Iterator[Still]:
+    """Yields FETAL_PLANES_DB's stills, without their outlines."""
+    folder = data / FETAL_PLANES
     images = _images(folder / "Images")
-    masks = _images(landmarks / "SegmentationClass")
+    masks = _images(data / HEAD_LANDMARKS / "SegmentationClass")
     columns = ("image_name", "patient_num", "plane", "brain_plane", "us_machine", "train")
     for row in _rows(folder / "FETAL_PLANES_DB_data.csv", columns):
         name = row.cells["image_name"].lower()

@@ -1,17 +1,24 @@
 """Lists the data behind a release for its manifest, with credit to those who made it."""
 
+from collections import Counter
+
+from sonoguide.anatomy.head import HEAD
+from sonoguide.anatomy.thorax import THORAX
 from sonoguide.releases.contract import MODELS, ModelName
 from sonoguide.releases.manifest import DataSource, Manifest
-from sonoguide_trainer.datasets.still_sets import AFRICAN_PLANES, FETAL_PLANES, HC18, NOT_FETAL
+from sonoguide_trainer.datasets.still_sets import AFRICAN_PLANES, FETAL_PLANES, FOUR_CHAMBER, HC18, NOT_FETAL, PROFILES
 from sonoguide_trainer.datasets.stills import Still
 from sonoguide_trainer.labels import TARGETS
 from sonoguide_trainer.sampling.corpus import Corpus
 
 _MASK_MODELS: tuple[ModelName, ...] = ("encoder", "landmarks", "skill")
+_FOCUS = "FOCUS, Zenodo 14597550, CC BY 4.0."
 _CREDITS = {
     FETAL_PLANES: ("FETAL_PLANES_DB", "Burgos-Artizzu et al. 2020, Zenodo 3904280, CC BY 4.0."),
     HC18: ("HC18", "van den Heuvel et al. 2018, Zenodo 1327317, CC BY 4.0."),
     AFRICAN_PLANES: ("Low-cost scanners in Africa", "Sendra-Balcells et al. 2023, Zenodo 7540448, CC BY 4.0."),
+    FOUR_CHAMBER: ("Four-chamber views", _FOCUS),
+    PROFILES: ("First-trimester profiles", "Cui and Dong 2022, Mendeley n2rbrb9t4f, CC BY 4.0."),
     f"{NOT_FETAL} breast": ("Breast scans, as `unknown`", "BUSI, Al-Dhabyani et al. 2020, CC0."),
     f"{NOT_FETAL} lung": ("Lung scans, as `unknown`", "POCUS, Born et al. 2021, the clips that it marks CC BY 4.0."),
 }
@@ -30,16 +37,22 @@ def _stills(corpus: Corpus) -> list[DataSource]:
     for folder in dict.fromkeys(map(_set_of, stills)):
         own = [still for still in stills if _set_of(still) == folder]
         name, note = _CREDITS.get(folder, ("Labelled stills", "The trainer's own."))
-        patients = "" if own[0].source == NOT_FETAL else f" of {len({still.patient for still in own})} patients"
+        has_patients = own[0].source not in (NOT_FETAL, FOUR_CHAMBER, PROFILES)
+        patients = f" of {len({still.patient for still in own})} patients" if has_patients else ""
         sources.append(
             DataSource(name=name, kind="real", amount=f"{len(own)} images{patients}", trains=MODELS, note=note)
         )
     painted = sum(still.mask_path is not None for still in stills if still.source == FETAL_PLANES)
-    drawn = sum(bool(still.outlines) for still in stills)
+    drawn = Counter(still.anatomy for still in stills if still.outlines)
+    heads, hearts = drawn.pop(HEAD.name, 0), drawn.pop(THORAX.name, 0)
     own_tables = " With the trainer's own tables." * bool(corpus.recipe.outlines)
+    model_labelled = f"Model-labelled, on the images above.{own_tables}"
+    has_focus = (corpus.data / FOUR_CHAMBER).is_dir()
     for name, count, note in (
         ("Head, CSP and ventricle masks", painted, "Alzubaidi et al. 2023, Zenodo 8265464, CC BY 4.0."),
-        ("Abdomen, stomach and femur outlines", drawn, f"Model-labelled, on the images above.{own_tables}"),
+        ("Head, CSP, ventricle and thalami outlines", heads, model_labelled),
+        ("Abdomen, stomach and femur outlines", drawn.total(), model_labelled),
+        ("Heart and thorax ellipses", hearts, f"{_FOCUS}{own_tables}" if has_focus else "The trainer's own."),
     ):
         sources += [
             DataSource(name=name, kind="real", amount=f"{count} images", trains=_MASK_MODELS, note=note)

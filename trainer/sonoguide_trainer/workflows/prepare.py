@@ -9,8 +9,21 @@ from PIL import UnidentifiedImageError
 
 from sonoguide.errors import InvalidInput
 from sonoguide_trainer.datasets.downloads import ARCHIVE_ERRORS, Download, walk
+from sonoguide_trainer.datasets.focus import Focus
+from sonoguide_trainer.datasets.other_organs import OtherOrgans
 from sonoguide_trainer.datasets.problems import Problems
-from sonoguide_trainer.datasets.publishers import PUBLIC_SETS, PublicSet, is_unused
+from sonoguide_trainer.datasets.publishers import (
+    AfricanPlanes,
+    FetalPlanes,
+    Hc18,
+    HeadLandmarks,
+    HeadVolumes,
+    Profiles,
+    PublicSet,
+    is_unused,
+)
+
+PUBLIC_SETS = (FetalPlanes, HeadLandmarks, Hc18, HeadVolumes, AfricanPlanes, Focus, Profiles, OtherOrgans)
 
 
 def prepare_data(downloads: Path, data: Path, say: Callable[[str], None], *, subset: bool = False) -> None:
@@ -24,7 +37,7 @@ def prepare_data(downloads: Path, data: Path, say: Callable[[str], None], *, sub
     problems = Problems()
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=data) as draft:
         sets: list[PublicSet] = [
-            kind(Path(draft, kind.name), subset=subset) for kind in PUBLIC_SETS if not (data / kind.name).exists()
+            kind(Path(draft, kind.name), data, subset=subset) for kind in PUBLIC_SETS if not (data / kind.name).exists()
         ]
         for kind in (kind for kind in PUBLIC_SETS if (data / kind.name).exists()):
             say(f"{kind.name}: it is already there, and is left as it is.")
