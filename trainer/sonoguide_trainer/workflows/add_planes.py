@@ -108,10 +108,14 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
 
 
 def add_planes(
-    known: PlaneStatistics, planes: Sequence[NewPlane], method: Method, replaced: Collection[str] = ()
+    known: PlaneStatistics,
+    planes: Sequence[NewPlane],
+    method: Method,
+    replaced: Collection[str] = (),
+    targets: Collection[str] = tuple(ANATOMIES),
 ) -> Addition:
     """Learns the planes, and measures the result on patients that it did not learn from."""
-    if not set(replaced) <= set(known.labels) - {UNKNOWN, *(each.standard_plane.label for each in ANATOMIES.values())}:
+    if not set(replaced) <= set(known.labels) - {UNKNOWN, *(ANATOMIES[name].standard_plane.label for name in targets)}:
         raise InvalidInput(
             "bad_planes", "Only a plane that the release knows, and that is no target's, can be replaced."
         )
