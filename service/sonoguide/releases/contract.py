@@ -77,7 +77,8 @@ class Layout(Record):
     landmarks: tuple[str, ...]
     scored_planes: tuple[str, ...]  # those that the skill model judges a frame as
     faults: tuple[str, ...] = ()
-    checked_planes: tuple[str, ...] = ()  # those of which the landmarks model gives a second opinion
+    # Those of which the landmarks model gives a second opinion. One that the release never learnt is `unknown` here.
+    checked_planes: tuple[str, ...] = ()
 
     @staticmethod
     def packed(widths: Mapping[FeatureName, int]) -> Slices:

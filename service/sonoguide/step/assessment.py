@@ -109,7 +109,8 @@ def assess(
         severities |= faults.placement_faults(extent, anatomy) if extent else {}
     else:
         severities.pop("cut_off", None)
-    by_plane = dict(zip(contract.scored_planes, overlaps.tolist(), strict=True))
+    scores = zip(contract.scored_planes, overlaps.tolist(), strict=True)
+    by_plane = {label: score for label, score in scores if contract.anatomy_of(label)}  # training held any other out
     is_early = anatomy is not None and anatomy.has_midline and sum(features[contract["early"]].tolist()) > 0
     return Assessment(manifest, cropped, plane, anatomy, visibility, visible, severities, by_plane, extent, is_early)
 

@@ -63,7 +63,7 @@ def add_planes_command(
     if known.strand is None and any(image.gaze_map.any() for plane in images.values() for image in plane):
         typer.echo("The release has no gaze strand, so the gaze files are not used.", err=True)
     planes = add_planes.describe_planes(base, images, np.random.default_rng(base.recipe.seed))
-    addition = add_planes.add_planes(known, planes, method, replace or (), base.manifest.contract.targets)
+    addition = add_planes.add_planes(known, planes, method, replace or ())
     for label, right in addition.right.items():
         typer.echo(f"{label}: {sum(right)} of {len(right)} held-out images are recognised.")
     losses = ", ".join(f"{label} {lost:.1%}" for label, lost in addition.forgetting.items())

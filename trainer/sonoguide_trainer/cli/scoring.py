@@ -59,7 +59,7 @@ def evaluate(
         raise typer.BadParameter("--output is only for your own labelled folder.")
     release = Release.read(model_repository or shipped_repository(), name)
     runner = make_runner(work, release.recipe.seed)
-    corpus = Corpus(data, release.recipe)
+    corpus = Corpus(data, release.recipe, release.manifest)
     features = Features(runner, corpus, release.graphs["encoder"], release.layout)
     report = guidance_report(features, release.guide(), ablations=ablations)
     if headlines and release.statistics().logistic is not None:
@@ -81,7 +81,8 @@ def rescore(
     """Measure a release again and store the scores in its manifest. Its name and weights stay."""
     release = Release.read(model_repository)
     measure = manifest_scores if scans else still_scores
-    scores = measure(ServedRelease(release.manifest, release.graphs), Corpus(data, release.recipe))
+    corpus = Corpus(data, release.recipe, release.manifest)
+    scores = measure(ServedRelease(release.manifest, release.graphs), corpus)
     changed, kept = store_scores(model_repository, scores)
     if changed:
         rows = [(new.name, str(old.value) if old else "–", str(new.value), new.cases) for old, new in changed]

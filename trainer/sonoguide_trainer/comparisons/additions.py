@@ -1,4 +1,4 @@
-"""Compares the two methods of `add-planes`, by adding the thorax to a release that has never seen one."""
+"""Compares the two methods of `add-planes`, by adding the thorax to a release that has seen no real one."""
 
 import time
 from collections.abc import Iterator
@@ -22,18 +22,19 @@ from sonoguide_trainer.workflows.add_planes import add_planes, describe_planes
 
 ADDED = "thorax"
 
-_CLASSES = (*TARGETS, ADDED, UNKNOWN)
+_OLD = tuple(target for target in TARGETS if target != ADDED)
+_CLASSES = (*_OLD, ADDED, UNKNOWN)
 
 
 def compare_additions(
     runner: Runner, release: Release, training: list[Still], tests: list[Still]
 ) -> Iterator[tuple[str, dict[str, float]]]:
-    """Yields each method with its measures. The brain's planes count as one class, and `unknown` competes too."""
+    """Yields each method with its measures. The brain's planes count as one class, and all other labels as one too."""
     features = torch.from_numpy(np.stack([release.encode(still.pixels()) for still in tests]))
-    truth = torch.tensor([_CLASSES.index(str(main_plane(still.plane))) for still in tests])
+    truth = torch.tensor([_class_of(still.plane) for still in tests])
 
     def answers(statistics: PlaneStatistics) -> Tensor:
-        merging = [_CLASSES.index(str(main_plane(label))) for label in statistics.labels]
+        merging = list(map(_class_of, statistics.labels))
         return ServedClassifier(statistics, release.layout)(features) @ torch.eye(len(_CLASSES))[merging]
 
     started = time.monotonic()
@@ -50,8 +51,13 @@ def compare_additions(
         started = time.monotonic()
         addition = add_planes(release.statistics(), planes, method)
         seconds = describing + time.monotonic() - started
-        measures = forgetting(before, answers(addition.statistics), truth, len(TARGETS))
-        by_target = [[x for label, x in addition.forgetting.items() if main_plane(label) == old] for old in TARGETS]
+        measures = forgetting(before, answers(addition.statistics), truth, len(_OLD))
+        by_target = [[x for label, x in addition.forgetting.items() if main_plane(label) == old] for old in _OLD]
         estimate = float(np.mean([np.mean(losses or [0]) for losses in by_target]))
         competing = {name: value for name, value in measures.items() if "own task" not in name}
         yield method, competing | {"estimated AccDiff": estimate, "seconds": seconds}
+
+
+def _class_of(label: str | None) -> int:
+    name = main_plane(label)
+    return _CLASSES.index(name if name in _CLASSES else UNKNOWN)

@@ -46,7 +46,7 @@ def compare_skill(runner: Runner, corpus: Corpus, release: Release) -> dict[str,
         "real test clips": [
             sequences.from_clip(clip)
             for clip in corpus.clips("test", recipe.size)
-            if all(clip.labelled) and clip.anatomy == HEAD.name
+            if clip.is_fully_labelled and clip.anatomy == HEAD.name
         ],
     }
     tables: dict[str, Comparison] = {}

@@ -25,7 +25,7 @@ from sonoguide_trainer.datasets.cvat_exports import Export, NumberedFrame
 from sonoguide_trainer.datasets.cvat_shapes import draw
 from sonoguide_trainer.datasets.problems import Problems
 from sonoguide_trainer.datasets.splits import Split, split_of
-from sonoguide_trainer.labels import LANDMARKS, OUTLINES, TARGETS, layers_of
+from sonoguide_trainer.labels import LANDMARKS, OUTLINES, TARGETS, layers_of, standard_layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,16 @@ class AnnotatedClip:
     chosen: int  # the step that the sonographer kept
     label: float  # for the supervised baseline; NaN if there is none
     originals: tuple[tuple[Pixels, Pixels], ...]  # a frame a second, and at least one, at full size with its outline
+
+    @property
+    def lacking_labels(self) -> list[str]:
+        """Returns the landmarks of its anatomy's standard plane that the CVAT task has no label for."""
+        return [LANDMARKS[index] for index in standard_layers(self.anatomy) if not self.labelled[index]]
+
+    @property
+    def is_fully_labelled(self) -> bool:
+        """Returns whether each landmark of the anatomy's standard plane is known to be either present or absent."""
+        return not self.lacking_labels
 
     @property
     def digest(self) -> str:

@@ -14,7 +14,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide.imaging.geometry import Geometry
 from sonoguide.readers.formats import is_clip, read_clip
 from sonoguide_trainer.datasets.cvat_shapes import annotated_frames, landmark_of, shapes_by_frame
-from sonoguide_trainer.labels import LANDMARKS
+from sonoguide_trainer.labels import TARGETS, standard_layers
 
 # A frame's number in the annotations, its time in microseconds if the file states one, and its decoder.
 NumberedFrame = tuple[int, int | None, Callable[[], Pixels]]
@@ -34,9 +34,14 @@ class Export:
 
     @cached_property
     def landmarks(self) -> set[int]:
-        """Returns the landmarks that the task has a label for. With no list of labels, it has them all."""
-        listed = [landmark_of(name.text) for name in self._root.iterfind("meta//label/name")]
-        return {index for index in listed if index is not None} if listed else set(range(len(LANDMARKS)))
+        """Returns the landmarks that the task has a label for.
+
+        With no list of labels, these are the ones that it draws and those of every standard plane.
+        """
+        if listed := [landmark_of(name.text) for name in self._root.iterfind("meta//label/name")]:
+            return {index for index in listed if index is not None}
+        drawn = {index for shapes in self.shapes.values() for index, _ in shapes}
+        return drawn.union(*map(standard_layers, TARGETS))
 
     @property
     def labels(self) -> list[str]:

@@ -3,10 +3,9 @@
 import numpy as np
 import torch
 
-from sonoguide.anatomy import UNKNOWN, anatomy_of
+from sonoguide.anatomy import UNKNOWN
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.evaluation.scores import make_score
-from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.network import ServedClassifier
 from sonoguide_trainer.models.planes.training import train_classifier
@@ -20,9 +19,9 @@ def score_novelty(features: Features) -> list[Score]:
     scores = []
     if features.corpus.recipe.classifier.gaze_strand:
         return []
-    for label in (label for label in PLANES if label != UNKNOWN and anatomy_of(label) is None):
-        if not (stills := [still for still in features.corpus.stills("test") if still.plane == label]):
-            continue
+    tests = features.corpus.stills("test")
+    for label in sorted({str(still.plane) for still in tests if still.anatomy is None} - {UNKNOWN}):
+        stills = [still for still in tests if still.plane == label]
         statistics = train_classifier(features, without=[label])
         rows = torch.from_numpy(np.stack([features.encode(still.pixels()) for still in stills]))
         refused = ServedClassifier(statistics, features.layout)(rows).argmax(1) == statistics.labels.index(UNKNOWN)

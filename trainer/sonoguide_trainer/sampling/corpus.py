@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -10,6 +10,7 @@ from typing import Literal
 from sonoguide.anatomy import Target
 from sonoguide.errors import InvalidInput
 from sonoguide.imaging.frames import Size
+from sonoguide.releases.manifest import Manifest
 from sonoguide_trainer.augment.still_cache import Locate, StillCache
 from sonoguide_trainer.datasets.cvat import AnnotatedClip, read_annotated_clips
 from sonoguide_trainer.datasets.recordings import Recording, read_recordings
@@ -31,12 +32,21 @@ _SEEN_SPLITS: tuple[Split, ...] = ("train", "validation")
 
 @dataclass
 class Corpus:
-    """A data folder as a recipe sees it. Each part is read when it is first needed."""
+    """A data folder as a recipe sees it. Each part is read when it is first needed.
+
+    Given a `release`, it leaves out the planes and anatomies that the release never had.
+    """
 
     data: Path
     recipe: Recipe
+    release: Manifest | None = None
     _caches: dict[tuple[Split, Size], StillCache] = field(default_factory=dict)
     _clips: dict[Size, list[AnnotatedClip]] = field(default_factory=dict)
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        """Returns the anatomies that it has a phantom of, and outlines."""
+        return self.release.contract.targets if self.release else TARGETS
 
     def stills(self, split: Split, without: Collection[str] = ()) -> list[Still]:
         """Returns a split's stills, except those that the recipe or `without` holds out."""
@@ -124,7 +134,8 @@ class Corpus:
     @cached_property
     def volumes(self) -> list[Volume]:
         """Returns the real volumes and the phantom of each target."""
-        return [*(read_volume(self.data, marks) for marks in self.marked_volumes()), *map(phantom_volume, TARGETS)]
+        real = [read_volume(self.data, marks) for marks in self.marked_volumes()]
+        return [*real, *map(phantom_volume, self.targets)]
 
     @cached_property
     def varied_volumes(self) -> list[Volume]:
@@ -171,7 +182,12 @@ class Corpus:
             raise InvalidInput(
                 "bad_config", f"hold_out names no volume, plane, scanner or group of stills: {unknown_names}."
             )
-        return stills
+        planes = {*(self.release.labels if self.release else PLANES), *self.recipe.hold_out}
+        return [
+            still if still.anatomy in (None, *self.targets) else replace(still, anatomy=None, outlines=())
+            for still in stills
+            if planes.intersection(still.planes)
+        ]
 
     @cached_property
     def _digests(self) -> dict[Still, str]:

@@ -143,7 +143,7 @@ class SequenceSampler:
         self._examples = examples
         self._sampling = sampling
         self._clips = [
-            clip for clip in clips if clip.anatomy in anatomies and (all(clip.labelled) or not fully_labelled)
+            clip for clip in clips if clip.anatomy in anatomies and (clip.is_fully_labelled or not fully_labelled)
         ]
         masked = [] if examples is None else examples.masked_stills(fully_labelled=fully_labelled)
         self._stills = [still for still in masked if still.anatomy in anatomies]

@@ -18,7 +18,6 @@ from sonoguide_trainer.evaluation import skill
 from sonoguide_trainer.evaluation.scores import Comparison
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.keys import Key, Part
-from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.quantisation import CALIBRATION_FRAMES
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import WindowSampler, train_pair
@@ -54,14 +53,14 @@ def adapt(runner: Runner, base: Release, site: Path, share: float, recipe: Bilev
     clips = _checked_clips(base, site)
     pair = base.skill_pair()
     encode = base.encode
-    patients = sorted({clip.patient for clip in clips if all(clip.labelled)}, key=hash_fraction)
+    patients = sorted({clip.patient for clip in clips if clip.is_fully_labelled}, key=hash_fraction)
     training_patients = patients[: min(max(round(share * len(patients)), 2), len(patients) - 1)]
     for_task = [clip for clip in clips if clip.patient in training_patients[::2] or clip.patient not in patients]
     for_skill = [clip for clip in clips if clip.patient in training_patients[1::2]]
     scored_on = [
         sequences.from_clip(clip)
         for clip in clips
-        if clip.patient in patients[len(training_patients) :] and all(clip.labelled)
+        if clip.patient in patients[len(training_patients) :] and clip.is_fully_labelled
     ]
     before = skill.measures(pair, encode, scored_on)
     windows = (
@@ -108,11 +107,11 @@ def _checked_clips(base: Release, folder: Path) -> list[AnnotatedClip]:
     for name in sorted({clip.anatomy for clip in clips}):
         if name not in members or not members[name].landmarks:
             problems.add(InvalidInput("old_release", f"The release does not outline the {name}. Train a new one."))
-    patients = len({clip.patient for clip in clips if all(clip.labelled)})
+    patients = len({clip.patient for clip in clips if clip.is_fully_labelled})
     # A row that could not be read may be one more patient, once its own problem is fixed.
     if unread_rows is not None and patients + unread_rows < _MIN_PATIENTS:
         message = f"Adapting needs {_MIN_PATIENTS} patients with every landmark labelled, and has {patients}."
-        if lacking := [name for at, name in enumerate(LANDMARKS) if not all(clip.labelled[at] for clip in clips)]:
+        if lacking := dict.fromkeys(name for clip in clips for name in clip.lacking_labels):
             message += f" Some CVAT tasks have no label for: {', '.join(lacking)}."
         elif sum(len(clip.frames) == 1 for clip in clips) > patients:
             message += " If one export holds several patients' stills, give each still a row with an 'image' column."

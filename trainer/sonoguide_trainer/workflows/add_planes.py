@@ -41,6 +41,7 @@ _MAX_VIEWS = 30
 _FOLDS = 5
 _RIVALS_PER_PLANE = 200
 _MAX_RATIO_TO_MEAN_LOSS = 3  # one plane may lose this many times the limit on the mean
+_KEPT = (*(each.standard_plane.label for each in ANATOMIES.values() if each.measurements), UNKNOWN)  # exams need them
 
 
 @dataclass(frozen=True)
@@ -108,17 +109,12 @@ def describe_planes(base: Release, planes: Mapping[str, Sequence[Image]], rng: G
 
 
 def add_planes(
-    known: PlaneStatistics,
-    planes: Sequence[NewPlane],
-    method: Method,
-    replaced: Collection[str] = (),
-    targets: Collection[str] = tuple(ANATOMIES),
+    known: PlaneStatistics, planes: Sequence[NewPlane], method: Method, replaced: Collection[str] = ()
 ) -> Addition:
     """Learns the planes, and measures the result on patients that it did not learn from."""
-    if not set(replaced) <= set(known.labels) - {UNKNOWN, *(ANATOMIES[name].standard_plane.label for name in targets)}:
-        raise InvalidInput(
-            "bad_planes", "Only a plane that the release knows, and that is no target's, can be replaced."
-        )
+    if not set(replaced) <= set(known.labels) - set(_KEPT):
+        message = f"Only a plane that the release knows can be replaced, and none of these: {', '.join(_KEPT)}."
+        raise InvalidInput("bad_planes", message)
     known = with_labels(known, tuple(label for label in known.labels if label not in replaced))
 
     def learnt_without(fold: int) -> PlaneStatistics:

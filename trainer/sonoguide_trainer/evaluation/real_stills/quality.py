@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.stats import spearmanr
 
-from sonoguide.anatomy import ANATOMIES, DEFAULT_TARGET
+from sonoguide.anatomy import ANATOMIES, DEFAULT_TARGET, Target
 from sonoguide.releases.manifest import Score
 from sonoguide_trainer.augment.faults import ADDED_FAULTS, add_fault
 from sonoguide_trainer.augment.painting import to_floats, to_pixels
@@ -21,7 +21,7 @@ _MAX_STILLS_WITH_FAULTS = 60
 def skill(answers: Sequence[Answer]) -> Iterator[Score]:
     """Yields how well the skill score follows Dice, and how high it is with and without a target in view."""
     for name, anatomy in ANATOMIES.items():
-        clean = [a for a in answers if a.still.plane == anatomy.standard_plane.label and a.skill.score is not None]
+        clean = _scored_on_standard_plane(answers, name)
         marked = [case for case in clean if case.is_marked(anatomy.outline.name)]
         scores = [case.skill.score for case in marked]
         overlaps = [case.overlaps[standard_layers(name)].mean() for case in marked]
@@ -41,8 +41,8 @@ def skill(answers: Sequence[Answer]) -> Iterator[Score]:
 
 def faults(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
     """Yields how often a clean still gets no fault, and how often an added fault is named and lowers the score."""
-    for name, anatomy in ANATOMIES.items():
-        clean = [a for a in answers if a.still.plane == anatomy.standard_plane.label and a.skill.score is not None]
+    for name in ANATOMIES:
+        clean = _scored_on_standard_plane(answers, name)
         sound = (not set(case.skill.faults) & set(ADDED_FAULTS) for case in clean)
         yield from make_score(
             f"Clinicians' stills of the {name} with no blur, gain or shadow fault", "real", sound, "name none", [1]
@@ -64,3 +64,9 @@ def faults(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
         yield from make_score(
             f"A real {name} outscores its copy with a fault", "simulated", lower, "random score", [0.5]
         )
+
+
+def _scored_on_standard_plane(answers: Sequence[Answer], target: Target) -> list[Answer]:
+    """A still has no anatomy if the release only recognises its plane, and its score is then another target's."""
+    wanted = target, ANATOMIES[target].standard_plane.label
+    return [a for a in answers if (a.still.anatomy, a.still.plane) == wanted and a.skill.score is not None]

@@ -13,7 +13,7 @@ from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import Layout
 from sonoguide_trainer.batches import Columns, rows_of
 from sonoguide_trainer.datasets.stills import Still
-from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.labels import PLANES, SCORED_PLANES
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.planes.clusters import Cluster, add_clusters, empty_statistics, with_held_out_gaussian
 from sonoguide_trainer.models.planes.distillation import pr_aucs
@@ -48,7 +48,9 @@ def train_classifier(features: Features, without: Collection[str] = ()) -> Plane
     if strand is not None:
         describe = lambda frame, rng: strand(*with_gaze([frame], rng))[0].detach()  # noqa: E731
         training, validation = (features.labelled(split, describe, strand_key) for split in ("train", "validation"))
-    labels = tuple(plane for plane in PLANES if plane not in {*recipe.hold_out, *without})
+    # A plane that has no phantom is learnt only from stills, which the data may lack.
+    shown = {*SCORED_PLANES, UNKNOWN, *(still.plane for still in features.corpus.stills("train"))}
+    labels = tuple(plane for plane in PLANES if plane in shown - {*recipe.hold_out, *without})
     training, validation = (_rows_for_labels(table, labels, layout) for table in (training, validation))
 
     # The whole image's texture tells scanners apart more than planes.

@@ -56,6 +56,9 @@ class ServedSkill(nn.Module):
 
 
 def landmark_weights(plane: str, landmarks: Sequence[str]) -> Float[Tensor, " landmarks"]:
-    """Returns weights that average over the landmarks which a good view of `plane` shows."""
-    wanted = SCORED_PLANES[plane].landmarks
+    """Returns weights that average over the landmarks which a good view of `plane` shows.
+
+    An earlier release may lack some of them, and is judged on the rest.
+    """
+    wanted = set(SCORED_PLANES[plane].landmarks) & set(landmarks)
     return torch.tensor([(name in wanted) / len(wanted) for name in landmarks])
