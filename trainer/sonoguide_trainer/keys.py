@@ -86,7 +86,7 @@ def fingerprint(*inputs: object) -> str:
 
 
 def graph_digest(graph: bytes) -> str:
-    """Returns the SHA-256 of an exported model."""
+    """Returns the SHA-256 of an exported or stored model."""
     return hashlib.sha256(graph).hexdigest()
 
 

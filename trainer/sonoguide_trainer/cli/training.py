@@ -36,8 +36,13 @@ def train(
         Path | None,
         typer.Option(metavar="DIR", help="A repository whose GuideNet to train on, keeping its other models."),
     ] = None,
+    encoder_from: Annotated[
+        Path | None,
+        typer.Option(exists=True, dir_okay=False, metavar="FILE", help="A checkpoint that the encoder starts from."),
+    ] = None,
     segmenter_from: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A repository whose segmenter the new one starts from.")
+        Path | None,
+        typer.Option(exists=True, metavar="PATH", help="A repository or a checkpoint that the segmenter starts from."),
     ] = None,
     promote: Annotated[
         bool | None, typer.Option(help="Make it the current release. It must be said if that would drop added planes.")
@@ -50,6 +55,8 @@ def train(
         return
     if data is None or output is None:
         raise typer.BadParameter("Training needs --data and --output.")
+    if fine_tune and (encoder_from or segmenter_from):
+        raise typer.BadParameter("--fine-tune keeps the encoder and the segmenter, so they cannot start from others.")
     base = Release.read(fine_tune) if fine_tune else None
     overrides = {name: value for name, value in (("seed", seed), ("hold_out", hold_out)) if value is not None}
     recipe = load_recipe(config, base.recipe if base else None, **overrides)
@@ -60,9 +67,16 @@ def train(
             "then add them to the result with `add-planes --release`. Or drop them with --promote.",
         )
     runner = make_runner(work, recipe.seed, workers)
-    earlier = Release.read(segmenter_from) if segmenter_from else None
-    corpus = Corpus(data, recipe)
-    if manifest := train_release(runner, corpus, output, base, promote=promote is not False, segmenter_from=earlier):
+    manifest = train_release(
+        runner,
+        Corpus(data, recipe, base.manifest if base else None),
+        output,
+        base,
+        promote=promote is not False,
+        encoder_from=encoder_from,
+        segmenter_from=Release.read(segmenter_from) if segmenter_from and segmenter_from.is_dir() else segmenter_from,
+    )
+    if manifest:
         typer.echo(f"{Report(scores=list(manifest.scores)).markdown()}\n\nPublished release {manifest.release}.")
     runner.accelerator.end_training()
 

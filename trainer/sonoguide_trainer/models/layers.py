@@ -1,6 +1,6 @@
 """Building blocks that the image networks share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import timm
@@ -13,6 +13,7 @@ from sonoguide.imaging.grid import pixel_positions
 
 Frames = UInt8[Tensor, "batch rows columns"]
 FeatureMaps = Float[Tensor, "batch channels cell_rows cell_columns"]
+RowNames = Mapping[str, Sequence[str]]  # for each of a network's last layers, what its rows predict
 
 
 class Backbone(nn.Module):
@@ -94,6 +95,20 @@ class Decoder(nn.Module):
             finer = self.laterals[level](maps[level])
             merged = self.mixers[level](finer + upsampled(merged, finer.shape[-2:]))
         return self.output(merged)
+
+
+def take_over(network: nn.Module, rows: RowNames, weights: Mapping[str, Tensor], earlier_rows: RowNames) -> None:
+    """Loads all of an earlier network's `weights`, and places its last layers' rows by name. Any others stay."""
+    merged = network.state_dict()
+    for name, value in weights.items():
+        layer = name.rpartition(".")[0]
+        if layer in earlier_rows:
+            by_name = dict(zip(rows[layer], merged[name], strict=True))
+            by_name |= zip(earlier_rows[layer], value, strict=True)
+            merged[name] = torch.stack(list(by_name.values()))
+        else:
+            merged[name] = value
+    network.load_state_dict(merged)
 
 
 def standardised(frames: Shaped[Tensor, "batch channels rows columns"]) -> FeatureMaps:

@@ -2,7 +2,6 @@
 
 import copy
 import math
-import pickle
 import time
 import zlib
 from collections import defaultdict
@@ -21,14 +20,13 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
-from sonoguide.errors import InvalidInput
 from sonoguide.stores.files import whole_or_absent
 from sonoguide_trainer.batches import Columns, Row, joined, stacked
 from sonoguide_trainer.keys import Key
+from sonoguide_trainer.models import checkpoints
 from sonoguide_trainer.models.work_folder import WorkFolder
 from sonoguide_trainer.recipe import Schedule
 
-CHECKPOINT_FORMAT = 1
 _CHECKPOINT_SECONDS = 60
 _PROGRESS_LINES = 20
 _CHUNKS = 4
@@ -72,20 +70,19 @@ class Runner:
         """
         accelerator = self.accelerator
         count = len(items)
-        folders = self._work.paths(name, key, f"-{count}")
+        folder = self._work.path(name, key, f"-{count}")
         chunks = []
         started = time.monotonic()
         for number, indices in enumerate(np.array_split(np.arange(count), min(_CHUNKS, count))):
-            paths = [folder / f"{number}.safetensors" for folder in folders]
-            saved = next(filter(Path.exists, paths), None)
-            if all(gather_object([saved is not None])) and saved:
-                chunks.append(load_file(saved))
+            path = folder / f"{number}.safetensors"
+            if all(gather_object([path.exists()])):
+                chunks.append(load_file(path))
                 continue
             share = indices[accelerator.process_index :: accelerator.num_processes].tolist()
             rows = dict(gather_object([(index, make(items[index], self.rng(name, index))) for index in share]))
             chunks.append(stacked([rows[index] for index in indices]))
             if accelerator.is_local_main_process:
-                with whole_or_absent(paths[0]) as draft:
+                with whole_or_absent(path) as draft:
                     save_file(chunks[-1], draft)
             self.console.print(f"{name} {indices[-1] + 1}/{count}, {time.monotonic() - started:.0f} s")
         return joined(chunks)
@@ -105,7 +102,7 @@ class Runner:
         A step's batch and dropout depend only on the seed and the step, so a resumed run equals an unbroken one.
         `faster` multiplies the learning rate of parts of the model.
         """
-        paths = self._work.paths(name, key, ".pt")
+        path = self._work.path(name, key, ".pt")
         model.to(self.accelerator.device)
         ratios = {weight: ratio for part, ratio in (faster or {}).items() for weight in part.parameters()}
         groups: dict[float, list[nn.Parameter]] = defaultdict(list)
@@ -116,8 +113,7 @@ class Runner:
             weight_decay=schedule.weight_decay,
             fused=True,
         )
-        saved = next(filter(Path.exists, paths), None)
-        done = _restore(saved, model, optimizer) if saved else 0
+        done = checkpoints.restore(path, model, optimizer) if path.exists() else 0
         if done:
             self.console.print(f"{name}: resumed at step {done} of {schedule.steps}")
 
@@ -142,7 +138,7 @@ class Runner:
             progress.add(step, terms)
             if step + 1 == schedule.steps or time.monotonic() - saved_at > _CHECKPOINT_SECONDS:
                 if self.accelerator.is_local_main_process:
-                    _save(paths[0], model, optimizer, step + 1)
+                    checkpoints.save(path, model, optimizer, step + 1)
                 saved_at = time.monotonic()
         broadcast(list(model.buffers()))  # otherwise each process would keep its own batch statistics
         self.accelerator.free_memory()
@@ -187,27 +183,3 @@ def _identity(batch: Batch) -> Batch:
 
 def _warm_up_then_cosine(step: int, steps: int) -> float:
     return min(1, (step + 1) / (0.04 * steps)) * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def _save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, step: int) -> None:
-    state = {
-        "format": CHECKPOINT_FORMAT,
-        "step": step,
-        "model": model.state_dict(),
-        "optimizer": optimizer.state_dict(),
-    }
-    with whole_or_absent(path) as draft:
-        torch.save(state, draft)
-
-
-def _restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        if state["format"] != CHECKPOINT_FORMAT:
-            raise InvalidInput("bad_checkpoint", f"{path.name} was written by a later version of Sonoguide.")
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
-    except (RuntimeError, OSError, ValueError, EOFError, KeyError, pickle.UnpicklingError):
-        message = f"{path.name} is damaged, or does not fit the network. Move it away to train that stage again."
-        raise InvalidInput("bad_checkpoint", message) from None
-    return int(state["step"])

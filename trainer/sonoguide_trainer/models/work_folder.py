@@ -6,7 +6,6 @@ from pathlib import Path
 from rich.console import Console
 
 from sonoguide_trainer.keys import Digests, Key
-from sonoguide_trainer.models.keys_0_4_0 import keys_in_0_4_0
 
 _CHANGES = Digests(
     data="the data or the seed has changed",
@@ -14,6 +13,7 @@ _CHANGES = Digests(
     model="the model that it builds on has changed",
     version="this version of Sonoguide trains it differently",
 )
+_STARTING_FLAGS = {"encoder": "--encoder-from", "landmarks": "--segmenter-from"}
 
 
 class WorkFolder:
@@ -24,31 +24,39 @@ class WorkFolder:
         self._console = console
         self._folder_in_use: set[Path] = set()
 
-    def paths(self, name: str, key: Key, ending: str) -> list[Path]:
-        """Returns the path to write a stage's result to, followed by those at which an earlier release wrote it.
+    def path(self, name: str, key: Key, ending: str) -> Path:
+        """Returns the path of a stage's result.
 
-        If none exists and the folder holds another run's result for the stage, this tells the user why it is not used.
+        If it is absent and the folder holds another run's result for the stage, this tells the user why that is unused.
         """
-        paths = [self._folder / f"{name}-{each}{ending}" for each in ("-".join(key.digests), *keys_in_0_4_0(key))]
-        if not any(path.exists() for path in paths):
+        path = self._folder / f"{name}-{'-'.join(key.digests)}{ending}"
+        if not path.exists():
             self._explain_restart(name, key)
-        self._folder_in_use.update(paths)
-        return paths
+        self._folder_in_use.add(path)
+        return path
 
     def _explain_restart(self, name: str, key: Key) -> None:
         pattern = re.compile(rf"{re.escape(name)}-([0-9a-f]{{12}}|[0-9a-f]{{8}}(?:-[0-9a-f]{{8}}){{3}})(?:\.pt|-\d+)")
         matches = {path: pattern.fullmatch(path.name) for path in set(self._folder.glob("*")) - self._folder_in_use}
         if others := {path: match[1] for path, match in matches.items() if match}:
             latest = max(others, key=lambda path: path.stat().st_mtime)
+            found = others[latest].split("-")
             self._console.print(
-                f"{name}: cannot resume from {latest.name}, because {_reason(others[latest].split('-'), key)}. "
-                "This stage starts again, and nothing is deleted.",
+                f"{name}: cannot resume from {latest.name}, because {_reason(found, key)}. "
+                f"This stage starts again, and nothing is deleted.{_advice(found, key)}",
                 soft_wrap=True,
             )
 
 
 def _reason(found: list[str], key: Key) -> str:
     if len(found) == 1:
-        return "an earlier version of Sonoguide made it, with another network, other data or another recipe"
+        return "an earlier version of Sonoguide made it"
     changes = [text for text, old, new in zip(_CHANGES, found, key.digests, strict=True) if old != new]
     return " and ".join(changes) or _CHANGES.recipe  # with the same key, a cache differs in its number of rows
+
+
+def _advice(found: list[str], key: Key) -> str:
+    """Names the flag that carries another version's weights over, unless the run already starts from some."""
+    if key.stage not in _STARTING_FLAGS or key.model is not None or found[-1] == key.digests.version:
+        return ""
+    return f" To start from what it learnt, give its last checkpoint to {_STARTING_FLAGS[key.stage]}."

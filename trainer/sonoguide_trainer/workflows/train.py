@@ -11,10 +11,12 @@ from sonoguide.releases.repository import MANIFEST, read_manifest
 from sonoguide_trainer.evaluation.report import manifest_scores
 from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import PLANES
+from sonoguide_trainer.models.earlier_checkpoints import segmenter_in
 from sonoguide_trainer.models.encoder.features import Features
 from sonoguide_trainer.models.encoder.training import train_encoder
 from sonoguide_trainer.models.guidance.loss import GUIDANCE
 from sonoguide_trainer.models.guidance.training import train_guide
+from sonoguide_trainer.models.landmarks.network import Segmenter
 from sonoguide_trainer.models.landmarks.training import train_landmarks
 from sonoguide_trainer.models.planes.network import GAZE_MAP_SIZE
 from sonoguide_trainer.models.planes.training import train_classifier
@@ -43,16 +45,17 @@ def train_release(
     base: Release | None = None,
     *,
     promote: bool = True,
-    segmenter_from: Release | None = None,
+    encoder_from: Path | None = None,
+    segmenter_from: Release | Path | None = None,
 ) -> Manifest | None:
     """Trains and publishes a release. With a `base`, it keeps the image models and fine-tunes GuideNet.
 
-    With `segmenter_from`, the segmenter starts from that release's.
+    The encoder starts from the checkpoint `encoder_from`, and the segmenter from `segmenter_from`, if those are given.
     Only the main process publishes, and the others return None.
     """
     recipe = corpus.recipe
     if base is None:
-        models, features, labels = _train_image_models(runner, corpus, segmenter_from)
+        models, features, labels = _train_image_models(runner, corpus, encoder_from, segmenter_from)
         preparation = Preparation(
             encoder_size=recipe.encoder.size,
             landmarks_size=recipe.landmarks.size,
@@ -77,9 +80,10 @@ def train_release(
     if base is None or "combined" in models:
         models = with_combined(models)
     graphs = graphs_of(models)
+    parent = segmenter_from if isinstance(segmenter_from, Release) else base
     manifest = Manifest(
         release="",
-        parent=(parent := base or segmenter_from) and parent.manifest.release,
+        parent=parent.manifest.release if parent else None,
         models={name: publishing.pin(graph) for name, graph in graphs.items()},
         labels=labels,
         contract=contract_of(features.layout, labels, graphs),
@@ -97,17 +101,18 @@ def train_release(
 
 
 def _train_image_models(
-    runner: Runner, corpus: Corpus, segmenter_from: Release | None
+    runner: Runner, corpus: Corpus, encoder_from: Path | None, segmenter_from: Release | Path | None
 ) -> tuple[Models, Features, tuple[str, ...]]:
     recipe = corpus.recipe
-    encoder, encoder_key = train_encoder(runner, corpus)
+    # This comes first, so that a wrong file is refused before the encoder's hours of training.
+    start = _earlier_segmenter(segmenter_from, recipe.encoder.backbone) if segmenter_from else None
+    encoder, encoder_key = train_encoder(runner, corpus, encoder_from)
     layout = encoder.layout
     graph = export.export_encoder(encoder, recipe.encoder.size)
     if recipe.encoder.eight_bit:
         graph = quantised(graph, _calibration_frames(runner, corpus.examples()))
     features = Features(runner, corpus, graph, layout)
     statistics = train_classifier(features)
-    start = segmenter_from.segmenter() if segmenter_from else None
     pair = train_skill(features, train_landmarks(runner, corpus, encoder, encoder_key, start))
     models: Models = {
         "encoder": {GRAPH: graph},
@@ -115,6 +120,14 @@ def _train_image_models(
     }
     frames = _calibration_frames(runner, corpus.examples_for("skill")) if recipe.encoder.eight_bit else []
     return models | skill_files(pair, layout, recipe.landmarks.size, frames), features, statistics.labels
+
+
+def _earlier_segmenter(source: Release | Path, backbone: str) -> Segmenter:
+    if isinstance(source, Path):
+        return segmenter_in(source, backbone)
+    if (theirs := source.recipe.encoder.backbone) != backbone:
+        raise InvalidInput("bad_config", f"The earlier segmenter's backbone is {theirs}, and the recipe's {backbone}.")
+    return source.segmenter()
 
 
 def _calibration_frames(runner: Runner, examples: FrameSampler) -> list[Pixels]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
-from sonoguide_trainer.keys import Key, Part
+from sonoguide_trainer.keys import Key, Part, graph_digest
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
+from sonoguide_trainer.models.earlier_checkpoints import start_encoder_from
 from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
 from sonoguide_trainer.models.quantisation import rounded_weights
@@ -46,12 +48,15 @@ class Batch(NamedTuple):
     early: Tensor
 
 
-def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
-    """Trains each phase in turn. Returns the encoder and the key of its last phase."""
+def train_encoder(runner: Runner, corpus: Corpus, start: Path | None = None) -> tuple[Encoder, Key | None]:
+    """Trains each phase in turn, from the checkpoint `start` if given. Returns the encoder and its last phase's key."""
     recipe = corpus.recipe.encoder
     corpus.key()  # this reports a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
+    if start is not None:
+        start_encoder_from(start, encoder)
+    started = start and graph_digest(start.read_bytes())
     encoder.to(memory_format=torch.channels_last)
     shared = {"encoder": Part(recipe, without={"phases", "eight_bit"}), "sampling": corpus.recipe.sampling}
     losses = partial(_losses, encoder.layout, recipe.losses)
@@ -60,7 +65,8 @@ def train_encoder(runner: Runner, corpus: Corpus) -> tuple[Encoder, Key | None]:
         encoder.backbone.freeze(phase.frozen_stages or recipe.frozen_stages)
         examples = corpus.examples(phase=phase)
         is_rounded = recipe.eight_bit and number == len(recipe.phases)
-        key = Key("encoder", corpus.key(phase.without), {**shared, "phase": phase, "rounded": is_rounded}, after=key)
+        settings = {**shared, "phase": phase, "rounded": is_rounded}
+        key = Key("encoder", corpus.key(phase.without), settings, model=started, after=key)
         with rounded_weights(encoder) if is_rounded else nullcontext():
             runner.fit(f"encoder-{number}", key, encoder, phase, partial(_draw, examples), losses)
     return encoder, key

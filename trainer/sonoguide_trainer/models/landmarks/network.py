@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from sonoguide.imaging.frames import Size
 from sonoguide_trainer.labels import SHAPES
 from sonoguide_trainer.models.graphs import blank_frames, to_onnx
-from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, Frames, pointwise, upsampled
+from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, Frames, pointwise, take_over, upsampled
 
 MaskLogits = Float[Tensor, "batch landmarks rows columns"]
 PlaneLogits = Float[Tensor, "batch planes"]
@@ -36,7 +36,7 @@ class Segmenter(nn.Module):
 
     def __init__(self, backbone: Backbone, landmarks: Sequence[str], planes: Sequence[str] = ()) -> None:
         super().__init__()
-        self.landmarks = tuple(landmarks)
+        self._rows = {"decoder.output": tuple(landmarks), "opinion.answer.1": tuple(planes)}
         self.backbone = backbone
         self.decoder = Decoder(backbone.channels[-4:], (24, 40, 64, 96), len(landmarks))
         self.decoder.output.bias = nn.Parameter(prior_logits(landmarks))
@@ -47,13 +47,8 @@ class Segmenter(nn.Module):
         return upsampled(self.decoder(self.backbone(frame)[-4:]), frame.shape[-2:])
 
     def start_from(self, earlier: "Segmenter") -> None:
-        """Takes over an earlier segmenter's weights. A landmark that it lacked keeps its own."""
-        weights = self.state_dict()
-        for name, value in earlier.state_dict().items():
-            if name.startswith("decoder.output."):
-                weights[name][[self.landmarks.index(each) for each in earlier.landmarks]] = value
-            elif name in weights and weights[name].shape == value.shape:
-                weights[name].copy_(value)
+        """Takes over an earlier segmenter's weights. A landmark or a plane that it lacked keeps its own."""
+        take_over(self, self._rows, earlier.state_dict(), earlier._rows)
 
 
 class WithOpinion(nn.Module):
