@@ -2,7 +2,7 @@
 
 import numpy as np
 import SimpleITK
-from PIL import Image
+from PIL import Image, ImageDraw
 from tests.support.scans import approach
 
 from sonoguide.sensors import rotations
@@ -29,7 +29,7 @@ outlines = ["outlines.csv"]
 classifier = { examples = 120, steps = 3, batch_size = 8, gaze_strand = true }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
-evaluation = { runs = 1, scans = 3, ablation_steps = 2, ablation_seeds = 2, sequences = 1 }
+evaluation = { runs = 1, scans = 3, ablation_steps = 2, ablation_seeds = 2, sequences = 1, resting_stills = 1 }
 
 [skill]
 examples = 12
@@ -82,7 +82,8 @@ _VIEWS = [
     ("head", "Fetal brain", "Trans-cerebellum", 15),
     ("abdomen", "Fetal abdomen", "Not A Brain", 0),
     ("femur", "Fetal femur", "Not A Brain", 0),
-    ("abdomen", "Fetal thorax", "Not A Brain", 40),
+    ("thorax", "Fetal thorax", "Not A Brain", 0),
+    ("head", "Fetal brain", "Trans-thalamic", 4),
 ]
 _OUTLINES = {
     "Fetal abdomen": [
@@ -90,7 +91,15 @@ _OUTLINES = {
         "stomach,ellipse,0.42 0.675 0.61 0.675 0.515 0.59 0.515 0.76",
     ],
     "Fetal femur": ["femur,line,0.25 0.5 0.75 0.5"],
+    "Trans-thalamic": [
+        "head,ellipse,0.1875 0.5 0.8125 0.5 0.5 0.1917 0.5 0.8083",
+        "thalami,ellipse,0.44 0.5 0.56 0.5 0.5 0.42 0.5 0.58",
+    ],
 }
+_HEART_OUTLINES = [
+    "thorax,ellipse,0.1875 0.5 0.8125 0.5 0.5 0.1167 0.5 0.8833",
+    "heart,ellipse,0.25 0.5417 0.5625 0.5417 0.4063 0.3583 0.4063 0.725",
+]
 
 
 def write_data(folder):
@@ -98,6 +107,7 @@ def write_data(folder):
     _write_planes(folder, rng)
     _write_hc18(folder / "hc18", rng)
     _write_other_sets(folder, rng)
+    _write_hearts_and_profiles(folder, rng)
     for name in ("first", "second"):
         SimpleITK.WriteImage(head_volume(), folder / f"{name}.nrrd")
     for number, split in enumerate(("train", "validation", "test")):
@@ -183,7 +193,7 @@ def _write_planes(folder, rng):
             Image.fromarray(phantom.render(target, rotations.from_degrees([0, 0, twist]), rng)).save(
                 images / f"{name}.png"
             )
-            outlines += [f"{name},{row}" for row in _OUTLINES.get(plane, ())]
+            outlines += [f"{name},{row}" for row in _OUTLINES.get(plane, _OUTLINES.get(brain_plane, ()))]
             rows.append(f"{name};{patient};{plane};{brain_plane};Op. 1;{machine};{int(patient > 1)}")
         Image.fromarray(colours).save(masks / f"Case{patient}_View0.png")
     (folder / "outlines.csv").write_text("\n".join(outlines))
@@ -214,3 +224,25 @@ def _write_other_sets(folder, rng):
             rows.append(f"{country}_{plane},{plane},{country},{country}-001")
     (folder / "african-planes/labels.csv").write_text("\n".join(rows))
     Image.fromarray(rng.integers(90, size=(64, 64), dtype=np.uint8)).save(folder / "not-fetal/other.jpg")
+
+
+def _write_hearts_and_profiles(folder, rng):
+    """The first of each is a test patient's."""
+    for name, plane in (("four-chamber", "thorax"), ("profiles", "profile")):
+        (folder / name).mkdir()
+        rows = ["image,plane,patient,split"]
+        for number in range(6):
+            pixels = phantom.render(plane, rotations.from_degrees([0, 0, 0]), rng) if plane == "thorax" else _face(rng)
+            Image.fromarray(pixels).save(folder / name / f"{plane}-{number}.jpg")
+            rows.append(f"{plane}-{number},{plane},{number},{'train' if number else 'test'}")
+        (folder / name / "labels.csv").write_text("\n".join(rows))
+    outlines = [f"thorax-{number},{row}" for number in range(6) for row in _HEART_OUTLINES]
+    (folder / "four-chamber/outlines.csv").write_text("\n".join(["image,landmark,shape,points", *outlines]))
+
+
+def _face(rng):
+    """A forehead, a nose and a chin, under fluid."""
+    image = Image.new("L", phantom.FRAME_SIZE, 8)
+    skin = [(30, 230), (50, 110), (120, 80), (170, 100), (195, 65), (215, 105), (260, 95), (300, 230)]
+    ImageDraw.Draw(image).polygon(skin, fill=90, outline=220, width=5)
+    return (np.asarray(image) * rng.rayleigh(0.8, phantom.FRAME_SIZE[::-1])).clip(0, 255).astype(np.uint8)

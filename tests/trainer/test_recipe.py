@@ -13,6 +13,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide_trainer.labels import FAULTS, LANDMARKS
 from sonoguide_trainer.models.landmarks.training import segmentation_losses
 from sonoguide_trainer.recipe import DEFAULT_RECIPE, Recipe, load_recipe
+from sonoguide_trainer.recipe.sampling import LandmarksSampling
 from sonoguide_trainer.sampling.corpus import Corpus
 
 
@@ -63,7 +64,7 @@ def test_the_odds_decide_what_is_drawn(toy_data):
         ({"sampling": {"upside_down": 8}}, "sampling.upside_down"),
         ({"encoder": {"losses": {"plane": -1}}}, "encoder.losses.plane"),
         ({"skill": {"sampling": {"another_fault": 1}}}, "another_fault"),
-        ({"landmarks": {"sampling": {"close_up": 0, "whole_still": 0, "any_frame": 0}}}, "above 0"),
+        ({"landmarks": {"sampling": dict.fromkeys(LandmarksSampling.model_fields, 0)}}, "above 0"),
     ],
 )
 def test_an_impossible_value_is_named(changes, cause):

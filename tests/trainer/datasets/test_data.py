@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.transform import Rotation
 from tests.support import scans
 from tests.support.toy_data import write_recording
@@ -24,7 +25,23 @@ SIZE = Size(64, 48)
 def test_an_outline_is_filled_and_its_other_landmarks_are_unlabelled(toy_data):
     masks = next(still for still in read_stills(toy_data) if still.source == "hc18").masks(SIZE)
     assert masks.layers["head"][24, 32] == 255
-    assert set(LANDMARKS) - masks.labelled == {"csp", "ventricle"}
+    assert set(LANDMARKS) - masks.labelled == {"csp", "ventricle", "thalami"}
+
+
+def test_a_landmark_that_the_painted_masks_leave_out_is_unknown_until_a_table_says_none(toy_data, tmp_path):
+    data = shutil.copytree(toy_data, tmp_path / "data")
+    painted = data / "head-landmarks/SegmentationClass/Case2_View0.png"
+    Image.fromarray(np.asarray(Image.open(painted)) * np.uint8([1, 0, 1])).save(painted)
+    (data / "own.csv").write_text("image,landmark,shape,points\nCase2_View0,csp,none,")
+    for tables, is_known in (([], False), (["own.csv"], True)):
+        masks = next(x for x in read_stills(data, outlines=tables) if x.mask_path == painted).masks(SIZE)
+        assert (set(masks.layers), "csp" in masks.labelled) == ({"head", "ventricle"}, is_known)
+
+
+def test_the_hearts_come_with_both_outlines_and_the_profiles_with_none(toy_data):
+    stills = [still for still in read_stills(toy_data) if still.source in ("four-chamber", "profiles")]
+    found = {(still.plane, still.anatomy, *sorted(still.masks(SIZE).layers)) for still in stills}
+    assert found == {("thorax", "thorax", "heart", "thorax"), ("profile", None)}
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from sonoguide.simulation import phantom
 from sonoguide.step.skill import window_score
 from sonoguide_trainer.datasets.cvat import read_annotated_clips
 from sonoguide_trainer.evaluation.skill import SequenceResult, skill_measures, surface_distance
+from sonoguide_trainer.labels import LANDMARKS
 from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.models.skill.bilevel import generalised_dice_loss, normalised
 from sonoguide_trainer.models.skill.pairs import counted_mean
@@ -79,10 +80,14 @@ def test_the_measures_on_a_sequence_with_one_good_moment():
     assert surface_distance(radii < 60, radii < 65) == pytest.approx(5, abs=0.4)
 
 
+def unlabelled(clip):
+    return [name for name, is_labelled in zip(LANDMARKS, clip.labelled, strict=True) if not is_labelled]
+
+
 def test_cvats_two_formats_give_the_same_clip(tmp_path):
     write_clips(tmp_path, ["train"])
     (tracked,) = read_annotated_clips(tmp_path, SIZE)
-    assert (tracked.labelled, tracked.chosen, tracked.label) == ((True,) * 6, 11, 0.5)
+    assert (tracked.is_fully_labelled, tracked.chosen, tracked.label) == (True, 11, 0.5)
     assert (tracked.masks[[0, -1], :3] > 0).sum((2, 3)) == pytest.approx(
         np.array([[23250, 0, 0], [23250, 392, 616]]), rel=0.13
     )
@@ -98,6 +103,7 @@ def test_cvats_two_formats_give_the_same_clip(tmp_path):
     (tmp_path / "clips.csv").write_text("clip,patient,frame_rate,chosen_frame\nexport.zip,a,6,9")
     (drawn,) = read_annotated_clips(tmp_path, SIZE)
     assert drawn.chosen == 9
+    assert unlabelled(drawn) == unlabelled(tracked) == ["thalami"]
     np.testing.assert_array_equal(drawn.masks, tracked.masks)
     np.testing.assert_array_equal(drawn.frames, tracked.frames)
 
@@ -105,7 +111,8 @@ def test_cvats_two_formats_give_the_same_clip(tmp_path):
 def test_a_landmark_with_no_label_in_the_task_is_unknown(tmp_path):
     write_clips(tmp_path, ["train"])
     (tmp_path / "clip 0/annotations.xml").write_text(cvat_tracks(12, {"HC": SHAPES["HC"]}))
-    assert read_annotated_clips(tmp_path, SIZE)[0].labelled == (True, False, False, True, True, True)
+    (clip,) = read_annotated_clips(tmp_path, SIZE)
+    assert (unlabelled(clip), clip.is_fully_labelled) == (["csp", "ventricle", "thalami"], False)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +176,7 @@ def test_adapting_names_every_problem_at_once(tmp_path):
         "line 3: its split",
         "line 3: .* labels are: 'nose'",
         "line 4: it is no CVAT",
-        "needs 3 patients .* has 0. .* no label for: csp, ventricle",
+        "needs 3 patients .* has 0. .* no label for: csp, ventricle[.]",
     ]
     assert all(map(re.search, causes, refusal.value.message.splitlines()[1:]))
 

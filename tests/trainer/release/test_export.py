@@ -9,13 +9,14 @@ import torch
 from tests.support.servers import REPOSITORY, ROOT
 from torch import nn
 
+from sonoguide.engines.echo import ECHO
 from sonoguide.engines.onnx import OnnxModel
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.labels import PLANES
 from sonoguide_trainer.models.encoder.network import Encoder, ServedEncoder
 from sonoguide_trainer.models.guidance.guide import Guide
 from sonoguide_trainer.models.guidance.network import STATE_SIZE
-from sonoguide_trainer.models.landmarks.network import Segmenter, export_segmenter
+from sonoguide_trainer.models.landmarks.network import Segmenter, WithOpinion, export_segmenter
 from sonoguide_trainer.models.planes.clusters import Cluster, add_clusters, empty_statistics
 from sonoguide_trainer.models.planes.network import GazeStrand, ServedClassifier, to_descriptors
 from sonoguide_trainer.models.skill.network import ServedSkill, SkillHead
@@ -60,7 +61,7 @@ def stateless(request):
         descriptors = to_descriptors(features, layout, strand(frames, gaze)).detach()
         clusters = [
             Cluster(label, row + 0.03 * torch.randn(40, len(row)), True)
-            for label, row in zip(PLANES[2:], descriptors, strict=True)
+            for label, row in zip(PLANES[-5:], descriptors, strict=True)
         ]
         statistics = replace(
             add_clusters(empty_statistics(PLANES, descriptors.shape[1], strand), clusters),
@@ -73,17 +74,25 @@ def stateless(request):
         return ServedClassifier(statistics, layout), export.export_classifier(statistics, layout, size), inputs
     if request.param == "encoder":
         return warmed(ServedEncoder(encoder), frames), export.export_encoder(encoder, size), {"frame": frames}
-    segmenter = warmed(Segmenter(encoder.backbone, layout.landmarks), frames)
-    return nn.Sequential(segmenter, nn.Sigmoid()), export_segmenter(segmenter, size), {"frame": frames}
+    both = warmed(WithOpinion(Segmenter(encoder.backbone, layout.landmarks, layout.checked_planes)), frames)
+
+    def probabilities(frame):
+        masks, planes = both(frame)
+        return torch.cat([masks.sigmoid().flatten(1), planes.softmax(1)], dim=1)
+
+    return probabilities, export_segmenter(both.segmenter, size), {"frame": frames}
 
 
 @torch.no_grad()
 def test_a_stateless_model_alone_and_in_a_batch(stateless):
     module, graph, inputs = stateless
     model = OnnxModel(graph)
-    together, alone = (
-        next(iter(model({n: x[rows].numpy() for n, x in inputs.items()}).values())) for rows in (slice(5), slice(2, 3))
-    )
+
+    def outputs(rows):
+        found = model({name: x[rows].numpy() for name, x in inputs.items()})
+        return np.hstack([x.reshape(len(x), -1) for name, x in found.items() if name != ECHO])
+
+    together, alone = outputs(slice(5)), outputs(slice(2, 3))
     assert np.abs(together[0] - together[2]).max() > 1e-3
     np.testing.assert_allclose(together, module(*inputs.values()), atol=1e-3)
     np.testing.assert_allclose(alone[0], together[2], **CLOSE)
@@ -104,7 +113,7 @@ def sixty_steps(module):
     turn = nn.functional.normalize(torch.tensor([1, 0, 0, 0]) + 0.01 * torch.randn(5, 60, 4), dim=-1)
     return {
         "features": 0.3 * torch.rand(5, 1, width) + 0.02 * torch.randn(5, 60, width).cumsum(1),
-        "target": torch.eye(3)[[0, 1, 2, 0, 0]],
+        "target": torch.eye(len(module.network.layout.targets))[[0, 1, 2, -1, 0]],
         "turn": torch.cat([turn, torch.rand(5, 60, 1) > 0.1], dim=-1),
         "gaze": torch.cat([torch.rand(5, 60, 2) - 0.5, torch.ones(5, 60, 1)], dim=-1) * (torch.rand(5, 60, 1) > 0.2),
     }

@@ -7,7 +7,9 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from accelerate import Accelerator
 from PIL import Image, ImageDraw
+from rich.console import Console
 from tests.support import servers
 from tests.support.scans import assert_same
 
@@ -20,6 +22,7 @@ from sonoguide.releases.repository import read_manifest
 from sonoguide.sensors import rotations
 from sonoguide.sensors.gaze_maps import fixations, gaze_map
 from sonoguide.simulation import phantom
+from sonoguide_trainer.comparisons.additions import compare_additions
 from sonoguide_trainer.datasets.new_planes import read_new_planes
 from sonoguide_trainer.datasets.still_sets import read_stills
 from sonoguide_trainer.models.planes.clusters import (
@@ -31,6 +34,7 @@ from sonoguide_trainer.models.planes.clusters import (
 )
 from sonoguide_trainer.models.planes.distillation import distillation_losses
 from sonoguide_trainer.models.planes.network import Classifier, to_descriptors
+from sonoguide_trainer.models.runner import Runner
 from sonoguide_trainer.release.files import Release
 from sonoguide_trainer.workflows.add_planes import NewPlane, add_planes, describe_planes
 
@@ -204,14 +208,14 @@ def test_a_plane_that_would_draw_in_other_views_is_noticed():
 
 @pytest.mark.slow
 def test_an_added_plane_leaves_other_real_views_unknown(real_data, tmp_path):
-    """The encoder has seen no profile, so it puts them among the other views."""
+    """A site's own profiles take the place of any that the release knows."""
     profiles = sorted((real_data / "profiles").glob("*.jpg"))
     (tmp_path / "profile").mkdir()
     for path in profiles[:40]:
         shutil.copy(path, tmp_path / "profile")
     base = Release.read(servers.REPOSITORY)
     planes = describe_planes(base, read_new_planes(tmp_path, base.image_size), np.random.default_rng(0))
-    addition = add_planes(base.statistics(), planes, "analytic")
+    addition = add_planes(base.statistics(), planes, "analytic", {"profile"} & set(base.manifest.labels))
 
     def share_called_profile(paths):
         pictures = (frames.decode(io.BytesIO(path.read_bytes())) for path in paths)
@@ -223,6 +227,19 @@ def test_an_added_plane_leaves_other_real_views_unknown(real_data, tmp_path):
     assert share_called_profile(profiles[40:]) >= 0.7
     assert share_called_profile(others) <= MAX_UNKNOWN_LOSS
     assert addition.unknown_loss <= MAX_UNKNOWN_LOSS
+
+
+@pytest.mark.slow
+def test_the_two_methods_are_compared_with_the_thorax_as_the_only_new_class(toy_data, tmp_path):
+    stills = [still for still in read_stills(toy_data) if still.plane and still.anatomy]
+    training, tests = ([still for still in stills if still.split == split] for split in ("train", "test"))
+    runner = Runner(tmp_path, 0, Accelerator(cpu=True), Console(quiet=True))
+    rows = dict(compare_additions(runner, Release.read(servers.REPOSITORY), training, tests))
+    assert {method: row["new accuracy, all competing"] for method, row in rows.items()} == {
+        "analytic": 1,
+        "distillation": 1,
+    }
+    assert all(row["first stage accuracy"] == 1 for row in rows.values())
 
 
 def test_gaze_is_read_beside_its_image_and_a_bad_file_is_named(tmp_path):

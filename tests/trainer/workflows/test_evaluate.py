@@ -83,7 +83,8 @@ def test_subfolders_name_the_planes_and_nothing_is_written_unasked(tmp_path, mon
     before = set(tmp_path.rglob("*"))
     printed = run("evaluate", "--data", ".")
     assert "| Plane right | real | 2 | 0.5 |" in printed
-    assert "| femur | 1 | 0 | 0 | 0 | 1 | 0 | 0 |" in printed
+    counts = (int(label in ("brain_transventricular", "femur")) for label in read_manifest(servers.REPOSITORY).labels)
+    assert f"| femur | {' | '.join(map(str, counts))} |" in printed
     assert "1 files are in no plane's subfolder" in printed
     assert set(tmp_path.rglob("*")) == before
 
@@ -132,6 +133,6 @@ def test_rescoring_changes_only_the_scores(toy_data, tmp_path):
     after = read_manifest(repository)
     assert after.model_copy(update={"scores": before.scores}) == before
     old, new = ({score.name: score for score in manifest.scores} for manifest in (before, after))
-    assert (old["All six planes, accuracy"].cases, new["All six planes, accuracy"].cases) == (480, 10)
+    assert old["All six planes, accuracy"].cases > new["All six planes, accuracy"].cases == 13
     assert all(new[name] == score for name, score in old.items() if name.startswith("Phantom"))
     assert "| All six planes, accuracy |" in printed

@@ -12,13 +12,17 @@ from safetensors.torch import load_file
 from tests.support import scans, servers
 from tests.support.graphs import assert_cannot_saturate
 from tests.support.toy_data import write_recording
+from typer.testing import CliRunner
 
-from sonoguide.engines.onnx import OnnxEngine
+from sonoguide.engines.onnx import OnnxEngine, OnnxModel
+from sonoguide.errors import InvalidInput
 from sonoguide.messages import NewSession, Packet
 from sonoguide.releases.contract import MODELS
 from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide.serving.service import Service
 from sonoguide.stores.memory import MemoryStore
+from sonoguide_trainer.cli import app
+from sonoguide_trainer.release.files import Release
 
 pytestmark = pytest.mark.slow
 
@@ -33,7 +37,7 @@ def succeeded(result):
 
 
 @pytest.fixture(scope="module")
-def trained(toy_data, tmp_path_factory):
+def trained(toy_data, repository_of_0_4_0, tmp_path_factory):
     """Killed once the encoder has a checkpoint, then run again."""
     folder = tmp_path_factory.mktemp("trained")
     command = [
@@ -43,6 +47,7 @@ def trained(toy_data, tmp_path_factory):
         "--hold-out=second",
         "--hold-out=EGY",
         "--seed=3",
+        f"--segmenter-from={repository_of_0_4_0}",
     ]
     with servers.process([*servers.SONOGUIDE, *command], folder / "first.log") as first:
         first.wait_until(lambda: list(folder.glob("work/encoder-*.pt")), seconds=300)
@@ -63,6 +68,49 @@ def test_the_release_says_what_it_was_made_from(trained):
     assert [score.cases for score in manifest.scores if score.name == "Left out, EGY: main plane right"] == [2]
     assert manifest.contract.anatomies["abdomen"].landmarks == ("abdomen", "stomach")
     assert str(trained.parent) not in (trained / "models/manifest.json").read_text("utf-8")
+
+
+def test_the_release_outlines_the_heart_and_knows_the_profile(trained):
+    manifest = read_manifest(trained / "models")
+    thorax = manifest.contract.anatomies["thorax"]
+    assert (thorax.planes, thorax.landmarks) == (("thorax",), ("thorax", "heart"))
+    assert ("profile" in manifest.checklist, manifest.contract.anatomy_of("profile")) == (True, None)
+    cases = {score.name: score.cases for score in manifest.scores}
+    assert (cases["Dice of the heart, four-chamber"], cases["Accuracy on profile"]) == (1, 1)
+    assert cases["Dice of the thalami, fetal-planes"] == 2
+
+
+def test_the_segmenter_gives_a_second_opinion_on_every_plane(trained):
+    release = Release.read(trained / "models")
+    pictures = np.random.default_rng(0).integers(256, size=(2, 64, 64), dtype=np.uint8)
+    planes = OnnxModel(release.graphs["landmarks"])({"frame": pictures})["planes"]
+    assert release.layout.checked_planes == release.manifest.labels
+    assert planes.shape == (2, len(release.manifest.labels))
+    assert planes.sum(1) == pytest.approx([1, 1], abs=1e-4)
+
+
+def test_the_segmenter_started_from_the_earlier_releases(trained, repository_of_0_4_0):
+    earlier, release = (Release.read(folder) for folder in (repository_of_0_4_0, trained / "models"))
+    old, new = (each.segmenter().decoder.output.weight.detach() for each in (earlier, release))
+    rows = [release.layout.landmarks.index(name) for name in earlier.layout.landmarks]
+    assert release.manifest.parent == earlier.manifest.release
+    assert 0 < (new[rows] - old).abs().max() < 0.02 < old.std()
+
+
+@pytest.mark.parametrize(
+    ("flag", "source", "cause"),
+    [
+        ("--encoder-from", "recipe.toml", "an encoder's checkpoint"),
+        ("--segmenter-from", "recipe.toml", "a segmenter's checkpoint"),
+        ("--segmenter-from", servers.REPOSITORY, "backbone is mobilenet"),
+    ],
+    ids=["encoder", "segmenter", "another backbone"],
+)
+def test_a_start_that_does_not_fit_is_refused_before_any_training(toy_data, tmp_path, flag, source, cause):
+    command = [*arguments(toy_data, tmp_path)[1:], "--config", toy_data / "recipe.toml", flag, toy_data / source]
+    with pytest.raises(InvalidInput, match=cause):
+        CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+    assert not list(tmp_path.glob("work/*"))
 
 
 def test_triton_serves_the_new_repository(trained, scan, tmp_path):
@@ -144,7 +192,7 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     before = read_manifest(repository)
     config = tmp_path / "tune.toml"
     config.write_text(
-        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1, sequences = 1 }\n'
+        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1, sequences = 1, resting_stills = 1 }\n'
         "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
         "batch_size = 4, learning_rate = 1e-4 }"
     )

@@ -67,8 +67,7 @@ def scan_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     scores += depending_on(
         ("classifier", "skill"), score_resting(served, corpus.stills("test"), corpus.recipe.evaluation.resting_stills)
     )
-    targets = served.manifest.contract.targets
-    subjects = [(f"Phantom {v.target}", v) for v in corpus.volumes if not v.real and v.target in targets]
+    subjects = [(f"Phantom {volume.target}", volume) for volume in corpus.volumes if not volume.real]
     for title, volume in [*subjects, *((f"Unseen volume {volume.name}", volume) for volume in _unseen(corpus))]:
         runs = (not volume.real and corpus.recipe.evaluation.phantom_runs) or corpus.recipe.evaluation.runs
         scores += score_closed_loop(served, volume, title, runs)
