@@ -36,7 +36,7 @@ def new_segmenter():
 
 def assert_holds_whole(network, checkpoint, new_rows):
     for name, stored in torch.load(checkpoint)["model"].items():
-        name = name.replace("parametrizations.weight.original", "weight")  # noqa: PLW2901
+        name = name.replace("parametrizations.weight.original", "weight")
         found = network.state_dict()[name]
         if added := new_rows.get(name.rpartition(".")[0]):
             found = found[[row for row in range(len(found)) if row not in added]]
@@ -65,20 +65,20 @@ def test_this_versions_checkpoints_open_too(tmp_path, is_rounded):
     trained = {"encoder": Encoder(RECIPE), "landmarks": WithOpinion(new_segmenter())}
     for name, network in trained.items():
         with rounded_weights(network) if is_rounded else nullcontext():
-            checkpoints.save(tmp_path / name, network, torch.optim.AdamW(network.parameters()), 1)
+            checkpoints.save(tmp_path / f"{name}.pt", network, torch.optim.AdamW(network.parameters()), 1)
     encoder = Encoder(RECIPE)
     segmenter = new_segmenter()
-    start_encoder_from(tmp_path / "encoder", encoder)
-    segmenter.start_from(segmenter_in(tmp_path / "landmarks", RECIPE.backbone))
-    assert_holds_whole(encoder, tmp_path / "encoder", {})
-    assert_holds_whole(WithOpinion(segmenter), tmp_path / "landmarks", {})
+    start_encoder_from(tmp_path / "encoder.pt", encoder)
+    segmenter.start_from(segmenter_in(tmp_path / "landmarks.pt", RECIPE.backbone))
+    assert_holds_whole(encoder, tmp_path / "encoder.pt", {})
+    assert_holds_whole(WithOpinion(segmenter), tmp_path / "landmarks.pt", {})
 
 
 def test_another_stage_another_backbone_and_a_damaged_file_are_refused(work, tmp_path):
     (tmp_path / "cut.pt").write_bytes(work["encoder"].read_bytes()[:3000])
     for path, backbone in (
         (work["landmarks"], RECIPE.backbone),
-        (work["encoder"], "test_resnet"),
+        (work["encoder"], "mobilenetv2_035"),
         (tmp_path / "cut.pt", RECIPE.backbone),
     ):
         with pytest.raises(InvalidInput, match=f"{path.name} is damaged, or does not fit .* an encoder's checkpoint"):

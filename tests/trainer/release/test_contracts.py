@@ -5,7 +5,7 @@ import pytest
 from tests.support import servers
 from tests.support.graphs import constant_graph
 
-from sonoguide.messages import Include
+from sonoguide.imaging.crops import Crop
 from sonoguide.releases.contract import MODELS, Contract
 from sonoguide.releases.repository import read_manifest
 from sonoguide_trainer.evaluation.served import ServedRelease
@@ -19,7 +19,7 @@ RECIPE = load_recipe(encoder={"backbone": "test_efficientnet", "pretrained": Fal
 SHIPPED = read_manifest(servers.REPOSITORY)
 
 
-def reply_to(plane, *trainings):
+def verdict_on(plane, *trainings):
     """Only the classifier knows the plane. Each training gives the release's labels anew."""
     layout = Encoder(RECIPE.encoder).layout
     labels = trainings[-1]
@@ -45,13 +45,13 @@ def reply_to(plane, *trainings):
     for each in trainings:
         layout = contract_of(layout, each, graphs)
     served = ServedRelease(manifest.model_copy(update={"contract": layout}), graphs)
-    return served.still(np.full((240, 320), 99, np.uint8), "thorax", Include(landmarks=True))
+    pixels = np.full((240, 320), 99, np.uint8)
+    return served.assess(pixels, Crop.whole(pixels))
 
 
 @pytest.mark.parametrize("plane", ["thorax", "profile"])
 def test_models_that_never_learnt_a_plane_do_not_judge_it_once_it_is_added(plane):
     without = tuple(label for label in PLANES if label != plane)
-    added = reply_to(plane, without, (*without, plane), (*without, plane, "lvot"))
-    assert (added.plane.label, added.capture) == (plane, True)
-    assert (added.skill.score is None) == (plane == "thorax")
-    assert not reply_to(plane, PLANES).capture
+    added = verdict_on(plane, without, (*without, plane), (*without, plane, "lvot"))
+    assert (added.plane.label, added.is_good, added.score_as(plane)) == (plane, True, 1)
+    assert not verdict_on(plane, PLANES).is_good
