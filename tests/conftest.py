@@ -1,4 +1,6 @@
+import json
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -48,6 +50,22 @@ def real_data():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with servers.service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def heart_repository(tmp_path_factory):
+    """The shipped release with a calibration of the cardiothoracic ratio, whether or not it earned one."""
+    folder = shutil.copytree(servers.REPOSITORY, tmp_path_factory.mktemp("heart") / "models")
+    manifest = json.loads((folder / "manifest.json").read_bytes())
+    manifest["scoring"]["calibrations"]["ctr"] = {"error": 0.1}
+    (folder / "manifest.json").write_text(json.dumps(manifest))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def heart_server(heart_repository):
+    with servers.service(heart_repository.parent, "--model-repository", heart_repository) as running:
         yield running
 
 
