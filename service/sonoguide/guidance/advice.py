@@ -97,6 +97,7 @@ class GuidanceStep(NamedTuple):
         return self._probe(prediction, track, cue, include), gaze, track
 
     def _advanced(self, prediction: Prediction) -> Track:
+        """Returns the track after a step of GuideNet."""
         return self.track.replace(
             network=prediction.next_state.astype("<f4").tobytes(),
             orientation=self.track.orientation if self.orientation is None else tuple(self.orientation.tolist()),
@@ -113,11 +114,12 @@ class GuidanceStep(NamedTuple):
         return track.replace(network=b"", orientation=None, steps_with_imu=0, steps_with_gaze=0)
 
     def _steered(self, track: Track, evidence: Evidence, *, is_familiar: bool, live: bool) -> tuple[Cue | None, Track]:
+        """Updates the belief, and returns its cue if the target has been found and someone can use it."""
         settings = self.settings
         turn_deg = None
         if self.orientation is not None and track.last_orientation is not None:
             turn_deg = quaternions.to_degrees(quaternions.turn_between(track.last_orientation, self.orientation))
-        belief = track.belief.updated(evidence, turn_deg, settings, has_pose=is_familiar)
+        belief = track.belief.update(evidence, turn_deg, settings, has_pose=is_familiar)
         unseen_steps = 0 if is_familiar or evidence.is_visible else track.unseen_steps + 1
         seen_steps = track.seen_steps + (not unseen_steps) if unseen_steps < settings.lost_steps else 0
         is_found = is_familiar or evidence.is_good or seen_steps >= settings.found_steps

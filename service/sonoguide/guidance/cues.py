@@ -6,6 +6,7 @@ from sonoguide.arrays import Floats
 from sonoguide.messages import Cue, Direction, Manoeuvre
 
 _AXES: tuple[Manoeuvre, ...] = ("tilt", "rock", "twist")
+TILT_AND_TWIST = slice(0, 3, 2)  # the parts of a turn that change the cut
 # For a positive and a negative turn: where the beam swings, seen on the screen, or the twist seen from the handle.
 DIRECTIONS: tuple[tuple[Direction, ...], ...] = (("away", "towards"), ("right", "left"), ("clockwise", "anticlockwise"))
 

@@ -23,21 +23,23 @@ def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings:
 
 
 def _best_turn(belief: Belief, cloud: Floats, evidence: Evidence, last: Direction | None, settings: Guidance) -> Cue:
-    """A turn gains what it would for the particles that it suits, times their share. A wrong one soon shows."""
+    """Returns the turn with the best expected gain. A wrong turn costs little, since it soon shows."""
     policy = settings.policy
     rock = np.full(cloud.shape[1], evidence.angles_deg[0] * evidence.is_visible)
-    now = np.array([cloud[0], rock, cloud[1]])
-    ahead = now.copy()  # once the hand has answered the cues that it was given
-    ahead[::2] -= np.array([(0, 0), *belief.asked[: settings.hand.reaction_steps]]).sum(0)[:, None] * cloud[FOLLOWS]
+    now = np.array([cloud[0], rock, cloud[1]])  # the turn that each particle needs, as axis × particle
+    ahead = now.copy()  # what is left of it once the hand has answered the cues that it was given
+    pending = np.array([(0, 0), *belief.asked[: settings.hand.reaction_steps]]).sum(0)
+    ahead[cues.TILT_AND_TWIST] -= pending[:, None] * cloud[FOLLOWS]
     squares = np.square(ahead / np.array(policy.widths_deg)[:, None])
-    distances = 1 + squares.sum(0)
-    suits = np.array([ahead > 0, ahead < 0])
-    gains = ((distances - squares) ** -0.5 - distances**-0.5) * suits * suits.mean(-1, keepdims=True)
+    total = 1 + squares.sum(0)
+    nearer = (total - squares) ** -0.5 - total**-0.5  # what each particle gains if one axis is put right
+    suits = np.array([ahead > 0, ahead < 0])  # sign × axis × particle
+    gains = (nearer * suits).sum(-1) * suits.mean(-1)
     is_last = np.array([[name == last for name in names] for names in cues.DIRECTIONS]).T
-    is_negative, axis = divmod((gains.sum(-1) * (1 + policy.steadiness * is_last)).argmax().item(), 3)
+    is_negative, axis = divmod((gains * (1 + policy.steadiness * is_last)).argmax().item(), 3)
     sign = -1 if is_negative else 1
     confidence = (1 + sign * np.sign(now[axis]).mean().item()) / 2
     if confidence < policy.min_confidence:
         return cues.turn_cue(axis, sign * policy.exploring_deg, confidence, explores=True)
-    degrees = max(abs(np.median(ahead[axis]).item()), policy.least_deg)
+    degrees = max(abs(np.median(ahead[axis]).item()), policy.min_deg)
     return cues.turn_cue(axis, sign * degrees, confidence, explores=False)

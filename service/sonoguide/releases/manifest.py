@@ -93,15 +93,12 @@ class Hand(Record):
 class Policy(Record):
     """How the cue is chosen from the belief."""
 
-    widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (
-        4,
-        20,
-        10,
-    )  # the tilt, rock and twist that matter alike
+    # The tilt, the rock and the twist that matter alike.
+    widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (4, 20, 10)
     steadiness: float = 0.5  # another cue must gain this share more to take over, so that the cue does not flicker
     min_confidence: Chance = 0.75  # below it, a cue only explores
     exploring_deg: PositiveFloat = 10
-    least_deg: PositiveFloat = 4  # a hand hardly answers a smaller cue
+    min_deg: PositiveFloat = 4  # a hand hardly answers a smaller cue
     clearer_by: float = 1.5  # the log odds by which an earlier frame must be clearer, to count against a good one
     fading: float = 0.02  # of that frame's log odds, in a step
     sure_hold: Chance = 0.8  # from this confidence, nothing counts against a good frame
@@ -121,7 +118,7 @@ class Guidance(Record):
     near_deg: float = Field(default=5.5, alias="hold_until_deg")  # unless the plane is this near
     found_steps: int = 3  # that must show the target, before unfamiliar imagery gets a cue
     lost_steps: int = 24  # without it, after which the cues stop
-    telling_rock_deg: PositiveFloat = 4  # the least rock that is checked against the image
+    min_rock_deg: PositiveFloat = 4  # the least rock that is checked against the image
     particles: int = Field(default=224, ge=16, le=4096)
     noise: Noise = Noise()
     prior: Prior = Prior()

@@ -44,5 +44,5 @@ def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layou
     )
 
 
-def _log_odds(chance: float, least: float, most: float) -> float:
-    return max(least, min(most, math.log((chance + 1e-9) / (1 - min(chance, 1) + 1e-9))))
+def _log_odds(chance: float, low: float, high: float) -> float:
+    return max(low, min(high, math.log((chance + 1e-9) / (1 - min(chance, 1) + 1e-9))))

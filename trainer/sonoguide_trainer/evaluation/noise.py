@@ -85,9 +85,9 @@ def _sweep(served: ServedRelease, volume: Volume, rng: Generator) -> Sweeps:
     return Sweeps(*(np.array(column, float).T for column in zip(*rows, strict=True)))
 
 
-def _hill(places: Floats, values: Floats, least: float, most: float) -> Hill:
-    start = np.clip([values.min(), values.max()], least, most)
-    bounds = [least, least, 1, 1, 0.5], [most, most, 50, 100, 4]
+def _hill(places: Floats, values: Floats, low: float, high: float) -> Hill:
+    start = np.clip([values.min(), values.max()], low, high)
+    bounds = [low, low, 1, 1, 0.5], [high, high, 50, 100, 4]
     fit = least_squares(lambda hill: (height(places, Hill(*hill)) - values).ravel(), [*start, 5, 10, 1], bounds=bounds)
     return Hill(*fit.x.round(2).tolist())
 
