@@ -13,18 +13,19 @@ from sonoguide.arrays import Floats
 from sonoguide.guidance.cues import TILT_AND_TWIST, turn_of
 from sonoguide.messages import Cue
 from sonoguide.records import StateRecord
-from sonoguide.releases.manifest import Changes, Guidance, Hill, Noise
+from sonoguide.releases.manifest import Changes, Guidance, Hill, Noise, Prior
 
 # A cloud has a column for each particle, and these rows. Each is stored as signed bytes, in its own unit.
 PLACE = slice(0, 2)  # the tilt and the twist to the plane, in degrees
 FOLLOWS = 2  # the share of the usual hand's turn that this hand makes
 _SIGNS = slice(3, 5)  # of the pose's tilt, which is the fetus's side, and of its twist, which a mirror also reverses
 _ERRORS = slice(5, 9)  # of the readings
-_UNITS = np.array([0.5, 0.5, 0.02, 1, 1, 0.25, 0.4, 0.1, 0.1])[:, None]
+WIDTH = 9  # how much wider than the manifest's hills this anatomy's are
+_UNITS = np.array([0.5, 0.5, 0.02, 1, 1, 0.25, 0.4, 0.1, 0.1, 0.02])[:, None]
 _FREEDOM = 3  # a miss follows Student's t with these degrees of freedom, since a reading is now and then far out
 # Each step reads another stretch of these random numbers, so the same frames always give the same cues.
 _NORMALS = np.random.default_rng(0).standard_normal((4, 8191))
-_UNIFORMS = np.random.default_rng(1).random((4, 8191))
+_UNIFORMS = np.random.default_rng(1).random((6, 8191))
 
 
 class Evidence(NamedTuple):
@@ -35,8 +36,13 @@ class Evidence(NamedTuple):
     is_good: bool
     is_spoilt: bool  # it shows all that the plane should, but has a fault
     readings: tuple[float, ...]  # the pose's tilt and twist, and the log odds of the faintest landmark and of the label
-    clarity: float  # those two log odds together
     angles_deg: tuple[float, float]  # the anatomy's bearing from the beam, and its slope; a rock lessens both
+    is_doubtful: bool = False  # the second opinion takes it for another view
+
+    @property
+    def clarity(self) -> float:
+        """The log odds of the faintest landmark."""
+        return self.readings[2]
 
 
 class Belief(StateRecord, frozen=True):
@@ -62,7 +68,7 @@ class Belief(StateRecord, frozen=True):
         start = self.steps * 1031 % (_NORMALS.shape[1] - cloud.shape[1])
         normals, uniforms = (table[:, start : start + cloud.shape[1]] for table in (_NORMALS, _UNIFORMS))
         changes = prior.each_step if self.particles else prior.at_first
-        _vary(cloud, uniforms, changes, prior.ignores)
+        _vary(cloud, uniforms, changes, prior)
         travel_deg = self._move(cloud, turn_deg, normals[:2], settings)
 
         # The probe may slide and the fetus may move, which no IMU feels. So each particle has a twin at a new place.
@@ -131,12 +137,13 @@ def height(place: Floats, *hills: Hill) -> Floats:
     return floors + (peaks - floors) / (1 + ((place[0] / tilts) ** 2 + (place[1] / twists) ** 2) ** powers)
 
 
-def _vary(cloud: Floats, uniforms: Floats, changes: Changes, ignores: float) -> None:
-    """Gives a few particles a new hand or other signs, so that no possibility dies out. Each expects the same pose."""
-    hands, follows, sides, twists = uniforms
-    cloud[FOLLOWS] = np.where(hands < changes.hand, (follows > ignores) * (0.5 + follows), cloud[FOLLOWS])
+def _vary(cloud: Floats, uniforms: Floats, changes: Changes, prior: Prior) -> None:
+    """Gives a few particles a new hand, a new width or other signs, so that no possibility dies out."""
+    hands, follows, sides, twists, anatomies, widths = uniforms
+    cloud[FOLLOWS] = np.where(hands < changes.hand, (follows > prior.ignores) * (0.5 + follows), cloud[FOLLOWS])
+    cloud[WIDTH] = np.where(anatomies < changes.width, np.interp(widths, (0, 1), prior.widths), cloud[WIDTH])
     flips = np.where([sides < changes.side, twists < changes.twist], -1.0, 1.0).cumprod(0)  # a side flips both signs
-    cloud[PLACE] *= flips
+    cloud[PLACE] *= flips  # so that the particle still expects the same pose
     cloud[_SIGNS] *= flips
 
 
@@ -151,7 +158,7 @@ def _new_places(signs: Floats, normals: Floats, seen: Evidence, settings: Guidan
 
 def _weigh(pairs: Floats, variances: Floats, evidence: Evidence, noise: Noise, *, has_pose: bool) -> Floats:
     """Returns each particle's likelihood. Corrects its errors, and their variances, in place."""
-    landmarks, label, good = height(pairs[PLACE], noise.landmarks, noise.label, noise.good)
+    landmarks, label, good = height(pairs[PLACE] / pairs[WIDTH], noise.landmarks, noise.label, noise.good)
     expected = np.array([*(np.array(noise.slopes)[:, None, None] * pairs[_SIGNS] * pairs[PLACE]), landmarks, label])
     used = slice(0 if has_pose else 2, None)
     misses = (np.array(evidence.readings)[:, None, None] - expected - pairs[_ERRORS])[used]

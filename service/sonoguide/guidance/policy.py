@@ -4,7 +4,7 @@ import numpy as np
 
 from sonoguide.arrays import Floats
 from sonoguide.guidance import cues
-from sonoguide.guidance.belief import FOLLOWS, PLACE, Belief, Evidence, height
+from sonoguide.guidance.belief import FOLLOWS, PLACE, WIDTH, Belief, Evidence, height
 from sonoguide.messages import Cue, Direction
 from sonoguide.releases.manifest import Guidance
 
@@ -12,12 +12,17 @@ from sonoguide.releases.manifest import Guidance
 def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings: Guidance) -> Cue | None:
     """Returns the cue, or None if the probe is on the plane and no turn would cure the frame's fault."""
     cloud = belief.cloud
-    on_plane = height(cloud[PLACE], settings.noise.standard).mean().item()
     if not evidence.is_good:
-        return None if evidence.is_spoilt and on_plane > 0.5 else _best_turn(belief, cloud, evidence, last, settings)
+        has_other_cure = evidence.is_spoilt and not evidence.is_doubtful
+        if has_other_cure and height(cloud[PLACE] / cloud[WIDTH], settings.noise.good).mean() > 0.5:
+            return None
+        return _best_turn(belief, cloud, evidence, last, settings)
     # A good frame gives way only to a clearer one that the scan has just seen, and knows the way back to.
-    is_bettered = belief.clearest - evidence.clarity > settings.policy.clearer_by / (2 if last else 1)
-    is_in_doubt = is_bettered and on_plane < settings.policy.sure_hold
+    # A hand that does not follow the cue, such as an expert's, has less to gain from one.
+    policy = settings.policy
+    on_plane = height(cloud[PLACE], settings.noise.standard).mean().item()
+    gain = (belief.clearest - evidence.clarity) * cloud[FOLLOWS].mean().clip(policy.min_follows, 1).item()
+    is_in_doubt = gain * (1 + policy.steadiness * bool(last)) > policy.clearer_by and on_plane < policy.sure_hold
     back = _best_turn(belief, cloud, evidence, last, settings) if is_in_doubt else None
     return back if back and not back.explores else Cue(manoeuvre="hold", degrees=0, confidence=on_plane)
 
@@ -25,7 +30,7 @@ def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings:
 def _best_turn(belief: Belief, cloud: Floats, evidence: Evidence, last: Direction | None, settings: Guidance) -> Cue:
     """Returns the turn with the best expected gain. A wrong turn costs little, since it soon shows."""
     policy = settings.policy
-    rock = np.full(cloud.shape[1], evidence.angles_deg[0] * evidence.is_visible)
+    rock = np.full(cloud.shape[1], evidence.angles_deg[0] * (evidence.is_visible and not evidence.is_good))
     now = np.array([cloud[0], rock, cloud[1]])  # the turn that each particle needs, as axis × particle
     ahead = now.copy()  # what is left of it once the hand has answered the cues that it was given
     pending = np.array([(0, 0), *belief.asked[: settings.hand.reaction_steps]]).sum(0)

@@ -44,19 +44,20 @@ class Hill(NamedTuple):
 
 
 class Noise(Record):
-    """How a frame's readings depend on the way to the plane, and how they err. The trainer's `fit_noise` gives it.
+    """How a frame's readings depend on the way to the plane, and how they err.
 
     The four readings are the pose's tilt and twist, and the log odds of the faintest landmark and of the label.
+    The trainer's `fit_noise` fits it. docs/guidance.md says how the defaults differ from that fit.
     """
 
-    slopes: tuple[float, float] = (0.9, 0.8)  # the degrees that the pose reads for each true one
-    landmarks: Hill = Hill(-8.44, 4.14, 7.46, 52.88, 0.82)
-    label: Hill = Hill(-5.02, 3.89, 4.83, 10.32, 3.2)
-    good: Hill = Hill(0.01, 0.87, 3.96, 10.45, 3.59)  # the chance that the frame is good
-    standard: Hill = Hill(0, 0.95, 3.8, 11, 3)  # the chance that the cut is a standard one
-    spreads: PerReading = (2, 4, 2.4, 1)  # of the error that neighbouring places share
-    spans_deg: PerReading = (15, 15, 40, 8)  # the turn that leaves 1/e of that error
-    jitters: PerReading = (0.5, 1, 0.4, 0.4)  # of the error that each frame has to itself
+    slopes: tuple[float, float] = (0.75, 0.43)  # the degrees that the pose reads for each true one
+    landmarks: Hill = Hill(-8, 3.4, 13, 35, 1)
+    label: Hill = Hill(-7.2, 5.4, 16, 26, 1.3)
+    good: Hill = Hill(0.01, 0.9, 8.8, 21, 4)  # the chance that the frame is good
+    standard: Hill = Hill(0, 0.9, 2, 10, 1.7)  # the chance that the cut is a standard one
+    spreads: PerReading = (2.9, 3.8, 1.9, 2.6)  # of the error that neighbouring places share
+    spans_deg: PerReading = (17, 17, 60, 50)  # the turn that leaves 1/e of that error
+    jitters: PerReading = (0.4, 0.6, 0.6, 0.6)  # of the error that each frame has to itself
 
 
 class Changes(NamedTuple):
@@ -66,6 +67,7 @@ class Changes(NamedTuple):
     hand: float
     side: float
     twist: float  # its sign alone, as in a mirror, or when the fetus's front is taken for its back
+    width: float = 0.01
 
 
 class Prior(Record):
@@ -73,10 +75,11 @@ class Prior(Record):
 
     off_deg: PositiveFloat = 15  # the spread of the tilt and of the twist to the plane
     ignores: Chance = 0.1  # that the hand does not follow the cue
-    at_first: Changes = Changes(1, 1, 0.5, 0.1)
-    each_step: Changes = Changes(0.005, 0.02, 0.005, 0.005)
-    drift_deg: float = 0.25  # in a step, that the IMU does not feel
-    slip: float = 0.15  # the same, as a share of the turn
+    widths: tuple[PositiveFloat, PositiveFloat] = (0.42, 1.25)  # the range by which an anatomy widens the hills
+    at_first: Changes = Changes(1, 1, 0.5, 0.1, width=1)
+    each_step: Changes = Changes(0.03, 0.01, 0.002, 0.005)
+    drift_deg: float = 0.1  # in a step, that the IMU does not feel
+    slip: float = 0.17  # the same, as a share of the turn
 
 
 class Hand(Record):
@@ -85,7 +88,7 @@ class Hand(Record):
     reaction_steps: PositiveInt = 3
     pace: float = 0.13  # the share of the cue's angle that it turns
     fastest_deg: PositiveFloat = 2
-    tremor_deg: float = 0.3
+    tremor_deg: float = 0.45
     unevenness: float = 0.25  # the spread of a turn, as a share of it
     wander_deg: float = 0.4  # the scale of the rare long turns of a hand that follows no cue
 
@@ -94,14 +97,15 @@ class Policy(Record):
     """How the cue is chosen from the belief."""
 
     # The tilt, the rock and the twist that matter alike.
-    widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (4, 20, 10)
-    steadiness: float = 0.5  # another cue must gain this share more to take over, so that the cue does not flicker
+    widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (6, 20, 13)
+    steadiness: float = 1  # another cue must gain this share more to take over, so that the cue does not flicker
     min_confidence: Chance = 0.75  # below it, a cue only explores
     exploring_deg: PositiveFloat = 10
-    min_deg: PositiveFloat = 4  # a hand hardly answers a smaller cue
-    clearer_by: float = 1.5  # the log odds by which an earlier frame must be clearer, to count against a good one
-    fading: float = 0.02  # of that frame's log odds, in a step
-    sure_hold: Chance = 0.8  # from this confidence, nothing counts against a good frame
+    min_deg: PositiveFloat = 8  # after a smaller cue, a hand stops at the very edge of the good frames
+    clearer_by: float = 0.5  # the log odds by which an earlier frame must be clearer, to count against a good one
+    min_follows: Chance = 0.25  # the share of those log odds that counts for a hand that ignores the cue
+    fading: float = 0.01  # of the earlier frame's log odds, in a step
+    sure_hold: Chance = 0.65  # from this confidence, nothing counts against a good frame
 
 
 class Guidance(Record):
@@ -119,7 +123,7 @@ class Guidance(Record):
     found_steps: int = 3  # that must show the target, before unfamiliar imagery gets a cue
     lost_steps: int = 24  # without it, after which the cues stop
     min_rock_deg: PositiveFloat = 4  # the least rock that is checked against the image
-    particles: int = Field(default=224, ge=16, le=4096)
+    particles: int = Field(default=208, ge=16, le=4096)
     noise: Noise = Noise()
     prior: Prior = Prior()
     hand: Hand = Hand()

@@ -39,8 +39,8 @@ def evidence_of(target: Anatomy, assessment: Assessment, features: Floats, layou
         assessment.is_good_for(target),
         is_on_screen and not assessment.lacks(assessment.plane.label) and bool(assessment.faults),
         tuple(round(reading, 1) for reading in readings),
-        round(sum(readings[2:]), 1),
         (round(math.degrees(bearing), 1), round(math.degrees(math.atan2(-down, across)), 1)),
+        "doubtful" in assessment.faults,
     )
 
 

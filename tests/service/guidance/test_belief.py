@@ -61,7 +61,7 @@ class Scan:
         pose = self.side * tilt + 1.5, 0.45 * self.side * self.mirror * twist - 2
         odds = 4 - 5.5 * math.log(1 + math.hypot(tilt / 4, twist / 18) ** 1.5), max(4 - 4 * off**2, -5)
         readings = tuple(self.rng.normal([*pose, *odds], (0.5, 1, 0.2, 0.2)).tolist())
-        evidence = Evidence(True, off < 1.2, off < 1, False, readings, sum(readings[2:]), (bearing, bearing))
+        evidence = Evidence(True, off < 1.2, off < 1, False, readings, (bearing, bearing))
         evidence = evidence._replace(**changes)
         orientation = rotations.to_quaternion(self.room * self.pose) if self.has_imu else None
         step = GuidanceStep.begin(SETTINGS, self.track, SensorReadings(orientation, None), frozen=False)
@@ -146,6 +146,18 @@ def test_a_fault_that_no_turn_cures_gets_no_cue_and_holds_once_it_is_cured():
     scan = Scan((0, 0, 0))
     assert cues_of(scan.rest(30, is_good=False, is_spoilt=True)) == [None] * 30
     assert scan.look().holds
+
+
+def test_a_frame_that_the_second_opinion_doubts_still_gets_a_turn():
+    cues = cues_of(Scan((0, 0, 0)).rest(30, is_good=False, is_spoilt=True, is_doubtful=True))
+    assert all(cue and cue.direction for cue in cues)
+
+
+def test_a_good_frame_is_never_given_up_for_a_rock():
+    scan = Scan((0, -15, 0))
+    scan.rest(6, readings=(0, 0, 5, 4))
+    cues = cues_of(scan.rest(30, readings=(0, 0, 0.5, 4), angles_deg=(40, 40)))
+    assert "rock" not in {cue.manoeuvre for cue in cues}
 
 
 def test_a_probe_that_drifts_from_a_clearer_frame_is_led_back_before_the_plane_is_lost():
