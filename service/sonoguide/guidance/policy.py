@@ -21,7 +21,7 @@ def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings:
     # A hand that does not follow the cue, such as an expert's, has less to gain from one.
     policy = settings.policy
     on_plane = height(cloud[PLACE], settings.noise.standard).mean().item()
-    gain = (belief.clearest - evidence.clarity) * cloud[FOLLOWS].mean().clip(policy.min_follows, 1).item()
+    gain = (belief.clearest - evidence.clarity) * cloud[FOLLOWS].mean().clip(0, 1).item() ** 2
     is_in_doubt = gain * (1 + policy.steadiness * bool(last)) > policy.clearer_by and on_plane < policy.sure_hold
     back = _best_turn(belief, cloud, evidence, last, settings) if is_in_doubt else None
     return back if back and not back.explores else Cue(manoeuvre="hold", degrees=0, confidence=on_plane)

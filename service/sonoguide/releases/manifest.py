@@ -98,12 +98,11 @@ class Policy(Record):
 
     # The tilt, the rock and the twist that matter alike.
     widths_deg: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (6, 20, 13)
-    steadiness: float = 1  # another cue must gain this share more to take over, so that the cue does not flicker
+    steadiness: float = 1.5  # another cue must gain this share more to take over, so that the cue does not flicker
     min_confidence: Chance = 0.75  # below it, a cue only explores
     exploring_deg: PositiveFloat = 10
     min_deg: PositiveFloat = 8  # after a smaller cue, a hand stops at the very edge of the good frames
-    clearer_by: float = 0.5  # the log odds by which an earlier frame must be clearer, to count against a good one
-    min_follows: Chance = 0.25  # the share of those log odds that counts for a hand that ignores the cue
+    clearer_by: float = 0.6  # the log odds by which an earlier frame must be clearer, to count against a good one
     fading: float = 0.01  # of the earlier frame's log odds, in a step
     sure_hold: Chance = 0.65  # from this confidence, nothing counts against a good frame
 
