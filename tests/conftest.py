@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -55,9 +56,11 @@ def server(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def heart_repository(tmp_path_factory):
-    """The shipped release with a calibration of the cardiothoracic ratio, whether or not it earned one."""
+    """A stand-in for weights that outline the heart: the shipped ones, with the abdomen and stomach renamed."""
     folder = shutil.copytree(servers.REPOSITORY, tmp_path_factory.mktemp("heart") / "models")
-    manifest = json.loads((folder / "manifest.json").read_bytes())
+    names = {"abdomen": "thorax", "thorax": "abdomen", "stomach": "heart"}
+    text = (folder / "manifest.json").read_text("utf-8")
+    manifest = json.loads(re.sub(f'"({"|".join(names)})"', lambda name: f'"{names[name[1]]}"', text))
     manifest["scoring"]["calibrations"]["ctr"] = {"error": 0.1}
     (folder / "manifest.json").write_text(json.dumps(manifest))
     return folder

@@ -50,8 +50,9 @@ def test_the_baseline_still_wins_where_the_card_says_so(name):
     assert score.baseline_value < score.value
 
 
-def test_the_manifest_records_the_default_recipe():
-    assert Recipe.model_validate(MANIFEST.recipe) == load_recipe()
+def test_the_manual_says_whether_the_default_recipe_made_the_shipped_weights():
+    is_said_to_differ = "come from an earlier recipe" in (servers.ROOT / "docs/training.md").read_text("utf-8")
+    assert (Recipe.model_validate(MANIFEST.recipe) != load_recipe()) == is_said_to_differ
 
 
 def test_every_row_of_the_readmes_figures_is_a_generated_one():

@@ -8,11 +8,13 @@ from tests.support import servers
 
 from sonoguide.readers.formats import read_clip
 from sonoguide.readers.sensors.logs import read_gaze, read_imu
-from sonoguide.releases.repository import read_graphs, read_manifest
+from sonoguide.releases.repository import read_manifest
 from sonoguide.sensors import quaternions
 from sonoguide_trainer.datasets.still_sets import read_stills
 from sonoguide_trainer.evaluation.real_stills import score_stills
 from sonoguide_trainer.evaluation.served import ServedRelease
+from sonoguide_trainer.release.files import Release
+from sonoguide_trainer.sampling.corpus import Corpus
 
 
 @pytest.fixture(scope="module")
@@ -21,10 +23,10 @@ def stills(real_data):
 
 
 @pytest.fixture(scope="module")
-def scores(stills):
-    manifest = read_manifest(servers.REPOSITORY)
-    test, train = ([still for still in stills if still.split == split] for split in ("test", "train"))
-    return score_stills(ServedRelease(manifest, read_graphs(servers.REPOSITORY, manifest)), test, train)
+def scores(real_data):
+    release = Release.read(servers.REPOSITORY)
+    corpus = Corpus(real_data, release.recipe, release.manifest)
+    return score_stills(ServedRelease(release.manifest, release.graphs), corpus.stills("test"), corpus.stills("train"))
 
 
 def analyzed(samples, imu):

@@ -116,6 +116,15 @@ def leaves(value, path=""):
     return {path: value}
 
 
+def without_turns(steps):
+    """Keeps only whether each cue is `hold`. A live scan's other cues assume a hand that can answer them."""
+
+    def holds(probe):
+        return (probe["cue"] or {}).get("manoeuvre") == "hold"
+
+    return [step | {"probe": step["probe"] | {"cue": holds(step["probe"])}} for step in steps if not step["skipped"]]
+
+
 def assert_same(found, expected):
     close = partial(pytest.approx, rel=1e-3, abs=1e-4)
     assert leaves(found) == {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}

@@ -12,7 +12,6 @@ from rich.console import Console
 from rich.progress import Progress
 
 from sonoguide import local
-from sonoguide.anatomy import Target
 from sonoguide.cli import display, options
 from sonoguide.cli.flags import RecordingFlags, with_groups
 from sonoguide.cli.folders import files_among, is_collection
@@ -62,6 +61,7 @@ def analyze(
         previews=Format.HTML in written or Format.VIDEO in written,
     )
     pipeline = local.load_pipeline(model_repository, release)
+    targets = pipeline.manifest.contract.targets
 
     failures = 0
     for number, clip in enumerate(clips, start=1):
@@ -76,7 +76,8 @@ def analyze(
                 raise
             failures += 1
             warn(f"sonoguide: {error.message} ({error.code})")
-        _print(transcript, recording.target, as_json, (name, clip.path) if is_batch else None)
+        summary = in_flags(display.summary(transcript, recording.target, targets)) if transcript else "Failed."
+        _print(transcript, summary, as_json, (name, clip.path) if is_batch else None)
     if failures:
         raise typer.Exit(1)
 
@@ -102,9 +103,8 @@ def _analyze_one(
     return transcript
 
 
-def _print(transcript: Transcript | None, target: Target, as_json: bool, source: tuple[str, Path] | None) -> None:
+def _print(transcript: Transcript | None, summary: str, as_json: bool, source: tuple[str, Path] | None) -> None:
     clip = transcript.json().decode() if transcript and as_json else "null"
-    summary = in_flags(display.summary(transcript, target)) if transcript else "Failed."
     if source is None:
         assert transcript is not None
         typer.echo(clip if as_json else f"{display.timeline(transcript)}\n\n{summary}")

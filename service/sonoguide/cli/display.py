@@ -1,5 +1,6 @@
 """Formats steps and clips for the terminal."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 from sonoguide.anatomy import ANATOMIES, MEASUREMENT_TITLES, Target
@@ -29,8 +30,8 @@ def timeline(transcript: Transcript) -> str:
     return "\n".join([HEADER, *(step_line(transcript[index]) for index in shown)])
 
 
-def summary(transcript: Transcript, target: Target) -> str:
-    """Lists every plane that the clip shows, and each measurement or the reason why there is none."""
+def summary(transcript: Transcript, target: Target, targets: Sequence[Target]) -> str:
+    """Lists the clip's planes, and each measurement or the reason why there is none. `targets` are the release's."""
     clip = transcript.summary
     steps = len(transcript)
     planes = ", ".join(f"{label} {_share(count / steps)}" for label, count in transcript.planes.most_common())
@@ -48,8 +49,8 @@ def summary(transcript: Transcript, target: Target) -> str:
     else:
         lines.append(f"The best frame is at {clip.best.time_us / 1e6:.1f} s.")
         lines += _findings(clip.best.landmarks) if clip.best.landmarks else []
-    for name, anatomy in ANATOMIES.items():
-        if name != target and transcript.planes.keys() & anatomy.measured_planes:
+    for name in targets:
+        if name != target and transcript.planes.keys() & ANATOMIES[name].measured_planes:
             lines.append(f"To score and measure the {name}, give --target {name}.")
     return "\n".join(lines)
 

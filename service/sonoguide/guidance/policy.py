@@ -22,7 +22,9 @@ def choose(belief: Belief, evidence: Evidence, last: Direction | None, settings:
     policy = settings.policy
     on_plane = height(cloud[PLACE], settings.noise.standard).mean().item()
     gain = (belief.clearest - evidence.clarity) * cloud[FOLLOWS].mean().clip(0, 1).item() ** 2
-    is_in_doubt = gain * (1 + policy.steadiness * bool(last)) > policy.clearer_by and on_plane < policy.sure_hold
+    is_worse = gain * (1 + policy.steadiness * bool(last)) > policy.clearer_by
+    may_leave = last is not None or evidence.clarity < policy.faint_below  # a hold ends only as a landmark fades
+    is_in_doubt = is_worse and may_leave and on_plane < policy.sure_hold
     back = _best_turn(belief, cloud, evidence, last, settings) if is_in_doubt else None
     return back if back and not back.explores else Cue(manoeuvre="hold", degrees=0, confidence=on_plane)
 

@@ -103,6 +103,7 @@ class Policy(Record):
     exploring_deg: PositiveFloat = 10
     min_deg: PositiveFloat = 8  # after a smaller cue, a hand stops at the very edge of the good frames
     clearer_by: float = 0.6  # the log odds by which an earlier frame must be clearer, to count against a good one
+    faint_below: float = 1.4  # the log odds, about 80%, under which a landmark may end a hold
     fading: float = 0.01  # of the earlier frame's log odds, in a step
     sure_hold: Chance = 0.65  # from this confidence, nothing counts against a good frame
 

@@ -216,7 +216,7 @@ class Service:
         if isinstance(stored.state, ScanState):
             return _Session(stored.revision, stored.state)
         try:
-            return _Session(stored.revision, ScanState.from_json(bytes(stored.state)))
+            return _Session(stored.revision, ScanState.from_bytes(bytes(stored.state)))
         except ValueError:  # It is damaged, or a later version wrote it.
             raise _no_such_session() from None
 

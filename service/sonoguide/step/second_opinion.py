@@ -8,6 +8,7 @@ from sonoguide.step.assessment import Assessment, likeliest, visible_landmarks
 from sonoguide.step.segmentation import Segmentation
 
 _DOUBTFUL = 2.0  # the severity of the fault `doubtful`
+_MIN_SUPPORT = 0.5  # for a subject that the release had no stills to set a limit from
 
 
 def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
@@ -34,7 +35,7 @@ def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
     ).with_shares(first.shares)
     if both.plane.label not in (*own, UNKNOWN):
         return doubted(first)
-    return doubted(both) if support < manifest.scoring.min_support.get(subject, 0) else both
+    return doubted(both) if support < manifest.scoring.min_support.get(subject, _MIN_SUPPORT) else both
 
 
 def doubted(assessment: Assessment) -> Assessment:

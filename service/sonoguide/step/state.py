@@ -1,4 +1,4 @@
-"""Everything that a scan remembers from one packet to the next, and the JSON in which it is stored."""
+"""Everything that a scan remembers from one packet to the next, and the form in which it is stored."""
 
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from sonoguide.imaging.motion import Stillness
 from sonoguide.messages import Reset, Setup
 from sonoguide.records import StateRecord
 from sonoguide.step.capture import Captures
-from sonoguide.step.state_migrations import STATE_FORMAT, migrate
+from sonoguide.step.state_migrations import STATE_FORMAT, current_fields
 from sonoguide.step.timeline import Timeline
 
 
@@ -45,12 +45,12 @@ class ScanState(StateRecord, frozen=True, kw_only=True):
     receipts: bytes = b""  # one for each recent packet, whether or not its reply is kept
 
     @classmethod
-    def from_json(cls, stored: bytes | str) -> Self:
+    def from_bytes(cls, stored: bytes) -> Self:
         """Reads a state that this or an earlier release stored. Raises `ValueError` if it cannot."""
-        return msgspec.convert(migrate(msgspec.json.decode(stored)), cls, dec_hook=_decode)
+        return msgspec.convert(current_fields(stored), cls, dec_hook=_decode)
 
     def __bytes__(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=_encode)
+        return msgspec.msgpack.encode(self, enc_hook=_encode)  # most of a state is bytes, which JSON would enlarge
 
     def restarted(self, reason: Reset) -> Self:
         """Forgets what the models have tracked. The client is told the first reason since its last step."""
@@ -61,7 +61,7 @@ class ScanState(StateRecord, frozen=True, kw_only=True):
 
 def _encode(value: Any) -> Any:
     """Converts the types that msgspec does not know: messages, and NumPy's numbers."""
-    return msgspec.Raw(value.model_dump_json()) if isinstance(value, BaseModel) else value.item()
+    return value.model_dump(mode="json") if isinstance(value, BaseModel) else value.item()
 
 
 def _decode(kind: Any, value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from sonoguide.step.measuring import Calipers
@@ -18,8 +19,10 @@ _BINARY_FIELDS = {"network", "imu", "gaze", "step", "receipts"}
 _FROM_URL_SAFE_BASE64 = str.maketrans("-_", "+/")
 
 
-def migrate(fields: Any) -> Any:
+def current_fields(stored: bytes) -> Any:
     """Returns a stored state's fields in the present format. Raises `ValueError` for a format that it does not know."""
+    is_json = stored.startswith(b"{")  # as it was up to format 3
+    fields = msgspec.json.decode(stored) if is_json else msgspec.msgpack.decode(stored)
     stored_format = fields.get("format", 0) if isinstance(fields, dict) else 0
     if stored_format not in range(1, STATE_FORMAT + 1):
         raise ValueError("the state's format is unknown")

@@ -848,7 +848,7 @@ class Cue(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     EXPLORES_FIELD_NUMBER: _builtins.int
     manoeuvre: _builtins.str
-    """"tilt", "rock", "twist", "hold" or "sweep"."""
+    """"tilt", "rock", "twist" or "hold". Servers up to 0.4.0 also send "sweep"."""
     direction: _builtins.str
     """"away" or "towards"; "right" or "left"; "clockwise" or "anticlockwise"."""
     degrees: _builtins.float

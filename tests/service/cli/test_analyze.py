@@ -106,7 +106,7 @@ def test_a_summary_names_every_plane_and_every_measurement():
         withheld=[Withheld(name=name, reason="It is cut off.") for name in ("hc", "ofd")],
     )
     transcript.add(ClipEvent(summary=ClipSummary(best=BestFrame(time_us=0, landmarks=landmarks))))
-    assert display.summary(transcript, "head").splitlines() == [
+    assert display.summary(transcript, "head", ("head", "abdomen", "femur")).splitlines() == [
         "204 steps: brain_transthalamic 98%, abdomen under 1%, femur under 1%, thorax under 1%, unknown under 1%.",
         "The best frame is at 0.0 s.",
         "Biparietal diameter: 50.0 mm (90% interval 48.0–52.0).",

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 from tests.support import servers
+from tests.support.scans import without_turns
 
 from sonoguide.imaging import frames
 from sonoguide.sensors import rotations
@@ -20,12 +21,12 @@ pytestmark = pytest.mark.slow
 def test_demo_needs_no_data_or_server():
     result = servers.sonoguide("demo", "--no-real-time")
     assert (result.returncode, result.stderr) == (0, "")
-    assert "warming up" in result.stdout
+    assert "exploring" in result.stdout
     assert result.stdout.rstrip().endswith("hold")
 
 
 def test_demo_uses_a_running_server_or_says_that_there_is_none(server):
-    assert servers.sonoguide("demo", "--address", server.grpc, "--seconds", 1).stdout.count("warming up") == 6
+    assert servers.sonoguide("demo", "--address", server.grpc, "--seconds", 1).stdout.count("s  unknown") == 6
     result = servers.sonoguide("demo", "--address", f"127.0.0.1:{servers.free_port()}")
     assert result.returncode == 1
     assert "(unavailable)" in result.stderr
@@ -90,10 +91,8 @@ def test_replay_gives_a_clips_steps(server, scan, tmp_path):
     flags = ("--imu=imu", "--flipped", "--region=0.02,0,1,1", "--speed=10", "--json")
     result = servers.sonoguide("replay", "clip", "--address", server.grpc, *flags, cwd=tmp_path)
     form = {"flipped": True, "region": "0.02,0,1,1"}
-    assert (
-        list(map(json.loads, result.stdout.splitlines()))
-        == server.clip(form, clip=scan.mp4(), imu=scan.imu_csv()).json()["steps"]
-    )
+    steps = server.clip(form, clip=scan.mp4(), imu=scan.imu_csv()).json()["steps"]
+    assert without_turns(map(json.loads, result.stdout.splitlines())) == without_turns(steps)
 
 
 @pytest.mark.parametrize(("axes", "cause"), [("yzyz", None), ("yzy", "3 movements"), ("yzxz", "off its axis")])

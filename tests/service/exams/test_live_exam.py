@@ -177,7 +177,7 @@ async def test_the_client_keeps_rescales_and_discards_a_capture(server):
 
 def test_the_lengths_that_an_earlier_release_captured_are_unchanged_and_follow_a_new_scale():
     stored = (FORMATS / "session-0.4.0.json").read_bytes()
-    state = ScanState.from_json(bytes(ScanState.from_json(stored)))
+    state = ScanState.from_bytes(bytes(ScanState.from_bytes(stored)))
     earlier = lengths(json.loads(stored)["captured"][0])
     assert lengths(live_exam(state, MANIFEST, Dates()).model_dump()) == pytest.approx(earlier, rel=1e-4)
     halved = state.replace(setup=Setup(pixel_size_mm=state.setup.pixel_size_mm / 2))

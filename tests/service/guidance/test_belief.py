@@ -160,6 +160,13 @@ def test_a_good_frame_is_never_given_up_for_a_rock():
     assert "rock" not in {cue.manoeuvre for cue in cues}
 
 
+def test_a_frame_whose_landmarks_are_sure_is_not_given_up_for_a_surer_one():
+    scan = Scan((-10, 0, 0))
+    scan.follow(40)
+    assert scan.rest(6, readings=(0, 0, 5, 4), is_good=True)[-1].holds
+    assert all(each.holds for each in scan.turn(np.array([0.8, 0, 0]), 6, readings=(5, -2, 2, 3), is_good=True))
+
+
 def test_a_probe_that_drifts_from_a_clearer_frame_is_led_back_before_the_plane_is_lost():
     scan = Scan((-10, 0, 0))
     scan.turn(np.array([1, 0, 0]), 10)
@@ -260,7 +267,7 @@ def test_a_scan_repeats_exactly_and_its_belief_is_stored_whole_in_3_kb():
     first, second = (Scan(STARTS[1], has_imu=True) for _ in range(2))
     assert cues_of(first.follow(40)) == cues_of(second.follow(40))
     state = ScanState(target="head", owner="", track=first.track)
-    assert ScanState.from_json(bytes(state)) == state
+    assert ScanState.from_bytes(bytes(state)) == state
     assert len(msgspec.json.encode(first.track.belief)) < 3000
 
 

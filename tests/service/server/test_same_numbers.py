@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from tests.support import scans, servers
-from tests.support.scans import assert_same
+from tests.support.scans import assert_same, without_turns
 
 from sonoguide.client import open_scan
 from sonoguide.messages import Packet
@@ -24,6 +24,15 @@ def reference(server, scan):
     stepped = [step for step in steps if not step["skipped"]]
     assert len(stepped) == 30
     assert stepped[-1]["probe"]["status"] == stepped[-1]["gaze"]["status"] == "ok"
+    return steps
+
+
+@pytest.fixture(scope="module")
+def recorded(server, scan):
+    steps = server.clip(clip=scan.mp4(), imu=scan.imu_csv(), gaze=scan.gaze_csv()).json()["steps"]
+    cues = [cue for step in steps if (cue := step["probe"]["cue"])]
+    assert any(cue["direction"] for cue in cues)
+    assert not any(cue["explores"] for cue in cues)
     return steps
 
 
@@ -46,9 +55,10 @@ async def test_grpc_stream(deployment, scan, reference):
     assert_same([step.model_dump(mode="json") for step in steps], reference)
 
 
-def test_clip(deployment, scan, reference):
+def test_clip(deployment, scan, reference, recorded):
     clip = deployment.clip(clip=scan.mp4(), imu=scan.imu_csv(), gaze=scan.gaze_csv()).raise_for_status().json()
-    assert_same(clip["steps"], [step for step in reference if not step["skipped"]])
+    assert_same(without_turns(clip["steps"]), without_turns(reference))
+    assert_same(clip["steps"], recorded)
     assert clip["best"]["landmarks"]["outlines"]
 
 
@@ -62,11 +72,11 @@ def test_scans_at_once_do_not_mix(deployment, scan, reference):
     assert results[1] != results[0]
 
 
-def test_command_line(scan, reference, tmp_path):
+def test_command_line(scan, recorded, tmp_path):
     for name, content in {"clip": scan.mp4(), "imu": scan.imu_csv(), "gaze": scan.gaze_csv()}.items():
         (tmp_path / name).write_bytes(content)
     result = servers.sonoguide("analyze", "clip", "--imu", "imu", "--gaze", "gaze", "--json", cwd=tmp_path)
-    assert_same(json.loads(result.stdout)["steps"], [step for step in reference if not step["skipped"]])
+    assert_same(json.loads(result.stdout)["steps"], recorded)
 
 
 def test_any_replica_serves_any_step(redis_url, scan, reference, tmp_path):

@@ -34,12 +34,21 @@ async def until_more(server, group, outcome, more):
     await until(server, lambda: all(each.outcomes[outcome] >= n for each, n in zip(group, enough, strict=True)))
 
 
+@pytest.fixture(scope="module")
+def tolerant(tmp_path_factory, store):
+    """Two scans with landmarks are a true overload for a slow machine. Under this limit, only a stall is one."""
+    flags = ("--redis-url", store.url, "--threads", 2, "--max-queue-ms", 100)
+    with servers.service(tmp_path_factory.mktemp("tolerant"), *flags) as running:
+        yield running
+
+
 @pytest.mark.parametrize("victim", ["store", "replica"])
-async def test_a_stall_beside_two_scans_with_landmarks_leaves_nothing_stuck(request, replica, scan, victim):
+async def test_a_stall_beside_two_scans_with_landmarks_leaves_nothing_stuck(store, tolerant, scan, victim):
+    replica = tolerant
     running = scanners(replica, 2, plain(scan.frames[-1], landmarks=True))
     async with scanning(running):
         await until_more(replica, running, "stepped", 2)
-        with request.getfixturevalue(victim).paused():
+        with (store if victim == "store" else replica).paused():
             await asyncio.sleep(2)
         await until_more(replica, running, "stepped", 2)
         await until(replica, lambda: replica.metrics()["sonoguide_load",] < 1)

@@ -3,6 +3,7 @@ import base64
 import json
 import logging
 
+import msgspec
 import pytest
 from tests.support import scans
 from tests.support.servers import FORMATS, REPOSITORY
@@ -75,8 +76,8 @@ async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine
     step = await Service(manifest, engine, store).step("a" * 32, packets[stored["sequence"]])
     assert (step.reset, step.skipped, step.gaze.status) == (None, False, "ok")
     assert step.probe.status != "warming_up"
-    state = ScanState.from_json(json.dumps(stored))
-    assert json.loads(bytes(state))["format"] == 4
+    state = ScanState.from_bytes(json.dumps(stored).encode())
+    assert msgspec.msgpack.decode(bytes(state))["format"] == 4
     assert state.track.network == base64.urlsafe_b64decode(stored["track"]["network"])
     assert state.timeline.clock.frame_us == stored["sampler"]["clock"]["frame_us"]
     assert [each.kept.label for each in state.captures.frames] == [
@@ -85,7 +86,7 @@ async def test_a_session_that_an_earlier_release_stored_goes_on(manifest, engine
     assert state.stillness.digest == (stored.get("frame_digest") or stored["stillness"]["digest"])
     crop = stored.get("view") or stored.get("crop")
     assert (state.crop and json.loads(json.dumps(state.crop[:3]))) == (crop and crop[:3])
-    assert ScanState.from_json(bytes(state)) == state
+    assert ScanState.from_bytes(bytes(state)) == state
 
 
 async def test_a_reply_that_an_earlier_release_stored_is_recalled(manifest, engine, packets):

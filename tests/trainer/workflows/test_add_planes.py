@@ -231,7 +231,8 @@ def test_an_added_plane_leaves_other_real_views_unknown(real_data, tmp_path):
 
 @pytest.mark.slow
 def test_the_two_methods_are_compared_with_the_thorax_as_the_only_new_class(toy_data, tmp_path):
-    stills = [still for still in read_stills(toy_data) if still.plane and still.anatomy]
+    # The phantom has no cerebellum, so the toy stills of that plane show none.
+    stills = [x for x in read_stills(toy_data) if x.anatomy and x.plane not in (None, "brain_transcerebellar")]
     training, tests = ([still for still in stills if still.split == split] for split in ("train", "test"))
     runner = Runner(tmp_path, 0, Accelerator(cpu=True), Console(quiet=True))
     rows = dict(compare_additions(runner, Release.read(servers.REPOSITORY), training, tests))

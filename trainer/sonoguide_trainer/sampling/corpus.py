@@ -77,15 +77,15 @@ class Corpus:
         return FrameSampler(stills, kept, self.recordings(split), mix, self.recipe.sampling)
 
     def stills_for(self, role: Role) -> list[Still]:
-        """Returns the training stills of one predictor.
+        """Returns the training stills of one predictor. The two share no patient.
 
-        A still with no masks, or with only HC18's outline, cannot teach skill, so it teaches the task.
+        A still with no masks, or with only HC18's outline, cannot teach skill. Patients with only such stills all teach
+        the task.
         """
-
-        def role_of(still: Still) -> Role:
-            return self._role(still.patient) if still.has_masks and still.source != HC18 else "task"
-
-        return [still for still in self.stills("train") if role_of(still) == role]
+        stills = self.stills("train")
+        for_skill = [x for x in stills if x.has_masks and x.source != HC18 and self._role(x.patient) == "skill"]
+        patients = {still.patient for still in for_skill}
+        return for_skill if role == "skill" else [still for still in stills if still.patient not in patients]
 
     def examples_for(self, role: Role, size: Size | None = None, *, locate: Locate | None = None) -> FrameSampler:
         """Returns a sampler of one predictor's patients and volumes. With `locate`, the stills are close-ups."""

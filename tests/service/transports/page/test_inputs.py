@@ -140,7 +140,7 @@ def test_an_imu_log_that_ends_early_is_given_as_the_reason_for_no_advice(home, f
     (tmp_path / "short.csv").write_text("\n".join(rows[: len(rows) // 4]), "utf-8")
     home.drop(files / "scan.dcm", tmp_path / "short.csv")
     home.wait_for(".cue")
-    home.find(".timeline").send_keys(Keys.PAGE_UP)
+    home.find(".timeline").send_keys(Keys.HOME, *[Keys.RIGHT] * 12)  # the log has ended, and the plane is still far
     home.wait_for(".cue", "the IMU log does not cover this moment")
 
 

@@ -27,8 +27,8 @@ def accuracy(answers: Sequence[Answer], train: Sequence[Still]) -> Iterator[Scor
 
     known = [case for case in answers if case.still.plane in SCORED_PLANES]
     yield from share_right("Four main planes, accuracy", known, main_plane)
-    for machine in sorted({case.still.machine for case in known}):
-        cases = [case for case in known if case.still.machine == machine]
+    for machine in sorted({case.still.machine or case.still.source for case in known}):
+        cases = [case for case in known if (case.still.machine or case.still.source) == machine]
         yield from share_right(f"Four main planes, accuracy on {machine}", cases, main_plane)
     yield from share_right("All six planes, accuracy", known, str)
     for plane in (plane for anatomy in ANATOMIES.values() if len(anatomy.planes) > 1 for plane in anatomy.planes):
