@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import BinaryIO
 
 import av
@@ -89,7 +89,7 @@ def read(file: BinaryIO, bare_stream: str | None = None) -> Footage:
     first = next(decoded)
     geometry = Geometry(aspect.numerator, aspect.denominator, "aspect ratio", _orientation(first[1]))
     converter = VideoReformatter()
-    frames = ((time_us, partial(_grey, converter, frame)) for time_us, frame in _prefetched([first], decoded))
+    frames = ((time_us, partial(_grey, converter, frame)) for time_us, frame in chain(iter([first]), decoded))
     return Footage(frames, count, geometry=geometry)
 
 
@@ -132,32 +132,6 @@ def _orientation(frame: av.VideoFrame) -> Orientation:
     return Orientation(True, c < 0, b < 0) if abs(b) > abs(a) else Orientation(False, a < 0, d < 0)
 
 
-def _prefetched(decoded: list[_Decoded], rest: Iterator[_Decoded]) -> Iterator[_Decoded]:
-    """Decodes the next frames while the models look at these. Decoding takes most of a clip's time."""
-    with ThreadPoolExecutor(1, "video") as decoder:
-        while decoded:
-            # Very large frames are not decoded ahead, to save memory.
-            is_small = _size(decoded[-1]) < _PREFETCH_BYTES
-            next_batch = decoder.submit(_batch, rest).result if is_small else partial(_batch, rest)
-            while decoded:
-                yield decoded.pop(0)
-            decoded = next_batch()
-
-
-def _batch(frames: Iterator[_Decoded]) -> list[_Decoded]:
-    batch = []
-    for frame in islice(frames, _PREFETCH_FRAMES):
-        batch.append(frame)
-        if sum(map(_size, batch)) >= _PREFETCH_BYTES:
-            break
-    return batch
-
-
-def _size(decoded: _Decoded) -> int:
-    frame = decoded[1]
-    return frame.width * frame.height * frame.format.padded_bits_per_pixel // 8
-
-
 class _Clock:
     """Turns a stream's timestamps into times since its first frame."""
 
@@ -187,36 +161,78 @@ class _Clock:
 
 
 def _decoded(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[_Decoded]:
-    clock = _Clock(stream, demuxer)
-    has_begun = False
-    packets = 0
-    ends_at = 0.0
-    slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill its packets' slots
+    """Decodes the next frames while the models look at these. Decoding takes most of a clip's time.
+
+    Only the caller's thread reads the file, so the caller may stop and close it at any moment.
+    """
+    packets = _packets(container, stream, demuxer, kind)
+    decoder = _Decoder(stream, demuxer, kind)
+    ready: list[_Decoded] = []
     try:
-        for packet in container.demux():
-            ends_at = max(ends_at, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
-            if packet.stream is not stream or (demuxer in _BROADCAST and not packets and not packet.is_keyframe):
-                continue
-            packets += packet.size > 0
-            slots.append(packet.dts)
-            for frame in stream.decode(packet):
-                seconds = clock.seconds(slots.popleft() if demuxer == "avi" and slots else frame.pts)
-                # Where two broadcasts were joined, a packet is marked as corrupt though its picture is whole.
-                is_corrupt = frame.is_corrupt or (packet.is_corrupt and demuxer not in _BROADCAST)
-                if is_corrupt or (seconds is None and demuxer in _NAMES):
-                    raise damaged(kind)
-                check_limits(frame.width, frame.height, packets, float(seconds or 0))
-                has_begun = True
-                yield None if seconds is None else round(seconds * 1_000_000), frame
-        # The index, unlike the header's count, leaves out frames that were trimmed on purpose.
-        short = demuxer == "mp4" and packets < len(stream.index_entries)
-        stated = (container.duration or 0) / av.time_base if demuxer in ("matroska", "flv") else 0
-        if not has_begun or short or ends_at < stated - min(_MAY_END_EARLY_SECONDS, stated / 10) - stated / packets:
+        with ThreadPoolExecutor(1, "video") as thread:
+            # Very large frames are not decoded ahead, to save memory.
+            while batch := list(islice(packets, max(room := decoder.frames_that_fit, 1))):
+                coming = thread.submit(decoder.decode, batch).result if room else partial(decoder.decode, batch)
+                while ready:
+                    yield ready.pop(0)
+                ready = coming()
+        if not decoder.has_begun:
             raise damaged(kind)
+        yield from ready
     except av.FFmpegError:
         raise damaged(kind) from None
     finally:
         container.close()
+
+
+def _packets(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[av.Packet]:
+    """Yields the stream's packets, and then refuses a file that ends sooner than it says."""
+    count = 0
+    ends_at = 0.0
+    for packet in container.demux():
+        ends_at = max(ends_at, float(((packet.pts or 0) + (packet.duration or 0)) * packet.time_base))
+        if packet.stream is stream and (count or packet.is_keyframe or demuxer not in _BROADCAST):
+            count += packet.size > 0
+            yield packet
+    # The index, unlike the header's count, leaves out frames that were trimmed on purpose.
+    short = demuxer == "mp4" and count < len(stream.index_entries)
+    stated = (container.duration or 0) / av.time_base if demuxer in ("matroska", "flv") else 0
+    if not count or short or ends_at < stated - min(_MAY_END_EARLY_SECONDS, stated / 10) - stated / count:
+        raise damaged(kind)
+
+
+class _Decoder:
+    """Turns one stream's packets into timed frames, and refuses a damaged one."""
+
+    def __init__(self, stream: VideoStream, demuxer: str, kind: str) -> None:
+        self.has_begun = False
+        self.frames_that_fit = 0  # in a batch that is decoded ahead, going by the last frame's size
+        self._stream = stream
+        self._demuxer = demuxer
+        self._kind = kind
+        self._clock = _Clock(stream, demuxer)
+        self._packets = 0
+        self._slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill these
+
+    def decode(self, packets: list[av.Packet]) -> list[_Decoded]:
+        """Returns the frames that these packets complete."""
+        return [frame for packet in packets for frame in self._frames_of(packet)]
+
+    def _frames_of(self, packet: av.Packet) -> Iterator[_Decoded]:
+        self._packets += packet.size > 0
+        self._slots.append(packet.dts)
+        for frame in self._stream.decode(packet):
+            has_slot = self._demuxer == "avi" and self._slots
+            seconds = self._clock.seconds(self._slots.popleft() if has_slot else frame.pts)
+            # Where two broadcasts were joined, a packet is marked as corrupt though its picture is whole.
+            is_corrupt = frame.is_corrupt or (packet.is_corrupt and self._demuxer not in _BROADCAST)
+            if is_corrupt or (seconds is None and self._demuxer in _NAMES):
+                raise damaged(self._kind)
+            check_limits(frame.width, frame.height, self._packets, float(seconds or 0))
+            size = frame.width * frame.height * frame.format.padded_bits_per_pixel // 8
+            self.frames_that_fit = min(_PREFETCH_BYTES // max(size, 1), _PREFETCH_FRAMES)
+            self.has_begun = True
+            yield None if seconds is None else round(seconds * 1_000_000), frame
 
 
 def _grey(converter: VideoReformatter, frame: av.VideoFrame) -> Pixels:

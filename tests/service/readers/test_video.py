@@ -2,6 +2,7 @@ import io
 import struct
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -144,6 +145,20 @@ def test_a_cut_off_file_is_refused(layout, kept):
     assert len(read(whole)) == 10
     with pytest.raises(InvalidInput, match="cut off"):
         read(whole[: int(kept * len(whole))])
+
+
+def test_only_the_callers_thread_reads_the_file_so_it_may_close_it_at_any_moment():
+    class Watched(io.BytesIO):
+        def read(self, size):
+            readers.append(threading.current_thread())
+            return super().read(size)
+
+    readers = []
+    noise = list(np.random.default_rng(0).integers(256, size=(20, 240, 320), dtype=np.uint8))
+    frames = read_clip(Watched(video(noise, 25))).frames
+    readers.clear()
+    assert len(list(frames)) == 20
+    assert set(readers) == {threading.current_thread()}
 
 
 def test_a_clip_past_the_limit_is_refused_before_it_is_decoded(monkeypatch):

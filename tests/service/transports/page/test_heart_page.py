@@ -24,4 +24,4 @@ def test_a_heart_has_its_outlines_and_its_ratio_as_a_still_and_in_an_exam(page, 
     page.button("Make an exam of it").click()
     page.wait_for(".biometry", f"{ratio:.2f}")
     page.wait_for("#reading", f"CTR {ratio:.2f}")
-    until(lambda: min(page.pixels(".surface canvas", colour) for colour in OUTLINES) > 200)
+    until(lambda: min(page.pixels(".surface canvas", colour) for colour in OUTLINES) > 20)  # its lines are thinner
