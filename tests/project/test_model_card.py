@@ -41,8 +41,8 @@ def test_the_card_has_only_generated_figures_and_credits_all_public_data():
     "name",
     [
         "Skill on sequences of a real head: MSE",
-        "Phantom head, following the cue for 20 s: calibration error",
-        "Phantom femur, following the cue for 20 s: calibration error",
+        "Phantom head, following the cue with an IMU for 12 s: calibration error",
+        "Phantom abdomen, following the cue with an IMU for 12 s: calibration error",
     ],
 )
 def test_the_baseline_still_wins_where_the_card_says_so(name):

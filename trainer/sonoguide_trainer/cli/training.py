@@ -84,7 +84,7 @@ def train(
 def prepare(
     downloads: Annotated[Path, typer.Argument(exists=True, file_okay=False, help="Holds the publishers' archives.")],
     data: Annotated[Path, typer.Argument(file_okay=False, help="The data folder to make, or to add to.")],
-    subset: Annotated[bool, typer.Option(help="Take only the images that the shipped release was made from.")] = False,
+    subset: Annotated[bool, typer.Option(help="Take only the images that the recipe was developed on.")] = False,
 ) -> None:
     """Turn the publishers' own archives into a data folder."""
     prepare_data(downloads, data, typer.echo, subset=subset)

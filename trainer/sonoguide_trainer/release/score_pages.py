@@ -15,8 +15,8 @@ from sonoguide.stores.files import write_text
 from sonoguide_trainer.evaluation.scores import Report, markdown_table
 
 _SHIPPED = "shipped"
-_CUE = "following the cue for 20 s: end within 10°"
-_SEARCH = "following the search alone for 30 s: end within 10°"
+_CUE = "Training volume 24w, following the cue"
+_ENDS_WELL = "end on a standard cut"
 
 
 class Figure(NamedTuple):
@@ -30,7 +30,10 @@ class Figure(NamedTuple):
 FIGURES = (
     Figure("Main plane right: abdomen, brain, femur or thorax", "Four main planes, accuracy"),
     Figure("Plane right, with the brain's three told apart", "All six planes, accuracy"),
-    Figure("Other fetal views and the cervix called `unknown`", "Other views called unknown", "{:.0%}"),
+    Figure("Other fetal views and the cervix that are measured or good", "Other views measured or good", "{:.0%}"),
+    Figure(
+        "Experts' transthalamic stills that are good", "Experts' stills that are good, brain_transthalamic", "{:.0%}"
+    ),
     Figure("Overlap of the head's outline (Dice, 0 to 1)", "Dice of the head, hc18", "{:.2f}"),
     Figure("Head circumference, mean error", "Head circumference, mean error in mm", "{:.1f} mm"),
     Figure("Biparietal diameter, median error", "BPD, median error in %", "{:.1f}%"),
@@ -42,12 +45,14 @@ FIGURES = (
     ),
     Figure("Skill score against Dice (0 to 1), mean squared error", "Skill on sequences of a real head: MSE", "{:.3f}"),
     Figure("Main plane right on an unseen scanner, in Malawi", "Left out, MWI: main plane right", "{:.0%}"),
-    Figure("The cue ends within 10° of the plane, on `21w`", f"Unseen volume 21w, {_CUE}", "{:.0%}"),
-    Figure("The cue ends within 10° of the plane, on `24w`", f"Unseen volume 24w, {_CUE}", "{:.0%}"),
     Figure(
-        "The search alone ends within 10°, on `21w`, which it was tuned on", f"Unseen volume 21w, {_SEARCH}", "{:.0%}"
+        "`hold` within a second on an expert's good still of the head",
+        "Hold within a second for the head, resting on an expert's good still",
+        "{:.0%}",
     ),
-    Figure("The search alone ends within 10°, on `24w`", f"Unseen volume 24w, {_SEARCH}", "{:.0%}"),
+    Figure("The cue ends on a standard cut of a training head", f"{_CUE} with an IMU for 12 s: {_ENDS_WELL}", "{:.0%}"),
+    Figure("The same, with no IMU", f"{_CUE} with no IMU for 20 s: {_ENDS_WELL}", "{:.0%}"),
+    Figure("The same, with no pose", f"{_CUE} with no pose for 20 s: {_ENDS_WELL}", "{:.0%}"),
     Figure(
         "Distance from the plane on `21w`, median error",
         "Unseen volume 21w: median distance error from 5° to 25° off",
@@ -88,7 +93,7 @@ def figure_rows(scores: Mapping[str, Sequence[Score]]) -> dict[str, str]:
             baseline,
             score.cases,
             score.data,
-            weights if weights == _SHIPPED else "study",
+            _SHIPPED if weights.startswith(_SHIPPED) else "study",
         )
         rows[title] = f"| {' | '.join(map(str, cells))} |"
     return rows
