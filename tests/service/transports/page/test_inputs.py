@@ -4,8 +4,9 @@ import re
 
 import pytest
 from selenium.webdriver import Keys
-from tests.support import exams
+from tests.support import exams, scans
 from tests.support.browsers import PHONE, only_in, until
+from tests.support.medical_files import dicom
 from tests.support.relay import relay
 
 from sonoguide.readers.sensors.devices import EYE_TRACKERS, IMUS
@@ -135,12 +136,14 @@ def test_a_file_is_judged_as_what_it_shows_unless_a_target_is_chosen(home, files
 
 
 @only_in("firefox")
-def test_an_imu_log_that_ends_early_is_given_as_the_reason_for_no_advice(home, files, tmp_path):
-    rows = (files / "a.csv").read_text("utf-8").splitlines()
-    (tmp_path / "short.csv").write_text("\n".join(rows[: len(rows) // 4]), "utf-8")
-    home.drop(files / "scan.dcm", tmp_path / "short.csv")
+def test_an_imu_log_that_ends_early_is_given_as_the_reason_for_no_advice(home, tmp_path):
+    scan = scans.approach(seconds=4, start=(24, 0, -10))
+    rows = scan.imu_csv().splitlines()
+    (tmp_path / "scan.dcm").write_bytes(dicom(scan.frames, FrameTime="166.667"))
+    (tmp_path / "short.csv").write_bytes(b"\n".join(rows[: len(rows) // 8]))
+    home.drop(tmp_path / "scan.dcm", tmp_path / "short.csv")
     home.wait_for(".cue")
-    home.find(".timeline").send_keys(Keys.HOME, *[Keys.RIGHT] * 12)  # the log has ended, and the plane is still far
+    home.find(".timeline").send_keys(Keys.HOME, *[Keys.RIGHT] * 6)  # the log has ended, and the plane is still far
     home.wait_for(".cue", "the IMU log does not cover this moment")
 
 
