@@ -42,5 +42,6 @@ class Scans:
 
     def _load(self, sessions: Sequence[str]) -> list[ScanState | None]:
         if self._redis:
-            return [ScanState.from_bytes(state) if state else None for state in self._redis.mget(sessions)]
+            stored = self._redis.mget(sessions)
+            return [ScanState.from_bytes(state) if isinstance(state, bytes) else None for state in stored]
         return [self._here.get(session) for session in sessions]

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 from functools import partial
 from itertools import chain, islice
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import av
 import numpy as np
@@ -185,7 +185,7 @@ def _decoded(container: InputContainer, stream: VideoStream, demuxer: str, kind:
         container.close()
 
 
-def _packets(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> Iterator[av.Packet]:
+def _packets(container: InputContainer, stream: VideoStream, demuxer: str, kind: str) -> "Iterator[av.Packet[Any]]":
     """Yields the stream's packets, and then refuses a file that ends sooner than it says."""
     count = 0
     ends_at = 0.0
@@ -214,11 +214,11 @@ class _Decoder:
         self._packets = 0
         self._slots: deque[int | None] = deque(maxlen=64)  # an AVI has no presentation times: frames fill these
 
-    def decode(self, packets: list[av.Packet]) -> list[_Decoded]:
+    def decode(self, packets: "list[av.Packet[Any]]") -> list[_Decoded]:
         """Returns the frames that these packets complete."""
         return [frame for packet in packets for frame in self._frames_of(packet)]
 
-    def _frames_of(self, packet: av.Packet) -> Iterator[_Decoded]:
+    def _frames_of(self, packet: "av.Packet[Any]") -> Iterator[_Decoded]:
         self._packets += packet.size > 0
         self._slots.append(packet.dts)
         for frame in self._stream.decode(packet):
