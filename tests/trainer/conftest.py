@@ -1,4 +1,5 @@
 import json
+import locale
 
 import pytest
 import torch
@@ -14,6 +15,15 @@ from sonoguide_trainer.models.planes.clusters import Cluster, add_clusters, empt
 from sonoguide_trainer.models.skill.network import SkillHead
 from sonoguide_trainer.recipe import Recipe
 from sonoguide_trainer.release.publishing import WEIGHTS
+
+
+@pytest.fixture(autouse=True)
+def process_settings():
+    """Undoes what would change later tests: training flushes tiny floats, and SimpleITK's DICOM resets the locale."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
+    torch.set_flush_denormal(False)
 
 
 @pytest.fixture(scope="session")
