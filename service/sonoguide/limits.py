@@ -18,6 +18,7 @@ SESSIONS_IN_PROCESS = 10_000
 CLIPS_AT_ONCE = 8  # These may be uploading, waiting for a job process, or running.
 PRACTICE_AT_ONCE = 8
 STREAMS_AT_ONCE = 2_000
+FIRST_READS_AT_ONCE = 8  # So many new streams may be reading their first message, whose size is unknown.
 PACKETS_WAITING = 256  # on one stream
 BATCH_SIZE = 8  # A larger batch would save little, and every step of a batch waits for the last.
 HEAVY_FRAME_BYTES = 2 * 2**20  # A larger frame is stepped alone, on the threads that find landmarks.

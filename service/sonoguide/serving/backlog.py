@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -16,6 +17,8 @@ from sonoguide.step.timeline import BREAK_US
 from sonoguide.timing import STEP_US
 
 Request = TypeVar("Request")
+
+_QUIET_SECONDS = 1  # A stream that has sent nothing for this long needs no room kept for it.
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Backlog(Generic[Request]):
         self._waiting: deque[Arrival[Request]] = deque()
         self._places = asyncio.Semaphore(limits.PACKETS_WAITING)
         self._arrived = asyncio.Event()
+        self._may_read = asyncio.Event()
         self._reserved = 0
         self._read_at = 0.0
         # For each session: its latest frame's time, and the moment at which its clock would have read zero.
@@ -54,6 +58,7 @@ class Backlog(Generic[Request]):
         reader = asyncio.create_task(self._read_all(read))
         reader.add_done_callback(lambda _: self._arrived.set())
         try:
+            await self._take_turn_to_start()
             while self._waiting or not reader.done():
                 if self._waiting:
                     await self._answer_next(answer)
@@ -70,6 +75,14 @@ class Backlog(Generic[Request]):
         """Puts off the next read."""
         self._read_at = max(self._read_at, time.monotonic()) + seconds
 
+    async def _take_turn_to_start(self) -> None:
+        """Nothing tells how large a stream's first message is, so only a few streams read theirs at once."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_QUIET_SECONDS), self._budget.first_reads:
+                self._may_read.set()
+                await self._arrived.wait()
+        self._may_read.set()
+
     async def _answer_next(self, answer: Callable[[Arrival[Request], bool], Awaitable[None]]) -> None:
         arrival = self._waiting.popleft()
         await answer(arrival, self._is_late(arrival) and self._has_newer_frame(arrival))
@@ -80,6 +93,7 @@ class Backlog(Generic[Request]):
         """A message's size is known only once it is here, so each read reserves as much as recent ones took."""
         expected = 0
         arrived_at = 0.0
+        await self._may_read.wait()
         while True:
             if (pause := self._read_at - time.monotonic()) > 0:
                 await asyncio.sleep(pause)
@@ -87,7 +101,7 @@ class Backlog(Generic[Request]):
             await self._places.acquire()
             await self._budget.take(self, expected)
             self._reserved = expected
-            lapse = asyncio.get_running_loop().call_later(1, self._free_reserved)  # A quiet stream needs no room.
+            lapse = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._free_reserved)
             try:
                 if (arrival := await read()) is None:
                     return

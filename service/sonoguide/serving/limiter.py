@@ -134,6 +134,7 @@ class ByteBudget:
 
     def __init__(self, max_bytes: int) -> None:
         self.total = 0
+        self.first_reads = asyncio.Semaphore(limits.FIRST_READS_AT_ONCE)
         self._max_bytes = max_bytes
         self._held: Counter[object] = Counter()
         self._waiting: dict[object, tuple[int, asyncio.Future[None]]] = {}
