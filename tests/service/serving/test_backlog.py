@@ -58,6 +58,6 @@ async def test_a_stream_passes_its_turn_on(event):
 
 @pytest.mark.slow
 async def test_streams_that_send_nothing_keep_no_other_from_being_read():
-    async with opened(limits.STREAMS_AT_ONCE) as (streams, _), asyncio.timeout(30):
-        await streams[-1].is_read.wait()
-        assert all(stream.is_read.is_set() for stream in streams)
+    async with opened(limits.STREAMS_AT_ONCE) as (streams, _):
+        _, unread = await asyncio.wait([asyncio.create_task(stream.is_read.wait()) for stream in streams], timeout=30)
+        assert not unread
