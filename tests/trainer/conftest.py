@@ -18,8 +18,8 @@ from sonoguide_trainer.release.publishing import WEIGHTS
 
 
 @pytest.fixture(autouse=True)
-def process_settings():
-    """Undoes what would change later tests: training flushes tiny floats, and SimpleITK's DICOM resets the locale."""
+def restore_process_settings():
+    """Restores two process-wide settings. Training flushes denormals, and SimpleITK changes the locale for DICOM."""
     before = locale.setlocale(locale.LC_ALL)
     yield
     locale.setlocale(locale.LC_ALL, before)

@@ -76,7 +76,10 @@ class Backlog(Generic[Request]):
         self._read_at = max(self._read_at, time.monotonic()) + seconds
 
     async def _take_turn_to_start(self) -> None:
-        """Nothing tells how large a stream's first message is, so only a few streams read theirs at once."""
+        """Lets the reader start when its turn comes, and keeps that turn until the first message has arrived.
+
+        That message's size is unknown, so the byte budget cannot keep room for it.
+        """
         with suppress(TimeoutError):
             async with asyncio.timeout(_QUIET_SECONDS), self._budget.first_reads:
                 self._may_read.set()
