@@ -38,7 +38,7 @@ def train(
     ] = None,
     encoder_from: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, metavar="FILE", help="A checkpoint that the encoder starts from."),
+        typer.Option(exists=True, metavar="PATH", help="A repository or a checkpoint that the encoder starts from."),
     ] = None,
     segmenter_from: Annotated[
         Path | None,
@@ -73,12 +73,16 @@ def train(
         output,
         base,
         promote=promote is not False,
-        encoder_from=encoder_from,
-        segmenter_from=Release.read(segmenter_from) if segmenter_from and segmenter_from.is_dir() else segmenter_from,
+        encoder_from=_earlier_weights(encoder_from),
+        segmenter_from=_earlier_weights(segmenter_from),
     )
     if manifest:
         typer.echo(f"{Report(scores=list(manifest.scores)).markdown()}\n\nPublished release {manifest.release}.")
     runner.accelerator.end_training()
+
+
+def _earlier_weights(path: Path | None) -> Release | Path | None:
+    return Release.read(path) if path and path.is_dir() else path
 
 
 def prepare(

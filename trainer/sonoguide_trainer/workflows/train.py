@@ -45,12 +45,12 @@ def train_release(
     base: Release | None = None,
     *,
     promote: bool = True,
-    encoder_from: Path | None = None,
+    encoder_from: Release | Path | None = None,
     segmenter_from: Release | Path | None = None,
 ) -> Manifest | None:
     """Trains and publishes a release. With a `base`, it keeps the image models and fine-tunes GuideNet.
 
-    The encoder starts from the checkpoint `encoder_from`, and the segmenter from `segmenter_from`, if those are given.
+    The encoder starts from `encoder_from`, and the segmenter from `segmenter_from`, if those are given.
     Only the main process publishes, and the others return None.
     """
     recipe = corpus.recipe
@@ -80,7 +80,7 @@ def train_release(
     if base is None or "combined" in models:
         models = with_combined(models)
     graphs = graphs_of(models)
-    parent = segmenter_from if isinstance(segmenter_from, Release) else base
+    parent = next((each for each in (base, encoder_from, segmenter_from) if isinstance(each, Release)), None)
     manifest = Manifest(
         release="",
         parent=parent.manifest.release if parent else None,
@@ -101,12 +101,14 @@ def train_release(
 
 
 def _train_image_models(
-    runner: Runner, corpus: Corpus, encoder_from: Path | None, segmenter_from: Release | Path | None
+    runner: Runner, corpus: Corpus, encoder_from: Release | Path | None, segmenter_from: Release | Path | None
 ) -> tuple[Models, Features, tuple[str, ...]]:
     recipe = corpus.recipe
     # This comes first, so that a wrong file is refused before the encoder's hours of training.
     start = _earlier_segmenter(segmenter_from, recipe.encoder.backbone) if segmenter_from else None
-    encoder, encoder_key = train_encoder(runner, corpus, encoder_from)
+    encoder, encoder_key = train_encoder(
+        runner, corpus, encoder_from.graphs["encoder"] if isinstance(encoder_from, Release) else encoder_from
+    )
     layout = encoder.layout
     graph = export.export_encoder(encoder, recipe.encoder.size)
     if recipe.encoder.eight_bit:

@@ -15,7 +15,7 @@ from torch.nn import functional
 from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide_trainer.keys import Key, Part, graph_digest
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
-from sonoguide_trainer.models.earlier_checkpoints import start_encoder_from
+from sonoguide_trainer.models.earlier_checkpoints import start_encoder_from, start_encoder_from_graph
 from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
 from sonoguide_trainer.models.quantisation import rounded_weights
@@ -26,6 +26,7 @@ from sonoguide_trainer.sampling.example import UNLABELLED, Example
 from sonoguide_trainer.sampling.frame_sampler import FrameSampler
 
 _IMPLIED_CHANCE = 0.9  # that an expert's still of a plane shows a landmark which no one has marked on it
+_STATISTICS_FRAMES = 256
 _SHAFT_GAIN = 3.0  # a bone fills at most a third of a cell, and would never count as present
 
 
@@ -48,15 +49,21 @@ class Batch(NamedTuple):
     early: Tensor
 
 
-def train_encoder(runner: Runner, corpus: Corpus, start: Path | None = None) -> tuple[Encoder, Key | None]:
-    """Trains each phase in turn, from the checkpoint `start` if given. Returns the encoder and its last phase's key."""
+def train_encoder(runner: Runner, corpus: Corpus, start: Path | bytes | None = None) -> tuple[Encoder, Key | None]:
+    """Trains each phase in turn, and returns the encoder and its last phase's key.
+
+    It starts from `start` if that is given, which is a checkpoint or a release's graph.
+    """
     recipe = corpus.recipe.encoder
     corpus.key()  # this reports a mistake in the data before a backbone is downloaded
     torch.manual_seed(runner.seed)
     encoder = Encoder(recipe)
-    if start is not None:
+    if isinstance(start, Path):
         start_encoder_from(start, encoder)
-    started = start and graph_digest(start.read_bytes())
+    elif start is not None:
+        first = _draw(corpus.examples(phase=recipe.phases[0]), runner.rng("batch statistics"), _STATISTICS_FRAMES)
+        start_encoder_from_graph(start, encoder, first.frame)
+    started = graph_digest(start.read_bytes() if isinstance(start, Path) else start) if start else None
     encoder.to(memory_format=torch.channels_last)
     shared = {"encoder": Part(recipe, without={"phases", "eight_bit"}), "sampling": corpus.recipe.sampling}
     losses = partial(_losses, encoder.layout, recipe.losses)
