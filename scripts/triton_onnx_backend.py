@@ -18,8 +18,9 @@ class TritonPythonModel:
         self._outputs = [tensor["name"] for tensor in config["output"]]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = _threads(config)
-        graph = Path(triton.get_model_dir()) / "model.onnx"
+        graph = Path(triton.get_model_dir()) / (config.get("default_model_filename") or "model.onnx")
         self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        triton.Logger.log_info(f"Graph of {config['name']}: {graph.name}")
         threads = self._session.get_session_options().intra_op_num_threads or "one for each core"
         triton.Logger.log_info(f"Threads of {config['name']}: {threads}")
 

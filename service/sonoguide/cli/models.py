@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from sonoguide.cli.options import Repository
+from sonoguide.engines import Device
 from sonoguide.releases import repository, seeding
 from sonoguide.releases.manifest import Manifest
 from sonoguide.releases.repository import shipped_repository
@@ -68,6 +69,17 @@ def prune(context: typer.Context, model_repository: Repository = None) -> None:
     manifest = repository.read_manifest(folder)
     repository.keep_loaded(folder, [manifest])
     typer.echo(f"Triton keeps release {manifest.release} loaded.")
+
+
+@app.command()
+def device(
+    context: typer.Context,
+    name: Annotated[Device, typer.Argument(help="Where Triton runs the models.")],
+    model_repository: Repository = None,
+) -> None:
+    """Have Triton load the graphs that suit a device: floats on a GPU, or 8 bits on a CPU. Later releases follow."""
+    repository.serve_floats(model_repository or context.obj, floats=name != "cpu")
+    typer.echo(f"Triton loads the graphs for {name}.")
 
 
 @app.command()

@@ -10,6 +10,7 @@ from sonoguide.engines import Device, Tensors
 from sonoguide.engines.echo import ECHO
 from sonoguide.errors import InvalidInput
 from sonoguide.releases.contract import ModelName, Signature, TensorSpec
+from sonoguide.releases.floats import in_floats
 
 _PROVIDERS: dict[Device, str] = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
 
@@ -24,6 +25,7 @@ class OnnxModel:
         options.intra_op_num_threads = threads
         if provider not in onnxruntime.get_available_providers():
             raise InvalidInput("bad_setting", "CUDA needs the onnxruntime-gpu package in place of onnxruntime.")
+        graph = graph if device == "cpu" else in_floats(graph)
         self._session = onnxruntime.InferenceSession(graph, options, providers=[provider])
         if provider not in self._session.get_providers():  # it falls back to the CPU with only a warning
             raise InvalidInput("bad_setting", "ONNX Runtime found no GPU, or no CUDA libraries that suit it.")

@@ -12,9 +12,10 @@ from pydantic import ValidationError
 from sonoguide.errors import InvalidInput
 from sonoguide.releases import triton_configs
 from sonoguide.releases.contract import ModelName
+from sonoguide.releases.floats import FLOAT_GRAPH, in_floats
 from sonoguide.releases.manifest import MANIFEST_FORMAT, Manifest
 from sonoguide.releases.migrations import migrated
-from sonoguide.stores.files import write_text
+from sonoguide.stores.files import whole_or_absent, write_text
 
 MANIFEST = "manifest.json"
 
@@ -92,9 +93,14 @@ def keep_loaded(repository: Path, releases: Iterable[Manifest]) -> None:
                 _read_graph(repository, manifest, name)
                 versions[repository / manifest.folder(name) / triton_configs.CONFIG].add(pinned.version)
     for path in filter(Path.exists, versions):
-        config = path.read_text("utf-8")
-        if (changed := triton_configs.serving(config, versions[path])) != config:
-            write_text(path, changed)
+        _configure(path, triton_configs.serving(path.read_text("utf-8"), versions[path]))
+
+
+def serve_floats(repository: Path, *, floats: bool) -> None:
+    """Tells Triton to load float graphs, which suit a GPU, or else the graphs as they were published."""
+    read_manifest(repository)  # this refuses a folder that is no repository
+    for path in repository.glob(f"*/{triton_configs.CONFIG}"):
+        _configure(path, triton_configs.loading_floats(path.read_text("utf-8"), floats=floats))
 
 
 def with_parent(repository: Path, manifest: Manifest) -> list[Manifest]:
@@ -111,6 +117,18 @@ def parent_release(repository: Path) -> str:
     if parent is None:
         raise InvalidInput("no_such_release", "The current release names no earlier one. Promote one by its name.")
     return parent
+
+
+def _configure(path: Path, config: str) -> None:
+    """Writes a model's config, after any float graph that it needs."""
+    versions = triton_configs.listed_versions(config)
+    for graph in path.parent.glob("[0-9]*/model.onnx") if triton_configs.loads_floats(config) else ():
+        floats = graph.with_name(FLOAT_GRAPH)
+        if not floats.exists() and (not versions or graph.parent.name in map(str, versions)):
+            with whole_or_absent(floats) as draft:
+                draft.write_bytes(in_floats(graph.read_bytes()))
+    if config != path.read_text("utf-8"):
+        write_text(path, config)
 
 
 def _read_graph(repository: Path, manifest: Manifest, name: ModelName) -> bytes:

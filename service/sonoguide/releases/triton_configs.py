@@ -1,12 +1,15 @@
-"""Edits the two settings that Sonoguide manages in a Triton model's config. All other text is left as it is."""
+"""Edits the settings that Sonoguide manages in a Triton model's config. All other text is left as it is."""
 
 import re
 from collections.abc import Iterable
+
+from sonoguide.releases.floats import FLOAT_GRAPH
 
 CONFIG = "config.pbtxt"
 
 _THREADS = "intra_op_thread_count"
 _POLICY = re.compile(r"\bversion_policy\s*:?\s*\{[^{}]*(\{[^{}]*\}[^{}]*)?\}")
+_FILE = re.compile(r"""\bdefault_model_filename\s*:\s*["']([^"'\n]*)["']\n?""")
 _STRING_OR_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|(#.*)""")
 
 
@@ -27,6 +30,19 @@ def listed_versions(config: str) -> set[int]:
     """Returns the versions that a config loads. A config of 0.3.0 or earlier lists none, and loads them all."""
     found = _POLICY.search(_without_comments(config))
     return set(map(int, re.findall(r"\d+", found[0]))) if found and "specific" in found[0] else set()
+
+
+def loading_floats(config: str, *, floats: bool) -> str:
+    """Returns the config changed to load each version's float graph, or else its own."""
+    if found := _FILE.search(_without_comments(config)):
+        config = config[: found.start()] + config[found.end() :]
+    return _appended(config, f'default_model_filename: "{FLOAT_GRAPH}"') if floats else config
+
+
+def loads_floats(config: str) -> bool:
+    """Returns whether a config loads the float graphs."""
+    found = _FILE.search(_without_comments(config))
+    return found is not None and found[1] == FLOAT_GRAPH
 
 
 def _appended(config: str, line: str) -> str:
