@@ -3,18 +3,21 @@
 import json
 from contextlib import nullcontext
 
+import numpy as np
 import pytest
 import torch
 from tests.support import servers
 
 from sonoguide.errors import InvalidInput
+from sonoguide.imaging import frames
 from sonoguide_trainer.labels import LANDMARKS, PLANES
 from sonoguide_trainer.models import checkpoints
-from sonoguide_trainer.models.earlier_checkpoints import segmenter_in, start_encoder_from
+from sonoguide_trainer.models.earlier_checkpoints import segmenter_in, start_encoder_from, start_encoder_from_graph
 from sonoguide_trainer.models.encoder.network import Encoder
 from sonoguide_trainer.models.landmarks.network import Segmenter, WithOpinion
 from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.recipe import Recipe
+from sonoguide_trainer.release.files import Release
 
 # The names and shapes of the weights in two checkpoints that 0.4.0 wrote. The segmenter's has rounded weights.
 EARLIER = json.loads((servers.FORMATS / "work-0.4.0.json").read_bytes())
@@ -72,6 +75,19 @@ def test_this_versions_checkpoints_open_too(tmp_path, is_rounded):
     segmenter.start_from(segmenter_in(tmp_path / "landmarks.pt", RECIPE.backbone))
     assert_holds_whole(encoder, tmp_path / "encoder.pt", {})
     assert_holds_whole(WithOpinion(segmenter), tmp_path / "landmarks.pt", {})
+
+
+def test_an_encoder_that_starts_from_a_release_gives_its_features_and_can_train_on(scan):
+    release = Release.read(servers.REPOSITORY)
+    recipe = release.recipe.encoder.model_copy(update={"pretrained": False})
+    batch = torch.from_numpy(np.stack([frames.prepare(frame, recipe.size) for frame in scan.frames[::2]]))
+    start_encoder_from_graph(release.graphs["encoder"], encoder := Encoder(recipe), batch)
+    served = np.stack([release.encode(frame) for frame in scan.frames[::2]])[:, release.layout["appearance"]]
+    for is_training in (False, True):
+        found = encoder.train(is_training)(batch).features[:, encoder.layout["appearance"]].detach().numpy()
+        assert np.linalg.norm(found - served) < 0.05 * np.linalg.norm(served)
+    with pytest.raises(InvalidInput, match="does not fit"):
+        start_encoder_from_graph(release.graphs["encoder"], Encoder(RECIPE), batch)
 
 
 def test_another_stage_another_backbone_and_a_damaged_file_are_refused(work, tmp_path):
