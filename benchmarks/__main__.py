@@ -24,26 +24,29 @@ from sonoguide.server.settings import Settings
 from sonoguide.server.wiring import open_service
 from sonoguide.timing import STEPS_PER_SECOND
 
-_SESSIONS_PER_CORE = 20  # a load that every stack but the papers' can hold
+_SESSIONS_PER_CORE = 10  # a light load, for the extras
+_HIGH_LOAD_TIMES_BARE = 2.8  # the high load fills the cores of a stack whose step costs this many bare ones
 _PARTS = (*STACKS, "extras", "features")
-_SEARCH_TRIALS = 8
+_SEARCH_TRIALS = 6
 _FIRST_STRIDE = 0.2  # as a share of the load
 
 
 def main(
     data: Annotated[Path, typer.Option(envvar="SONOGUIDE_TEST_DATA", exists=True, help="A data folder.")],
     output: Annotated[Path, typer.Option(help="For the figures, tables and plot.")] = Path("build/benchmark"),
-    seconds: Annotated[float, typer.Option(min=1, help="Of each trial. One session runs for three times that.")] = 5,
+    seconds: Annotated[float, typer.Option(min=1, help="Of each trial.")] = 8,
+    rounds: Annotated[int, typer.Option(min=1, help="At the high load.")] = 5,
     only: Annotated[list[str] | None, typer.Option(help=f"Repeatable: {', '.join(_PARTS)}.")] = None,
 ) -> None:
     if set(parts := only or _PARTS) - set(_PARTS):
         raise typer.BadParameter("--only names no part of the benchmark.")
     bench = _Bench(Workload(data), seconds)
+    bare = bare_cost(bench.workload.jpegs, 1000)
     results = Results(
         machine=report.machine(),
-        bare=bare_cost(bench.workload.jpegs, 1000),
-        bare_paced=bare_cost(bench.workload.jpegs, round(3 * seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
-        rows=bench.rows([name for name in STACKS if name in parts]),
+        bare=bare,
+        bare_paced=bare_cost(bench.workload.jpegs, round(seconds * STEPS_PER_SECOND), 1 / STEPS_PER_SECOND),
+        rows=bench.rows([name for name in STACKS if name in parts], rounds, bare.cpu_ms),
         extras=bench.extras() if "extras" in parts else None,
         features=list(features.measure(data, bench.workload)) if "features" in parts else [],
     )
@@ -61,7 +64,7 @@ class _Bench:
         self._cores = len(self._stack_cores)
         self._light = _SESSIONS_PER_CORE * self._cores
 
-    def rows(self, names: Collection[str]) -> dict[str, Row]:
+    def rows(self, names: Collection[str], rounds: int, bare_ms: float) -> dict[str, Row]:
         """The stacks take turns, so that a slow minute on a shared machine falls on them all."""
         with ExitStack() as running:
             stacks = {}
@@ -71,34 +74,39 @@ class _Bench:
                     stacks[name] = running.enter_context(self._stack(name))
                 running.enter_context(pauses[name]).enter_context(stacks[name].paused())
 
-            def turn(name: str, sessions: int, seconds: float = 0, slowdown: float = 1) -> Trial:
+            def turn(name: str, sessions: int, slowdown: float = 1) -> Trial:
                 pauses[name].close()
                 with on_cores(self._generator_cores):
-                    found = self._trial(stacks[name], sessions, seconds, slowdown=slowdown)
+                    found = self._trial(stacks[name], sessions, slowdown=slowdown)
                 pauses[name].enter_context(stacks[name].paused())
                 typer.echo(f"{name}: {found}", err=True)
                 return found
 
             # The papers' networks cannot keep up with one scanner, so it waits for them.
-            alone = {n: turn(n, 1, slowdown=4) if n == "papers" else turn(n, 1, 3 * self._seconds) for n in names}
+            alone = {name: turn(name, 1, slowdown=4 if name == "papers" else 1) for name in names}
             rows = {name: Row(stacks[name].ready_seconds, alone[name], [], []) for name in names}
             racing = [name for name in names if name != "papers"]
-            for name in racing * 3:
-                rows[name].light.append(turn(name, self._light, self._seconds / 2))
+            high = self._sessions_that_fill(_HIGH_LOAD_TIMES_BARE * bare_ms)
+            for number in range(rounds):
+                for name in racing[:: (-1) ** number]:  # so that no stack always follows another
+                    rows[name].rounds.append(turn(name, high))
             for name in racing * _SEARCH_TRIALS:
                 rows[name].search.append(turn(name, self._next_load(rows[name])))
         return rows
 
+    def _sessions_that_fill(self, cpu_ms: float) -> int:
+        return max(round(1000 * self._cores / STEPS_PER_SECOND / cpu_ms), 1)
+
     def _next_load(self, row: Row) -> int:
         """A staircase: up after a load that held, and down after one that did not. Each turn halves the stride."""
         if not row.search:
-            return round(1000 * self._cores / STEPS_PER_SECOND / min(trial.cpu_ms for trial in row.light))
+            return self._sessions_that_fill(row.typical.cpu_ms)
         last = row.search[-1]
         stride = _FIRST_STRIDE / 2 ** sum(before.held != after.held for before, after in pairwise(row.search))
         return max(last.sessions + math.ceil(stride * last.sessions) * (1 if last.held else -1), 1)
 
     def extras(self) -> Extras:
-        few = self._light // 2
+        few = self._light
         with self._stack("grpc") as stack:
             rates = [self._trial(stack, few, hertz=hertz) for hertz in (6, 30, 30, 6)]
         opened = []

@@ -1,8 +1,10 @@
 """Each feature through each interface that users call, one request at a time, beside the earlier release."""
 
 import asyncio
+import json
 import resource
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +19,7 @@ from scipy.spatial.transform import Rotation
 from tests.support import igtl, servers
 
 from benchmarks import senders
-from benchmarks.inputs import Inputs
+from benchmarks.inputs import FULL_HD, Inputs
 from benchmarks.stacks import EARLIER, Stack, environment, started
 from benchmarks.workload import Workload, on_screen
 from sonoguide.imaging import frames
@@ -26,7 +28,7 @@ from sonoguide.messages import Frame, Include, Packet, RawImage
 from sonoguide.timing import STEPS_PER_SECOND
 
 _RELEASES = (EARLIER, None)
-_FULL_HD = Size(1920, 1080)
+_RECORDING_MINUTES = 20
 _STEPS = 120
 _LARGE_STEPS = 40
 _WARM_UP_STEPS = 10
@@ -52,9 +54,11 @@ def measure(data: Path, workload: Workload) -> Iterator[Feature]:
         for release, stack in zip(_RELEASES, (f"{EARLIER}-grpc", "grpc"), strict=True):
             stacks[release] = running.enter_context(started(stack, Path(tempfile.mkdtemp(dir=folder)), 0))
 
-        def compared(title: str, run: Callable[[str | None], Timing], *, is_new: bool = False) -> Feature:
+        def compared(
+            title: str, run: Callable[[str | None], Timing], *, is_new: bool = False, repeats: int = _REPEATS
+        ) -> Feature:
             releases = _RELEASES[is_new:]
-            rounds = [[run(release) for release in releases] for _ in range(_REPEATS)]
+            rounds = [[run(release) for release in releases] for _ in range(repeats)]
             *earlier, now = map(min, zip(*rounds, strict=True))
             return Feature(title, earlier[0] if earlier else None, now)
 
@@ -62,11 +66,21 @@ def measure(data: Path, workload: Workload) -> Iterator[Feature]:
             for interface in ("gRPC", "REST"):
                 yield compared(f"{interface}, a step {title}", partial(_steps, stacks, interface, packets))
         for title, path, files, fields in _uploads(inputs):
-            yield compared(f"REST, {title}", partial(_upload, stacks, path, files, fields), is_new="exam" in path)
+            yield compared(f"REST, {title}", partial(_upload, stacks, path, files, fields))
+        for title, files, fields in _new_exams(inputs):
+            yield compared(f"REST, {title}", partial(_upload, stacks, "/v1/exams", files, fields), is_new=True)
         for title, arguments in _commands(inputs):
-            yield compared(title, partial(_command, folder, arguments), is_new=arguments[0] == "exam")
+            yield compared(title, partial(_command, folder, [*servers.SONOGUIDE, *arguments]))
+        for title, call in _calls(inputs):
+            program = [sys.executable, "-c", f"from sonoguide import local; local.{call}"]
+            yield compared(f"`sonoguide.local`, {title}", partial(_command, folder, program), is_new=True)
+        (recording,) = workload.write_clips(Path(tempfile.mkdtemp(dir=folder)), _RECORDING_MINUTES, size=FULL_HD)
+        exam = [*servers.SONOGUIDE, "exam", recording, "--pixel-size-mm", 0.12, "--json"]
+        yield compared(
+            f"`exam`, a {_RECORDING_MINUTES}-minute 1080p recording", partial(_command, folder, exam), repeats=1
+        )
         peer = igtl.compile_peer(folder)
-        for size in (Size(432, 336), _FULL_HD):
+        for size in (Size(432, 336), FULL_HD):
             bridged = asyncio.run(_bridge(peer, workload, size))
             yield Feature(f"`igtl`, a step with landmarks at {size.width} × {size.height}", None, bridged)
 
@@ -82,9 +96,9 @@ def _scans(workload: Workload) -> Iterator[tuple[str, list[Packet]]]:
     }
     for title, include in includes.items():
         yield title, [packet.model_copy(update={"include": include}) for packet in packets]
-    screens = [on_screen(pixels, _FULL_HD) for pixels in workload.pixels[::5][:_LARGE_STEPS]]
+    screens = [on_screen(pixels, FULL_HD) for pixels in workload.pixels[::5][:_LARGE_STEPS]]
     images: dict[str, Callable[[Any], dict[str, Any]]] = {
-        "raw": lambda screen: {"raw": RawImage(**_FULL_HD._asdict(), pixels=screen.tobytes())},
+        "raw": lambda screen: {"raw": RawImage(**FULL_HD._asdict(), pixels=screen.tobytes())},
         "PNG": lambda screen: {"encoded": frames.encode_png(screen)},
         "JPEG": lambda screen: {"encoded": frames.encode_jpeg(screen)},
     }
@@ -117,6 +131,24 @@ def _uploads(inputs: Inputs) -> Iterator[tuple[str, str, list[tuple[str, Path]],
         [*stills, ("clip", inputs.long_clip)],
         scale,
     )
+    screens = [("clip", path) for path in sorted(inputs.screens.iterdir())]
+    yield f"an exam of {len(screens)} whole 1080p screens", "/v1/exams", screens, {"pixel_size_mm": "0.13"}
+
+
+def _new_exams(inputs: Inputs) -> Iterator[tuple[str, list[tuple[str, Path]], dict[str, str]]]:
+    """Yields the exams that the earlier release could not make."""
+    scale = {"pixel_size_mm": "0.2"}
+    stills, screens = ([("clip", path) for path in sorted(each.iterdir())] for each in (inputs.stills, inputs.screens))
+    yield "an exam of 1 whole screen, by its ruler", screens[:1], {}
+    yield f"an exam of {len(screens)} whole screens, by their rulers", screens, {}
+    yield f"an exam of a zip of {len(stills)} stills", [("clip", inputs.zipped)], scale
+    corrections = json.dumps([{"clip": number, "label": "abdomen"} for number in range(len(stills))])
+    yield f"an exam of {len(stills)} stills, each corrected", stills, scale | {"corrections": corrections}
+
+
+def _calls(inputs: Inputs) -> Iterator[tuple[str, str]]:
+    yield "a still, with the imports", f"analyze({str(inputs.still)!r})"
+    yield "an exam of the whole screens, with the imports", f"exam({str(inputs.screens)!r})"
 
 
 def _commands(inputs: Inputs) -> Iterator[tuple[str, list[object]]]:
@@ -166,7 +198,7 @@ def _upload(
 
 
 def _command(folder: Path, arguments: list[object], release: str | None) -> Timing:
-    command = list(map(str, [*servers.SONOGUIDE, *arguments]))
+    command = list(map(str, arguments))
     stop = _stopwatch(lambda: sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
     subprocess.run(command, cwd=tempfile.mkdtemp(dir=folder), env=environment(release), check=True, capture_output=True)
     return stop()

@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 from pydicom import uid
 from tests.support import medical_files
+from tests.support.rulers import Design, Screen
 
 from benchmarks.workload import FRAME_RATE, Workload, on_screen
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
+
+FULL_HD = Size(1920, 1080)
 
 _STILLS = 40
 _IMU_HERTZ = 400
@@ -21,6 +24,8 @@ _IMU_HERTZ = 400
 class Inputs:
     still: Path
     stills: Path  # a folder
+    screens: Path  # a folder of the same stills, each on a whole screen with text and a ruler
+    zipped: Path  # the stills
     short_clip: Path
     long_clip: Path
     short_cine: Path
@@ -33,16 +38,28 @@ class Inputs:
         (stills := folder / "stills").mkdir()
         for source in sources[:: len(sources) // _STILLS][:_STILLS]:
             shutil.copy(source, stills)
+        (screens := folder / "screens").mkdir()
+        for still in stills.iterdir():
+            (screens / f"{still.stem}.png").write_bytes(_whole_screen(still))
         (long_clip,) = workload.write_clips(folder, 1)
         return cls(
             still=Path(shutil.copy(min((data / "hc18").rglob("*_HC.*")), folder)),
             stills=stills,
+            screens=screens,
+            zipped=Path(shutil.make_archive(str(stills), "zip", stills)),
             short_clip=folder / "sweep.mp4",
             long_clip=long_clip,
             short_cine=_cine(folder / "short.dcm", workload, Size(800, 600), seconds=3, is_compressed=False),
             long_cine=_cine(folder / "long.dcm", workload, Size(1280, 720), seconds=30, is_compressed=True),
             long_imu=_imu_log(folder / "imu.csv", minutes=30),
         )
+
+
+def _whole_screen(still: Path) -> bytes:
+    with still.open("rb") as file:
+        picture = on_screen(frames.decode(file), Size(1200, 860))
+    screen = Screen(picture, 0.13, FULL_HD).ruler(0.84, Design(numbers=50)).text_column(0.03).grey_bar(0.95)
+    return frames.encode_png(screen.pixels())
 
 
 def _cine(path: Path, workload: Workload, size: Size, *, seconds: int, is_compressed: bool) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from joblib import cpu_count
 from matplotlib.figure import Figure
@@ -18,12 +18,13 @@ from benchmarks.features import Feature, Timing
 from benchmarks.load import P99_LIMIT_MS, Trial
 from benchmarks.stacks import EARLIER
 
+_MIN_ROUNDS = 5  # equal stacks would agree on a winner in this many once in 16 runs
 _TITLES = {
     "grpc": "Sonoguide, gRPC",
     "rest": "Sonoguide, REST",
     "triton": "Sonoguide, Redis and Triton",
     f"{EARLIER}-grpc": f"{EARLIER}, gRPC",
-    f"{EARLIER}-rest": f"{EARLIER}, REST",
+    f"{EARLIER}-mlserver": f"MLServer on {EARLIER}'s step",
     "mlserver": "MLServer, workers",
     "mlserver-alone": "MLServer, one process",
     "litserve": "LitServe",
@@ -35,17 +36,17 @@ _TITLES = {
 class Row:
     ready_seconds: float
     alone: Trial
-    light: list[Trial]
+    rounds: list[Trial]  # at the high load that every stack is given
     search: list[Trial]
 
     @property
     def trials(self) -> list[Trial]:
-        return sorted([self.alone, *self.light, *self.search], key=lambda trial: (trial.sessions, trial.p99_ms))
+        return sorted([self.alone, *self.rounds, *self.search], key=lambda trial: (trial.sessions, trial.p99_ms))
 
     @property
-    def shared(self) -> Trial:
-        """The median trial at the load that all stacks are given."""
-        return sorted(self.light or [self.alone], key=lambda trial: trial.times_bare)[len(self.light) // 2]
+    def typical(self) -> Trial:
+        """The median round."""
+        return sorted(self.rounds or [self.alone], key=lambda trial: trial.cpu_ms)[len(self.rounds) // 2]
 
     @property
     def full(self) -> Trial | None:
@@ -90,27 +91,39 @@ def write(results: Results, folder: Path) -> str:
 
 
 def _stacks(results: Results) -> str:
-    def cost(trial: Trial | None) -> str:
-        return f"{trial.cpu_ms:.2f} ({trial.times_bare:.2f}×)" if trial else ""
-
-    head = ["Stack", "Sessions held", "One session: p50, p99 in ms", "CPU ms a step, shared load", "At the most held"]
+    ours = results.rows["grpc"].rounds if "grpc" in results.rows else []
+    sessions = max((row.typical.sessions for row in results.rows.values()), default=0)
+    head = ["Stack", f"CPU ms a step at {sessions} sessions", "Times the bare cost", "Times Sonoguide's gRPC"]
     lines = [
-        [f"Bare cost, {pace}", "", f"{bare.p50_ms:.1f}, {bare.p99_ms:.1f}", f"{bare.cpu_ms:.2f}", "", "", ""]
+        [f"Bare cost, {pace}", f"{bare.cpu_ms:.2f}", "", "", "", f"{bare.p50_ms:.1f}, {bare.p99_ms:.1f}", "", ""]
         for pace, bare in (("back to back", results.bare), ("at 6 Hz", results.bare_paced))
     ]
     lines += [
         [
             _TITLES[name],
+            _with_range([trial.cpu_ms for trial in row.rounds or [row.alone]]),
+            f"{median(trial.times_bare for trial in row.rounds or [row.alone]):.2f}",
+            "" if row.rounds is ours else compared(row.rounds, ours),
             str(row.full.sessions if row.full else 0),
             f"{row.alone.p50_ms:.1f}, {row.alone.p99_ms:.1f}",
-            cost(row.shared),
-            cost(row.full),
-            f"{(row.full or row.alone).memory_mb:.0f}",
+            f"{row.typical.memory_mb:.0f}",
             f"{row.ready_seconds:.1f}",
         ]
         for name, row in results.rows.items()
     ]
-    return _table([*head, "MB", "Ready in s"], lines)
+    return _table([*head, "Sessions held", "One session: p50, p99 in ms", "MB", "Ready in s"], lines)
+
+
+def compared(theirs: Sequence[Trial], ours: Sequence[Trial]) -> str:
+    """Compares the CPU time round by round. It names a winner only if every round has the same one."""
+    ratios = [their.cpu_ms / our.cpu_ms for their, our in zip(theirs, ours, strict=False)]
+    if len(ratios) < _MIN_ROUNDS:
+        return _with_range(ratios) if ratios else ""
+    return f"{_with_range(ratios)}: {'we lead' if min(ratios) > 1 else 'we lose' if max(ratios) < 1 else 'level'}"
+
+
+def _with_range(values: Sequence[float]) -> str:
+    return f"{median(values):.2f}" + (f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 else "")
 
 
 def _extras(extras: Extras) -> str:
@@ -153,13 +166,12 @@ def _table(head: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
 def _plot(rows: dict[str, Row]) -> Figure:
     figure = Figure((10, 4.2), layout="constrained")
     costs, tails = figure.subplots(1, 2, width_ratios=(2, 3))
-    for name, row in ((name, row) for name, row in rows.items() if row.light):
+    for name, row in ((name, row) for name, row in rows.items() if row.rounds):
         marker = "o" if _TITLES[name].startswith("Sonoguide") else "x"
         (dots,) = tails.plot([t.sessions for t in row.trials], [t.p99_ms for t in row.trials], marker, markersize=5)
-        bar = costs.barh(_TITLES[name], row.shared.times_bare, color=dots.get_color())
-        costs.bar_label(bar, fmt="%.2f×", padding=-38, color="white")
-    costs.axvline(1, color="grey", linewidth=1)
-    costs.set(xlabel="CPU time a step, over the bare cost")
+        costs.barh(_TITLES[name], row.typical.cpu_ms, color=dots.get_color())
+        costs.plot([trial.cpu_ms for trial in row.rounds], [_TITLES[name]] * len(row.rounds), "k|")
+    costs.set(xlabel="CPU ms a step at high load; a mark for each round")
     costs.invert_yaxis()
     tails.axhline(P99_LIMIT_MS, color="grey", linewidth=1)
     tails.set(xlabel="Live sessions at 6 Hz; a mark for each trial", ylabel="p99 in ms", yscale="log")

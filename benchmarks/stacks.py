@@ -16,7 +16,7 @@ from tests.support import servers
 
 from benchmarks import senders
 
-EARLIER = "0.3.0"  # the release that `peers/install` unpacks
+EARLIER = "0.4.0"  # the release that `peers/install` unpacks
 
 _PEERS = servers.ROOT / ".tools/peers"
 _PEER_BATCH = 8
@@ -76,7 +76,7 @@ class Launcher:
         sender = senders.sonoguide_rest(self._url) if rest else senders.sonoguide_grpc(self._address)
         return self._ready([*command, "--drain-seconds", 0], "/readyz", sender, release=release)
 
-    def mlserver(self, *, workers: bool) -> Stack:
+    def mlserver(self, *, workers: bool, release: str | None = None) -> Stack:
         """Its manual advises workers and adaptive batching for a model that is bound by the CPU."""
         settings = {
             "debug": False,
@@ -95,7 +95,7 @@ class Launcher:
             (self._folder / name).write_text(json.dumps(content))
         command = [_PEERS / "mlserver/bin/mlserver", "start", self._folder]
         sender = senders.mlserver_grpc(self._address)
-        return self._ready(command, "/v2/models/scan/ready", sender, self._redis() if workers else "")
+        return self._ready(command, "/v2/models/scan/ready", sender, self._redis() if workers else "", release)
 
     def litserve(self) -> Stack:
         arguments = [self._http, self._cores, _PEER_BATCH, _PEER_BATCH_SECONDS]
@@ -138,7 +138,7 @@ STACKS: dict[str, Callable[[Launcher], Stack]] = {
     "rest": partial(Launcher.sonoguide, rest=True),
     "triton": partial(Launcher.sonoguide, backends=True),
     f"{EARLIER}-grpc": partial(Launcher.sonoguide, release=EARLIER),
-    f"{EARLIER}-rest": partial(Launcher.sonoguide, rest=True, release=EARLIER),
+    f"{EARLIER}-mlserver": partial(Launcher.mlserver, workers=False, release=EARLIER),
     "mlserver": partial(Launcher.mlserver, workers=True),
     "mlserver-alone": partial(Launcher.mlserver, workers=False),
     "litserve": Launcher.litserve,
@@ -148,7 +148,8 @@ STACKS: dict[str, Callable[[Launcher], Stack]] = {
 
 def environment(release: str | None) -> dict[str, str]:
     """Returns the variables under which `sonoguide` is that release, or this checkout, on the same libraries."""
-    return os.environ | {"PYTHONPATH": f"{_PEERS / release if release else servers.ROOT}/service:{servers.ROOT}"}
+    root = _PEERS / release if release else servers.ROOT
+    return os.environ | {"PYTHONPATH": f"{root}/service:{root}"}
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from sonoguide.readers.sensors.logs import read_gaze
 
 FRAME_RATE = 30
 _GAZE_PER_FRAME = 4
+_HD = frames.Size(1280, 720)
 
 
 class Workload:
@@ -46,14 +47,13 @@ class Workload:
             )
         return packets
 
-    def write_clips(self, folder: Path, *minutes: int) -> list[Path]:
-        """Writes H.264 clips at 1280 × 720 and 4 Mbit/s. The sweep is encoded once, and its packets are repeated."""
+    def write_clips(self, folder: Path, *minutes: int, size: frames.Size = _HD) -> list[Path]:
+        """Writes H.264 clips at 4 Mbit/s. The sweep is encoded once, and its packets are repeated."""
         with av.open(once := folder / "sweep.mp4", "w") as output:
             stream = output.add_stream("libx264", rate=FRAME_RATE, options={"preset": "veryfast", "b": "4M"})
-            stream.width = 1280
-            stream.height = 720
+            stream.width, stream.height = size
             for pixels in self.pixels:
-                screen = on_screen(pixels, frames.Size(stream.width, stream.height))
+                screen = on_screen(pixels, size)
                 output.mux(stream.encode(av.VideoFrame.from_ndarray(screen, format="gray")))
             output.mux(stream.encode())
         return [_repeated(once, folder / f"{length}.mp4", 60 * length) for length in minutes]
