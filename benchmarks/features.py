@@ -197,7 +197,7 @@ def _upload(
         return stop()
 
 
-def _command(folder: Path, arguments: list[object], release: str | None) -> Timing:
+def _command(folder: Path, arguments: Sequence[object], release: str | None) -> Timing:
     command = list(map(str, arguments))
     stop = _stopwatch(lambda: sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]))
     subprocess.run(command, cwd=tempfile.mkdtemp(dir=folder), env=environment(release), check=True, capture_output=True)

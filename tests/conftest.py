@@ -1,7 +1,4 @@
-import json
 import os
-import re
-import shutil
 import signal
 from pathlib import Path
 
@@ -51,24 +48,6 @@ def real_data():
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     with servers.service(tmp_path_factory.mktemp("service")) as running:
-        yield running
-
-
-@pytest.fixture(scope="session")
-def heart_repository(tmp_path_factory):
-    """A stand-in for weights that outline the heart: the shipped ones, with the abdomen and stomach renamed."""
-    folder = shutil.copytree(servers.REPOSITORY, tmp_path_factory.mktemp("heart") / "models")
-    names = {"abdomen": "thorax", "thorax": "abdomen", "stomach": "heart"}
-    text = (folder / "manifest.json").read_text("utf-8")
-    manifest = json.loads(re.sub(f'"({"|".join(names)})"', lambda name: f'"{names[name[1]]}"', text))
-    manifest["scoring"]["calibrations"]["ctr"] = {"error": 0.1}
-    (folder / "manifest.json").write_text(json.dumps(manifest))
-    return folder
-
-
-@pytest.fixture(scope="session")
-def heart_server(heart_repository):
-    with servers.service(heart_repository.parent, "--model-repository", heart_repository) as running:
         yield running
 
 

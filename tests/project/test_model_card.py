@@ -42,7 +42,7 @@ def test_the_card_has_only_generated_figures_and_credits_all_public_data():
     [
         "Skill on sequences of a real head: MSE",
         "Phantom head, following the cue with an IMU for 12 s: calibration error",
-        "Phantom abdomen, following the cue with an IMU for 12 s: calibration error",
+        "Phantom femur, following the cue with an IMU for 12 s: calibration error",
     ],
 )
 def test_the_baseline_still_wins_where_the_card_says_so(name):
@@ -50,9 +50,8 @@ def test_the_baseline_still_wins_where_the_card_says_so(name):
     assert score.baseline_value < score.value
 
 
-def test_the_manual_says_whether_the_default_recipe_made_the_shipped_weights():
-    is_said_to_differ = "come from an earlier recipe" in (servers.ROOT / "docs/training.md").read_text("utf-8")
-    assert (Recipe.model_validate(MANIFEST.recipe) != load_recipe()) == is_said_to_differ
+def test_the_committed_recipe_made_the_shipped_weights():
+    assert Recipe.model_validate(MANIFEST.recipe) == load_recipe(servers.ROOT / "trainer/shipped.toml")
 
 
 def test_every_row_of_the_readmes_figures_is_a_generated_one():

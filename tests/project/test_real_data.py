@@ -74,7 +74,7 @@ def test_the_targets_on_real_stills(scores):
     assert measured["Four main planes, accuracy"] >= 0.985
     assert least("Four main planes, accuracy on") >= 0.95
     assert measured["All six planes, accuracy"] >= 0.86
-    assert measured["Expected calibration error"] <= 0.035  # the aim is 0.03, which these weights just miss
+    assert measured["Expected calibration error"] <= 0.03
     assert measured["Distance in degrees, brain_transventricular median"] <= 3
     assert least("Distance given") >= 0.95
     assert least("Distance tells") >= 0.9

@@ -1,4 +1,4 @@
-"""A manifest that knows the heart, and kept frames of the thorax, for tests that need no models."""
+"""A manifest with a round calibration of the ratio, and kept frames of the thorax, for tests that need no models."""
 
 from tests.support.kept_frames import MANIFEST, frames_of
 
@@ -6,7 +6,6 @@ from sonoguide.exams.fetuses import group_by_fetus
 from sonoguide.exams.one_file import Finding
 from sonoguide.exams.summary import summarise
 from sonoguide.messages import ExamFileResult, FrameReference, IllustratedExam
-from sonoguide.releases.contract import Members
 from sonoguide.releases.manifest import Calibration
 from sonoguide.step.measuring import Marking
 from sonoguide.step.scale import Scale
@@ -22,10 +21,7 @@ def with_ratio(manifest, calibration=Calibration(error=0.1)):  # noqa: B008
     return manifest.model_copy(update={"scoring": scoring})
 
 
-_ANATOMIES = MANIFEST.contract.anatomies | {"thorax": Members(planes=("thorax",), landmarks=("thorax", "heart"))}
-WITH_HEART = with_ratio(
-    MANIFEST.model_copy(update={"contract": MANIFEST.contract.model_copy(update={"anatomies": _ANATOMIES})})
-)
+WITH_HEART = with_ratio(MANIFEST)
 
 
 def thorax(ratio, clip=3, score=0.9, is_good=True, scale=Scale()):  # noqa: B008

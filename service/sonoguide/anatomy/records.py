@@ -16,6 +16,7 @@ class Landmark(NamedTuple):
     aliases: str = ""  # a pattern for what else annotators call it, in lower case
     abbreviation: str | None = None  # as it is written in a sentence, if its name is one
     is_plural: bool = False
+    max_misfit: float = 0.04  # how far its outline may lie from an ellipse, as a share of the radius
 
 
 class PlanePose(NamedTuple):

@@ -6,7 +6,11 @@ _HEART = Part((-0.3, 0, 0.1), (0.5, 0.3, 0.44), 0.45, wall=0.02, landmark="heart
 _SPINE = Part((0.72, 0, 0), (0.08, 3, 0.08), 1)
 
 CARDIOTHORACIC_RATIO = AreaRatio(
-    "ctr", "Cardiothoracic area ratio", "59076-0", Landmark("heart", "ellipse", 0.003, "cardiac|cardiac circumference")
+    "ctr",
+    "Cardiothoracic area ratio",
+    "59076-0",
+    # A heart narrows towards its apex, so its outline is further from an ellipse than a skull's.
+    Landmark("heart", "ellipse", 0.003, "cardiac|cardiac circumference", max_misfit=0.08),
 )
 
 THORAX = Anatomy(

@@ -60,16 +60,23 @@ class Assessment(NamedTuple):
         return self.plane.label in target.measured_planes and self.is_good
 
     def score_as(self, label: str) -> float:
-        """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count."""
-        return self.overlaps.get(label, 1) * faults.quality_factor(self.severities)
+        """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count.
+
+        A missing landmark earns nothing, though the skill model gives a faint one some overlap.
+        """
+        share_seen = 1 - len(self.lacks(label)) / max(len(self._wanted(label)), 1)
+        return min(self.overlaps.get(label, 1), share_seen) * faults.quality_factor(self.severities)
 
     def lacks(self, label: str) -> tuple[str, ...]:
         """Returns the landmarks that a good view of this plane shows, and that the frame does not."""
+        return tuple(name for name in self._wanted(label) if name not in self.visible)
+
+    def _wanted(self, label: str) -> list[str]:
         anatomy = ANATOMIES.get(self.manifest.contract.anatomy_of(label) or "")
         if anatomy is None:
-            return ()
-        wanted = anatomy.plane(label).landmarks[: 1 if self.is_early and anatomy is self.anatomy else None]
-        return tuple(name for name in wanted if name in self.visibility and name not in self.visible)
+            return []
+        names = anatomy.plane(label).landmarks[: 1 if self.is_early and anatomy is self.anatomy else None]
+        return [name for name in names if name in self.visibility]
 
     def missing(self, target: Target) -> list[str]:
         """Returns what it lacks of the target's standard plane or, if it shows a neighbour that will do, of that."""
@@ -100,7 +107,7 @@ def assess(
     visible = visible_landmarks(visibility, manifest)
     outlined = [name for name in contract.targets if ANATOMIES[name].outline.name in visible]
     clearest = max(outlined, key=lambda name: visibility[ANATOMIES[name].outline.name], default=None)
-    anatomy = ANATOMIES.get(contract.anatomy_of(plane.label) or clearest or "")
+    anatomy = ANATOMIES.get((clearest if plane.label == UNKNOWN else contract.anatomy_of(plane.label)) or "")
 
     severities = faults.image_faults(features, manifest)
     extent = None

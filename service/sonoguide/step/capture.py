@@ -11,7 +11,7 @@ from sonoguide.messages import FrameReference, Setup
 from sonoguide.records import StateRecord
 from sonoguide.step.assessment import Assessment
 from sonoguide.step.closer_look import TileSearch, look_at, look_closer, shows_large_anatomy
-from sonoguide.step.landmarks import Tracing, trace
+from sonoguide.step.landmarks import Tracing, trace, trace_still
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Given, Scale, agrees, reconcile
 from sonoguide.step.selection import KeptFrame, Rank, judge
@@ -107,7 +107,7 @@ def consider(models: Models, captures: Captures, assessment: Assessment, moment:
     """
     captures, assessment, has_looked = _search_for_plane(models, captures, assessment, moment)
     if captures.is_still:  # a still has no rival, and its own answer is the reviewed one
-        tracing = trace(models, assessment, moment.target)
+        tracing = trace_still(models, assessment, moment.target)
         assessment = tracing.assessment
     view = captures.view.update(
         assessment, frozen=moment.frozen or captures.is_still, steady=moment.stillness.steady_steps > 0

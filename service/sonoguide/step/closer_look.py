@@ -62,9 +62,8 @@ def look_closer(models: Models, first: Assessment) -> Assessment:
         votes = sum(each.plane.label in planes for each in sightings)
         if _is_found(closer, first, contract) and votes >= _RULES[_shape(closer)].min_tiles:
             found.append(closer)
-    if is_sure:  # the same anatomy may refine it, and only a more trusted shape may overturn it
-        same = first.anatomy
-        found = [each for each in found if (same and each.anatomy is same) or _distrust(each) < _distrust(first)]
+    if is_sure:  # only an anatomy whose shape is trusted as much may refine or overturn it
+        found = [each for each in found if each.anatomy and _distrust(each) <= _distrust(first)]
     best = min(found, key=lambda each: (_distrust(each), -_confidence(each, contract)), default=None)
     return first if best is None else _in_whole_sector(best, first)
 

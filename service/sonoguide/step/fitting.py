@@ -5,8 +5,6 @@ from sonoguide.arrays import Points
 from sonoguide.imaging.shapes import Ellipse, fit_ellipse, fit_shaft
 from sonoguide.step.segmentation import Segmentation
 
-MAX_MISFIT = 0.04  # an outline's distance from its ellipse, as a share of the radius
-
 _MAX_UNSEEN = 0.15  # the share of an ellipse that may lie outside the frame or the sector
 _MIN_SLENDERNESS = 4.0
 _MAX_SHAFT_SLOPE_DEG = 55  # a bone that lies along the beam looks shorter than it is
@@ -20,7 +18,7 @@ def whole_ellipse(landmark: Landmark, segmentation: Segmentation) -> Ellipse:
     """Returns the landmark's ellipse, if its outline is one and is not cut off."""
     outline = _outline(landmark, segmentation)
     ellipse = fit_ellipse(outline[segmentation.in_frame(outline)])
-    if ellipse is None or ellipse.misfit > MAX_MISFIT:
+    if ellipse is None or ellipse.misfit > landmark.max_misfit:
         raise NotMeasurable(f"The outline of the {landmark.name} is not a closed ellipse.")
     if (~segmentation.in_sector(ellipse.points)).mean() > _MAX_UNSEEN:
         raise NotMeasurable(f"Part of the {landmark.name} is cut off.")

@@ -11,7 +11,7 @@ from sonoguide.step.assessment import Assessment
 from sonoguide.step.measuring import Marking
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Scale
-from sonoguide.step.second_opinion import reviewed
+from sonoguide.step.second_opinion import reviewed, with_suggestion
 from sonoguide.step.segmentation import Segmentation
 
 
@@ -69,6 +69,18 @@ def trace(models: Models, assessment: Assessment, target: Target, *, is_certain:
     if marking.is_measured and not is_certain and (doubt := _doubt(anatomy, assessment)):
         marking = Marking(reason=doubt)
     return Tracing(assessment, anatomy, outlines, marking)
+
+
+def trace_still(models: Models, assessment: Assessment, target: Target) -> Tracing:
+    """Traces a still. There is time to ask the segmenter about one in which the encoder finds nothing."""
+    if assessment.subject == UNKNOWN and models.manifest.contract.checked_planes:
+        suggested = with_suggestion(assessment, _segment_once(models, assessment.judged, ()))
+        if suggested.subject != UNKNOWN:
+            anatomy = suggested.anatomy or ANATOMIES[target]
+            return Tracing(
+                suggested, anatomy, [], measuring.mark(anatomy, suggested.plane, None, models.manifest.scoring)
+            )
+    return trace(models, assessment, target)
 
 
 def segment(models: Models, cropped: CroppedFrame, anatomy: Anatomy) -> Segmentation:

@@ -18,7 +18,7 @@ from sonoguide.imaging.shapes import ELLIPSE_POINTS, Ellipse, fit_ellipse
 from sonoguide.messages import Measurement, Outline, Plane, Point, Ratio, Withheld
 from sonoguide.records import StateRecord
 from sonoguide.releases.manifest import Scoring
-from sonoguide.step.fitting import MAX_MISFIT, NotMeasurable, whole_ellipse, whole_shaft
+from sonoguide.step.fitting import NotMeasurable, whole_ellipse, whole_shaft
 from sonoguide.step.segmentation import Segmentation
 
 NO_SCALE = "There is no scale. Give the pixel size."
@@ -73,7 +73,7 @@ def outlines_of(anatomy: Anatomy, visible: Collection[str], segmentation: Segmen
         if (points := segmentation.likeliest_outline(landmark)) is None:
             continue
         ellipse = fit_ellipse(points[segmentation.in_frame(points)]) if landmark.shape == "ellipse" else None
-        if ellipse is not None and ellipse.misfit <= MAX_MISFIT:
+        if ellipse is not None and ellipse.misfit <= landmark.max_misfit:
             points = ellipse.points
         thinned = points[:: max(len(points) // ELLIPSE_POINTS, 1)].clip(0, segmentation.crop.frame)
         outlines.append(Outline(name=landmark.name, points=to_points(thinned.round(1))))

@@ -3,7 +3,7 @@
 A spine can pass for a femur at the encoder's size, and a section through the kidneys for an abdomen.
 """
 
-from sonoguide.anatomy import UNKNOWN
+from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide.step.assessment import Assessment, likeliest, visible_landmarks
 from sonoguide.step.segmentation import Segmentation
 
@@ -36,6 +36,18 @@ def reviewed(first: Assessment, segmentation: Segmentation) -> Assessment:
     if both.plane.label not in (*own, UNKNOWN):
         return doubted(first)
     return doubted(both) if support < manifest.scoring.min_support.get(subject, _MIN_SUPPORT) else both
+
+
+def with_suggestion(first: Assessment, segmentation: Segmentation) -> Assessment:
+    """Names a plane that the encoder missed, if the mean of both opinions favours it.
+
+    The frame is then `doubtful`, so it is listed for a person to check, and is neither good nor measured.
+    """
+    labels = [label for label in first.plane.probabilities if label != UNKNOWN]
+    means = {label: (first.plane.probabilities[label] + segmentation.planes.get(label, 0)) / 2 for label in labels}
+    plane = likeliest(first.plane.probabilities | means | {UNKNOWN: 1 - sum(means.values())})
+    anatomy = ANATOMIES.get(first.manifest.contract.anatomy_of(plane.label) or "")
+    return first if plane.label == UNKNOWN else doubted(first._replace(plane=plane, anatomy=anatomy))
 
 
 def doubted(assessment: Assessment) -> Assessment:

@@ -9,8 +9,8 @@ from tests.support import servers
 from sonoguide.anatomy import ANATOMIES
 from sonoguide.imaging.crops import Crop, CroppedFrame
 from sonoguide.releases.repository import read_manifest
-from sonoguide.step.assessment import Assessment, likeliest
-from sonoguide.step.second_opinion import reviewed
+from sonoguide.step.assessment import Assessment, assess, likeliest
+from sonoguide.step.second_opinion import reviewed, with_suggestion
 from sonoguide.step.segmentation import Segmentation
 from sonoguide.step.views import View
 
@@ -29,7 +29,7 @@ def first_look(anatomy, probabilities, *visible):
     visibility = {name: float(name in visible) for name in MANIFEST.contract.landmarks}
     cropped = CroppedFrame(PIXELS, Crop.whole(PIXELS))
     plane = likeliest(spread(probabilities))
-    return Assessment(MANIFEST, cropped, plane, ANATOMIES[anatomy], visibility, frozenset(visible), {}, {})
+    return Assessment(MANIFEST, cropped, plane, ANATOMIES.get(anatomy), visibility, frozenset(visible), {}, {})
 
 
 def opinion(probabilities, **peaks):
@@ -67,6 +67,23 @@ def test_a_femur_is_good_only_if_the_second_opinion_confirms_it(second, label, f
     both = reviewed(first_look("femur", {"femur": 0.9}, "femur"), opinion(second, femur=1))
     assert (both.plane.label, both.faults, both.is_good) == (label, faults, not faults)
     assert sum(both.plane.probabilities.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("second", "label"), [(0.95, "femur"), (0.85, "unknown")])
+def test_a_plane_that_only_the_segmenter_is_sure_of_is_named_but_never_good(second, label):
+    both = with_suggestion(first_look(None, {"femur": 0.1}), opinion({"femur": second}))
+    assert (both.subject, both.is_good, "doubtful" in both.faults) == (label, False, label == "femur")
+    assert sum(both.plane.probabilities.values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("label", "subject"), [("profile", "profile"), ("unknown", "head")])
+def test_an_outline_decides_the_anatomy_only_where_there_is_no_plane(label, subject):
+    contract = MANIFEST.contract
+    features = np.zeros(10_000, np.float32)
+    features[contract["visibility"]][contract.landmarks.index("head")] = 1
+    probabilities = np.array([float(each == label) for each in MANIFEST.labels])
+    cropped = CroppedFrame(PIXELS, Crop.whole(PIXELS))
+    assert assess(MANIFEST, cropped, features, probabilities, np.ones(len(contract.scored_planes))).subject == subject
 
 
 def test_the_second_opinion_can_tell_the_cerebellum():

@@ -18,7 +18,7 @@ def weights_of(graph: bytes) -> dict[str, Tensor]:
     weights = dict(stored)
     for name, levels in stored.items():
         if (original := name.removesuffix("_quantized")) != name:
-            scale = stored.get(f"{name}_scale", stored.get(f"{original}_scale"))
+            scale = stored[f"{name}_scale" if f"{name}_scale" in stored else f"{original}_scale"]
             weights[original] = (levels.movedim(0, -1) * scale).movedim(-1, 0)
     return weights
 

@@ -1,6 +1,6 @@
 """The recipe: every setting that decides what a training run makes.
 
-`default_recipe.toml` holds the shipped release's, and a user's config file overrides any part of it.
+`default_recipe.toml` holds the default one, and a user's config file overrides any part of it.
 """
 
 import tomllib

@@ -94,6 +94,7 @@ class LandmarksSampling(Odds):
     any_frame: Weight = 0.22
     any_still: Weight = 0
     look_alike: Weight = 0
+    plane_slice: Weight = 0
 
 
 class SkillSampling(Section):

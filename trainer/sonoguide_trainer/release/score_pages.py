@@ -30,15 +30,19 @@ class Figure(NamedTuple):
 FIGURES = (
     Figure("Main plane right: abdomen, brain, femur or thorax", "Four main planes, accuracy"),
     Figure("Plane right, with the brain's three told apart", "All six planes, accuracy"),
+    Figure("Facial profile right", "Accuracy on profile", "{:.0%}"),
     Figure("Other fetal views and the cervix that are measured or good", "Other views measured or good", "{:.0%}"),
     Figure(
         "Experts' transthalamic stills that are good", "Experts' stills that are good, brain_transthalamic", "{:.0%}"
     ),
     Figure("Overlap of the head's outline (Dice, 0 to 1)", "Dice of the head, hc18", "{:.2f}"),
+    Figure("The same for the heart", "Dice of the heart, fetal-planes", "{:.2f}"),
+    Figure("The same for the thorax", "Dice of the thorax, fetal-planes", "{:.2f}"),
     Figure("Head circumference, mean error", "Head circumference, mean error in mm", "{:.1f} mm"),
     Figure("Biparietal diameter, median error", "BPD, median error in %", "{:.1f}%"),
     Figure("Abdominal circumference, median error", "AC, median error in %", "{:.1f}%"),
     Figure("Femur length, median error", "FL, median error in %", "{:.1f}%"),
+    Figure("Cardiothoracic area ratio, mean error", "Cardiothoracic ratio, mean error", "{:.4f}"),
     Figure("A fault added to a real head is named", "A fault given to a real head is named", "{:.0%}"),
     Figure(
         "Skill score against Dice, rank correlation (−1 to 1)", "Skill on sequences of a real head: Spearman", "{:.2f}"

@@ -107,6 +107,12 @@ class FrameSampler:
         """Draws an example from a real still that has masks."""
         return self._stills.make(self._masked[rng.choice(len(self._masked), p=self._masked_chances)], rng)
 
+    def near_a_plane(self, rng: Generator) -> Example:
+        """Draws a slice of any volume, within a few degrees of its plane."""
+        scene = Scene(self.volumes[rng.integers(len(self.volumes))], self.volumes, self.still_cache, rng)
+        near = self.sampling.model_copy(update={"slice_far_from_plane": 0, "slice_near_plane": 1})
+        return slice_example(scene, near, rng)
+
     def distractor(self, rng: Generator) -> Example:
         """Draws an image that shows no plane: a look-alike made of real echoes, or a generated pattern."""
         size = self.still_cache.size

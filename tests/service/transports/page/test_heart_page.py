@@ -1,4 +1,4 @@
-"""The heart in the viewer and on the review page, with a stand-in release that takes an abdomen for a thorax."""
+"""The heart in the viewer and on the review page."""
 
 import csv
 
@@ -11,10 +11,10 @@ pytestmark = pytest.mark.slow
 OUTLINES = ((94, 234, 212), (147, 197, 253))  # the colours of the thorax and the heart
 
 
-def test_a_heart_has_its_outlines_and_its_ratio_as_a_still_and_in_an_exam(page, heart_server, tmp_path):
-    (path := tmp_path / "heart.png").write_bytes(png("abdomen"))
-    ratio = exam_of(heart_server, png("abdomen"))["cardiothoracic_ratio"]["value"]
-    page.open(heart_server.http.base_url)
+def test_a_heart_has_its_outlines_and_its_ratio_as_a_still_and_in_an_exam(page, server, tmp_path):
+    (path := tmp_path / "heart.png").write_bytes(png("thorax"))
+    ratio = exam_of(server, png("thorax"))["cardiothoracic_ratio"]["value"]
+    page.open(server.http.base_url)
     page.choose(path)
     page.wait_for(".lengths", f"{ratio:.2f}")
     until(lambda: min(page.pixels(".still canvas", colour) for colour in OUTLINES) > 200)

@@ -7,6 +7,7 @@ import numpy as np
 from sonoguide.anatomy import UNKNOWN
 from sonoguide.imaging.frames import Size
 from sonoguide.releases.manifest import Score
+from sonoguide_trainer.augment.other_modes import OTHER_MODES
 from sonoguide_trainer.augment.painting import to_pixels
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.datasets.stills import Still
@@ -37,9 +38,16 @@ def on_stills(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Scor
 
 
 def on_look_alikes(served: ServedRelease, stills: Sequence[Still]) -> Iterator[Score]:
-    """Yields how often each kind of generated view is good or measured. Training saw these kinds, of other patients."""
-    cache = StillCache(stills, _PAINTED_SIZE)
-    for kind in _PAINTED if cache.outlined else ():
+    """Yields how often each kind of generated view is good or measured. Training saw these kinds, of other patients.
+
+    A screen of another mode has a small still on it, which is mostly a standard plane. So such screens are also scored
+    with stills of other views alone.
+    """
+    every = StillCache(stills, _PAINTED_SIZE)
+    others = StillCache([still for still in stills if still.is_unknown], _PAINTED_SIZE)
+    cases = [(kind, kind, every) for kind in _PAINTED if every.outlined]
+    cases += [(f"{kind} beside another view", kind, others) for kind in OTHER_MODES if others.stills]
+    for title, kind, cache in cases:
         images = (PAINTERS[kind](cache, np.random.default_rng(seed)) for seed in range(_PAINTED_COUNT))
         accepted = (is_accepted(served, to_pixels(image)) for image in images)
-        yield from make_score(f"Generated views measured or good, {kind}", "simulated", accepted, "accept all", [1])
+        yield from make_score(f"Generated views measured or good, {title}", "simulated", accepted, "accept all", [1])

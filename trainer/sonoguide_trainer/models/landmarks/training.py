@@ -49,6 +49,8 @@ def train_landmarks(
         kind = recipe.sampling.choose(rng)
         if kind in ("close_up", "whole_still"):
             return (close if kind == "close_up" else whole)().from_masked_still(rng)
+        if kind == "plane_slice":
+            return whole().near_a_plane(rng)
         either = close if rng.random() < 0.5 else whole
         if kind == "any_still":
             return either().from_any_still(rng)
