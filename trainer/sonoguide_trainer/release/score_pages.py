@@ -15,8 +15,9 @@ from sonoguide.stores.files import write_text
 from sonoguide_trainer.evaluation.scores import Report, markdown_table
 
 _SHIPPED = "shipped"
-_CUE = "Training volume 24w, following the cue"
+_CUE = "Unseen volume 24w, following the cue"
 _ENDS_WELL = "end on a standard cut"
+_WITH_IMU = f"following the cue with an IMU for 12 s: {_ENDS_WELL}"
 
 
 class Figure(NamedTuple):
@@ -48,13 +49,17 @@ FIGURES = (
         "Skill score against Dice, rank correlation (−1 to 1)", "Skill on sequences of a real head: Spearman", "{:.2f}"
     ),
     Figure("Skill score against Dice (0 to 1), mean squared error", "Skill on sequences of a real head: MSE", "{:.3f}"),
-    Figure("Main plane right on an unseen scanner, in Malawi", "Left out, MWI: main plane right", "{:.0%}"),
+    Figure("Main plane right on an unseen scanner, in Egypt", "Left out, EGY: main plane right", "{:.0%}"),
+    Figure("Main plane wrong on that scanner", "Left out, EGY: main plane wrong", "{:.0%}"),
+    Figure("Unseen kinds of view that are measured or good", "Left out, other: measured or good", "{:.0%}"),
     Figure(
         "`hold` within a second on an expert's good still of the head",
         "Hold within a second for the head, resting on an expert's good still",
         "{:.0%}",
     ),
-    Figure("The cue ends on a standard cut of a training head", f"{_CUE} with an IMU for 12 s: {_ENDS_WELL}", "{:.0%}"),
+    Figure("The cue ends on a standard cut of a training head", f"Training volume 24w, {_WITH_IMU}", "{:.0%}"),
+    Figure("The cue ends on a standard cut of an unseen head, `21w`", f"Unseen volume 21w, {_WITH_IMU}", "{:.0%}"),
+    Figure("The cue ends on a standard cut of an unseen head, `24w`", f"Unseen volume 24w, {_WITH_IMU}", "{:.0%}"),
     Figure("The same, with no IMU", f"{_CUE} with no IMU for 20 s: {_ENDS_WELL}", "{:.0%}"),
     Figure("The same, with no pose", f"{_CUE} with no pose for 20 s: {_ENDS_WELL}", "{:.0%}"),
     Figure(
