@@ -1,4 +1,4 @@
-"""A manifest with a round calibration of the ratio, and kept frames of the thorax, for tests that need no models."""
+"""A manifest whose ratio has a fixed error of 10%, and kept frames of the thorax, for tests that need no models."""
 
 from tests.support.kept_frames import MANIFEST, frames_of
 

@@ -62,16 +62,17 @@ class Assessment(NamedTuple):
     def score_as(self, label: str) -> float:
         """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count.
 
-        A missing landmark earns nothing, though the skill model gives a faint one some overlap.
+        The score is at most the share of the plane's landmarks that show, since the skill model credits faint ones too.
         """
-        share_seen = 1 - len(self.lacks(label)) / max(len(self._wanted(label)), 1)
+        needed = self._needed_landmarks(label)
+        share_seen = len(self.visible.intersection(needed)) / len(needed) if needed else 1
         return min(self.overlaps.get(label, 1), share_seen) * faults.quality_factor(self.severities)
 
     def lacks(self, label: str) -> tuple[str, ...]:
         """Returns the landmarks that a good view of this plane shows, and that the frame does not."""
-        return tuple(name for name in self._wanted(label) if name not in self.visible)
+        return tuple(name for name in self._needed_landmarks(label) if name not in self.visible)
 
-    def _wanted(self, label: str) -> list[str]:
+    def _needed_landmarks(self, label: str) -> list[str]:
         anatomy = ANATOMIES.get(self.manifest.contract.anatomy_of(label) or "")
         if anatomy is None:
             return []

@@ -15,9 +15,8 @@ from sonoguide.stores.files import write_text
 from sonoguide_trainer.evaluation.scores import Report, markdown_table
 
 _SHIPPED = "shipped"
-_CUE = "Unseen volume 24w, following the cue"
-_ENDS_WELL = "end on a standard cut"
-_WITH_IMU = f"following the cue with an IMU for 12 s: {_ENDS_WELL}"
+_ENDS_WELL = "{}, following the cue with {}: end on a standard cut"  # takes the volume and the way of following
+_IMU = "an IMU for 12 s"
 
 
 class Figure(NamedTuple):
@@ -57,11 +56,21 @@ FIGURES = (
         "Hold within a second for the head, resting on an expert's good still",
         "{:.0%}",
     ),
-    Figure("The cue ends on a standard cut of a training head", f"Training volume 24w, {_WITH_IMU}", "{:.0%}"),
-    Figure("The cue ends on a standard cut of an unseen head, `21w`", f"Unseen volume 21w, {_WITH_IMU}", "{:.0%}"),
-    Figure("The cue ends on a standard cut of an unseen head, `24w`", f"Unseen volume 24w, {_WITH_IMU}", "{:.0%}"),
-    Figure("The same, with no IMU", f"{_CUE} with no IMU for 20 s: {_ENDS_WELL}", "{:.0%}"),
-    Figure("The same, with no pose", f"{_CUE} with no pose for 20 s: {_ENDS_WELL}", "{:.0%}"),
+    Figure(
+        "The cue ends on a standard cut of a training head", _ENDS_WELL.format("Training volume 24w", _IMU), "{:.0%}"
+    ),
+    Figure(
+        "The cue ends on a standard cut of an unseen head, `21w`",
+        _ENDS_WELL.format("Unseen volume 21w", _IMU),
+        "{:.0%}",
+    ),
+    Figure(
+        "The cue ends on a standard cut of an unseen head, `24w`",
+        _ENDS_WELL.format("Unseen volume 24w", _IMU),
+        "{:.0%}",
+    ),
+    Figure("The same, with no IMU", _ENDS_WELL.format("Unseen volume 24w", "no IMU for 20 s"), "{:.0%}"),
+    Figure("The same, with no pose", _ENDS_WELL.format("Unseen volume 24w", "no pose for 20 s"), "{:.0%}"),
     Figure(
         "Distance from the plane on `21w`, median error",
         "Unseen volume 21w: median distance error from 5° to 25° off",

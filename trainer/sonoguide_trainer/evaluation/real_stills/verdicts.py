@@ -40,11 +40,11 @@ def on_stills(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Scor
 def on_look_alikes(served: ServedRelease, stills: Sequence[Still]) -> Iterator[Score]:
     """Yields how often each kind of generated view is good or measured. Training saw these kinds, of other patients.
 
-    A screen of another mode has a small still on it, which is mostly a standard plane. So such screens are also scored
-    with stills of other views alone.
+    A Doppler, M-mode or 3D screen often has a small still on it, which is usually a standard plane. So these screens
+    are scored a second time, with stills that show no plane.
     """
     every = StillCache(stills, _PAINTED_SIZE)
-    others = StillCache([still for still in stills if still.is_unknown], _PAINTED_SIZE)
+    others = every.subset([still for still in stills if still.is_unknown])
     cases = [(kind, kind, every) for kind in _PAINTED if every.outlined]
     cases += [(f"{kind} beside another view", kind, others) for kind in OTHER_MODES if others.stills]
     for title, kind, cache in cases:
