@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 
@@ -21,6 +22,7 @@ P99_LIMIT_MS = 100
 _WARM_UP_SECONDS = 1.5
 _PATIENCE_SECONDS = 2
 _BARE_STEPS = 120
+_STARTS = 10  # sessions start at this many places in the sweep, so a trial's share of costly steps is always the same
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,10 @@ async def trial(
     interval = slowdown / hertz
     spread = max(slowdown / STEPS_PER_SECOND, 1)
     length = spread + _WARM_UP_SECONDS + seconds
-    packets = [stack.sender.encode(packet) for packet in workload.packets(hertz, math.ceil(length / interval))]
+    plays = [
+        list(map(stack.sender.encode, workload.packets(hertz, math.ceil(length / interval), start / _STARTS)))
+        for start in range(min(sessions, _STARTS))
+    ]
     bare_ms = bare_cost(workload.jpegs, _BARE_STEPS).cpu_ms
     answers: list[list[tuple[float, bytes]]] = [[] for _ in range(sessions)]
     async with AsyncExitStack() as links:
@@ -60,7 +65,7 @@ async def trial(
         start = time.perf_counter() + 0.3
         schedules = [np.arange(start + rng.uniform(0, spread), start + length, interval).tolist() for _ in opened]
         gc.disable()  # a pause here would be counted against the server
-        scans = [asyncio.create_task(_scan(packets, *each)) for each in zip(opened, schedules, answers, strict=True)]
+        scans = [asyncio.create_task(_scan(*each)) for each in zip(cycle(plays), opened, schedules, answers)]
         first = start + length - seconds
         last = start + length
         await asyncio.sleep(first - time.perf_counter())

@@ -121,7 +121,9 @@ class Launcher:
     ) -> Stack:
         variables = environment(release) | {"PEER_REDIS_URL": redis_url}
         with httpx.Client(base_url=self._url, trust_env=False) as http:
-            server = self._running.enter_context(servers.process(command, self._folder / "server.log", variables))
+            # In the checkout's own folder, a peer would import this release's `benchmarks` whatever its variables say.
+            process = servers.process(command, self._folder / "server.log", variables, cwd=self._folder)
+            server = self._running.enter_context(process)
             self._running.callback(server.kill)
 
             def answers() -> bool:

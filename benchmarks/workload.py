@@ -32,11 +32,13 @@ class Workload:
         with (data / "devices/gaze/tobii-tx300.tsv").open("rb") as gaze:
             self._gaze = [(x, y) for _, x, y in read_gaze(gaze).tolist() if np.isfinite(x + y)]
 
-    def packets(self, hertz: int, number: int) -> list[Packet]:
+    def packets(self, hertz: int, number: int, start: float = 0) -> list[Packet]:
+        """Returns a scan's packets. It starts after the share `start` of the sweep there and back."""
         stride = FRAME_RATE // hertz
+        first = round(start * 2 * len(self.jpegs))
         packets = []
         for sequence in range(number):
-            since = range(max((sequence - 1) * stride + 1, 0), sequence * stride + 1)
+            since = range(first + max((sequence - 1) * stride + 1, 0), first + sequence * stride + 1)
             packets.append(
                 Packet(
                     sequence=sequence,
