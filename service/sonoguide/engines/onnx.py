@@ -23,6 +23,7 @@ class OnnxModel:
         provider = _PROVIDERS[device]
         # The models are small, so cores are better spent on other scans than on splitting one frame.
         options.intra_op_num_threads = threads
+        options.enable_cpu_mem_arena = False  # It would keep the memory of the largest batch, and saves no time.
         if provider not in onnxruntime.get_available_providers():
             raise InvalidInput("bad_setting", "CUDA needs the onnxruntime-gpu package in place of onnxruntime.")
         graph = graph if device == "cpu" else in_floats(graph)

@@ -108,10 +108,11 @@ def _features(ink: Pixels) -> Floats:
 def _templates() -> Floats:
     """Returns the features of the digits 0 to 9 in each font and weight. The fonts come with Pillow and OpenCV."""
     glyphs = []
-    for size, weight, typewriter, digit in product((14, 48), (0, 0.03), (False, True), "0123456789"):
+    fonts = {size: ImageFont.load_default(size) for size in (14, 48)}
+    for size, weight, typewriter, digit in product(fonts, (0, 0.03), (False, True), "0123456789"):
         image = Image.new("L", (2 * size, 2 * size))
         pen = ImageDraw.Draw(image)
-        pen.text((size // 2, 0), digit, 255, ImageFont.load_default(size), stroke_width=weight * size)
+        pen.text((size // 2, 0), digit, 255, fonts[size], stroke_width=weight * size)
         left, top, right, bottom = image.getbbox() or (0, 0, 0, 0)
         line = max(round((0.08 + 2 * weight) * size), 1)
         if typewriter and digit == "1":  # it stands on a foot

@@ -14,6 +14,7 @@ from threading import Thread
 from typing import Any
 
 from sonoguide.errors import SonoguideError, public_error
+from sonoguide.serving import runtime
 from sonoguide.step.pipeline import Pipeline
 from sonoguide.telemetry import logs
 from sonoguide.telemetry.metrics import Metrics
@@ -99,6 +100,7 @@ def _serve(connection: Connection) -> None:
                 error = public_error(cause)
                 failure = type(error), error.code, error.message, error.studies
         replies.send(failure)
+        runtime.release_free_memory()  # The next job's threads would not reuse what this one's freed.
 
 
 def _end_with_server() -> None:
