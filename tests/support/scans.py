@@ -127,4 +127,6 @@ def without_turns(steps):
 
 def assert_same(found, expected):
     close = partial(pytest.approx, rel=1e-3, abs=1e-4)
-    assert leaves(found) == {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}
+    found = leaves(found)
+    wanted = {path: close(x) if isinstance(x, float) else x for path, x in leaves(expected).items()}
+    assert found == wanted, [(path, found.get(path), x) for path, x in wanted.items() if found.get(path) != x][:5]

@@ -126,9 +126,10 @@ def free_port():
 
 
 @contextmanager
-def process(command, log, env=None):
+def process(command, log, env=None, cwd=None):
     with log.open("w") as output:
-        started = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=os.environ | (env or {}))
+        variables = os.environ | (env or {})
+        started = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env=variables, cwd=cwd)
     try:
         yield Running(started, log)
     finally:

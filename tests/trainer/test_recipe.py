@@ -50,6 +50,7 @@ def test_a_weight_scales_its_own_term_alone():
 def test_the_odds_decide_what_is_drawn(toy_data):
     only_blur = dict.fromkeys(("shadow", "too_bright", "too_dark"), 0)
     sampling = {"fault_on_real": 1, "fault_on_simulated": 1, "fault_odds": only_blur, "from_recording": 0}
+    sampling["plain_screen"] = 0
     phase = {"steps": 1, "batch_size": 1, "learning_rate": 1, "mix": {"distractors": 0}}
     changes = {"volumes": [], "recordings": None, "sampling": sampling, "encoder": {"phases": [phase]}}
     sampler = Corpus(toy_data, load_recipe(toy_data / "recipe.toml", **changes)).examples()

@@ -12,11 +12,11 @@ from pydantic_core import to_jsonable_python
 # Raise a stage's version when a change to the code makes the same data and recipe give a different result.
 # The stages that come after it then run again too.
 STAGE_VERSIONS = {
-    "encoder": 2,
+    "encoder": 3,
     "features": 1,
     "labelled features": 1,
     "gaze strand": 1,
-    "landmarks": 2,
+    "landmarks": 3,
     "skill features": 1,
     "skill": 1,
     "windows": 1,

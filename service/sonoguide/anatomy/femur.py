@@ -12,6 +12,7 @@ FEMUR = Anatomy(
     measurements=(Measurement("fl", "Femur length", "11963-6", "long_axis", (5, 90), 0.035, 0.056),),
     level_within_deg=45,
     has_midline=False,
+    max_off_centre=0.23,
     phantom=Phantom(
         radii=(1.3, 0.9, 0.55),
         gaze_points=(_HIP, _KNEE),
@@ -25,6 +26,9 @@ FEMUR = Anatomy(
             _HIP,
             _KNEE,
             Part((0, 0, 0), (0.8, 0.1, 0.08), 1, landmark="femur"),  # shaft
+            *(
+                Part((x, 0, 0), (0.07, 0.06, 0.055), 1) for x in (-0.73, 0.73)
+            ),  # its ends are blunt, as a real one's are
         ),
     ),
 )

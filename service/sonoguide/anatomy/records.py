@@ -92,6 +92,7 @@ class Anatomy(NamedTuple):
     phantom: Phantom
     evidence: tuple[str, ...] = ()  # the landmarks without which it is not measured, as the section may be wrong
     ratio: AreaRatio | None = None
+    max_off_centre: float = 0.16  # as a share of the image's width; 99% of experts' stills lie within it
 
     def plane(self, label: str) -> Plane:
         """Returns its plane of this label, or its standard plane if it has none."""

@@ -23,6 +23,7 @@ THORAX = Anatomy(
     measurements=(),
     level_within_deg=None,
     has_midline=False,
+    max_off_centre=0.21,
     evidence=("heart",),
     ratio=CARDIOTHORACIC_RATIO,
     phantom=Phantom(
@@ -31,8 +32,10 @@ THORAX = Anatomy(
         parts=(
             Part((0, 0, 0), (1, 2, 0.92), 0.3, wall=0.05, landmark="thorax"),  # chest wall
             Part((0.3, -0.2, 0.42), (0.45, 0.75, 0.34), 0.6, paired=True),  # lungs
-            Part((-0.2, 0.75, -0.2), (0.65, 0.6, 0.55), 0.36),  # liver
-            Part((0.3, 0.55, 0.42), (0.28, 0.42, 0.2), FLUID),  # stomach
+            Part((-0.55, 0.52, -0.4), (0.34, 0.53, 0.3), 0.1, wall=0.04),  # liver, under the diaphragm
+            Part((0.55, 0.46, 0.42), (0.26, 0.47, 0.22), FLUID, wall=0.025),  # stomach
+            Part((-0.58, -0.5, -0.36), (0.3, 0.51, 0.26), 0.75),  # thymus
+            Part((0.55, -0.46, -0.4), (0.22, 0.47, 0.18), FLUID, wall=0.025),  # aortic arch
             Part((-0.45, -0.5, 0), (0.14, 0.42, 0.14), FLUID, wall=0.03),  # pulmonary artery
             Part((0.5, 0, 0.1), (0.06, 3, 0.06), FLUID),  # descending aorta
             _SPINE,

@@ -179,7 +179,7 @@ def _with_calipers(shot: Shot, anatomy: Anatomy, edit: Correction) -> Shot:
         raise BadCorrection.of(edit, "has calipers far outside its frame, which is {} by {} pixels".format(*frame))
     old = shot.kept.marking or Marking()
     calipers = {each.name: each for each in old.calipers}
-    outlines = shot.tracing.outlines if shot.tracing else []
+    outlines = shot.tracing.draw() if shot.tracing else []
     if len(ends) == 4:
         ellipse = Ellipse.on_axes(ends)
         if not _is_square(ellipse):
@@ -196,7 +196,7 @@ def _with_calipers(shot: Shot, anatomy: Anatomy, edit: Correction) -> Shot:
     return Shot(
         shot.kept.replace(marking=marking, lasts=True),
         shot.assessment,
-        Tracing(shot.assessment, anatomy, outlines, marking),
+        Tracing(shot.assessment, anatomy, marking, outlines.copy),
     )
 
 

@@ -122,7 +122,7 @@ def _finding(shot: Shot, *, with_preview: bool) -> Finding:
     cropped = shot.assessment.cropped
     width = min(max(cropped.crop.window.size.width, _PICTURE_WIDTHS[0]), _PICTURE_WIDTHS[-1])
     preview = preview_of(cropped, width) if with_preview else None
-    return Finding(shot.kept, cropped.crop.frame, shot.tracing.outlines if shot.tracing else [], preview)
+    return Finding(shot.kept, cropped.crop.frame, shot.tracing.draw() if shot.tracing else [], preview)
 
 
 def _whole_frame(shot: Shot) -> Preview:

@@ -118,7 +118,8 @@ class GuidanceStep(NamedTuple):
         settings = self.settings
         turn_deg = None
         if self.orientation is not None and track.last_orientation is not None:
-            turn_deg = quaternions.to_degrees(quaternions.turn_between(track.last_orientation, self.orientation))
+            turn = quaternions.turn_between(track.last_orientation, self.orientation)
+            turn_deg = quaternions.to_degrees(turn).round(2)  # so that a pose's last digits cannot change the particles
         belief = track.belief.update(evidence, turn_deg, settings, has_pose=is_familiar)
         unseen_steps = 0 if is_familiar or evidence.is_visible else track.unseen_steps + 1
         seen_steps = track.seen_steps + (not unseen_steps) if unseen_steps < settings.lost_steps else 0

@@ -14,7 +14,17 @@ STEP_MODELS: tuple[ModelName, ...] = ("encoder", "classifier", "skill", "guidene
 MODELS: tuple[ModelName, ...] = (*STEP_MODELS, "landmarks")
 
 FeatureName = Literal[
-    "appearance", "pose", "facing", "points", "visibility", "texture", "faults", "outlines", "upside_down", "early"
+    "appearance",
+    "pose",
+    "facing",
+    "points",
+    "visibility",
+    "texture",
+    "faults",
+    "outlines",
+    "upside_down",
+    "early",
+    "other_mode",
 ]
 
 

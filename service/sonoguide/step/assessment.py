@@ -12,6 +12,8 @@ from sonoguide.releases.manifest import Manifest
 from sonoguide.step import faults
 from sonoguide.step.faults import Extent, Severities
 
+_MIN_OTHER_MODE = 2.5  # in log odds; validation stills on unfamiliar screens reach about 2
+
 
 class Assessment(NamedTuple):
     """What one frame shows, and how well."""
@@ -26,6 +28,7 @@ class Assessment(NamedTuple):
     overlaps: dict[str, float]  # for each scored plane, how well its landmarks could be outlined
     extent: Extent | None = None  # of the anatomy's outline
     is_early: bool = False  # the fetus is too young to have the landmarks inside the outline
+    is_other_mode: bool = False  # what the encoder saw is a screen of Doppler, M-mode or a 3D rendering
     closer: Crop | None = None  # the closer crop on which it was judged, if the anatomy is small
     shares: tuple[float, ...] = ()  # how a scan's recent frames divide the anatomy's measured planes
     support: float | None = None  # the probability of its subject by the second opinion, once that is given
@@ -43,7 +46,10 @@ class Assessment(NamedTuple):
     @property
     def confidence(self) -> float:
         """The probability of its plane's anatomy, or of the plane alone if that has none."""
-        return sum(self.plane.probabilities[x] for x in self.manifest.contract.planes_beside(self.plane.label))
+        return self._chance_of(self.plane.label)
+
+    def _chance_of(self, label: str) -> float:
+        return sum(self.plane.probabilities.get(x, 0) for x in self.manifest.contract.planes_beside(label))
 
     @property
     def faults(self) -> list[Fault]:
@@ -63,10 +69,12 @@ class Assessment(NamedTuple):
         """Scores the frame as a view of this plane. For a plane that the skill model lacks, only faults count.
 
         The score is at most the share of the plane's landmarks that show, since the skill model credits faint ones too.
+        It is at most a half for a frame that is surely another view, whatever landmarks that shows.
         """
         needed = self._needed_landmarks(label)
         share_seen = len(self.visible.intersection(needed)) / len(needed) if needed else 1
-        return min(self.overlaps.get(label, 1), share_seen) * faults.quality_factor(self.severities)
+        likeness = (1 + self._chance_of(label)) / 2
+        return min(self.overlaps.get(label, 1), share_seen, likeness) * faults.quality_factor(self.severities)
 
     def lacks(self, label: str) -> tuple[str, ...]:
         """Returns the landmarks that a good view of this plane shows, and that the frame does not."""
@@ -120,7 +128,10 @@ def assess(
     scores = zip(contract.scored_planes, overlaps.tolist(), strict=True)
     by_plane = {label: score for label, score in scores if contract.anatomy_of(label)}  # training held any other out
     is_early = anatomy is not None and anatomy.has_midline and sum(features[contract["early"]].tolist()) > 0
-    return Assessment(manifest, cropped, plane, anatomy, visibility, visible, severities, by_plane, extent, is_early)
+    is_other_mode = sum(features[contract["other_mode"]].tolist()) > _MIN_OTHER_MODE
+    return Assessment(
+        manifest, cropped, plane, anatomy, visibility, visible, severities, by_plane, extent, is_early, is_other_mode
+    )
 
 
 def likeliest(probabilities: dict[str, float]) -> Plane:

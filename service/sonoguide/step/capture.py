@@ -18,7 +18,10 @@ from sonoguide.step.selection import KeptFrame, Rank, judge
 from sonoguide.step.views import View
 from sonoguide.timing import STEPS_PER_SECOND
 
-_POOR_FRAME_INTERVAL_US = 2_000_000  # in a live scan, the least time between two poor frames that are measured
+# A scan waits this long after a capture before it measures a frame that is only a little better.
+_POOR_INTERVAL_US = 2_000_000
+_GOOD_INTERVAL_US = 1_000_000
+_CLEARLY_BETTER = 0.1  # a good frame that scores this much more does not wait
 
 
 class Capture(StateRecord, frozen=True, omit_defaults=True):
@@ -266,9 +269,18 @@ def _is_worth_trying(captures: Captures, candidate: KeptFrame, moment: Moment) -
     rank = None
     if rival is not None:
         rank = (rival.kept.replace(marking=None) if rival.kept.rank.is_measured else rival.kept).rank
-        # Measuring costs several steps' time, and a probe on its way to a plane passes ever less poor frames.
-        is_recent = 0 <= moment.frame.time_us - rival.kept.frame.time_us < _POOR_FRAME_INTERVAL_US
-        if moment.live and is_recent and not (candidate.is_good or moment.frozen) and candidate.lasts == rank.lasts:
+        if not moment.frozen and _can_wait(candidate, rank, rival.kept.frame.time_us):
             return False
     is_wanted = candidate.label not in captures.discarded
     return is_wanted and candidate.rank.beats(rank) and candidate.rank.beats(captures.tried.get(candidate.label))
+
+
+def _can_wait(candidate: KeptFrame, rival: Rank, rival_us: int) -> bool:
+    """Measuring costs several steps' time, and a probe on its way to a plane passes ever better frames."""
+    rank = candidate.rank
+    age_us = candidate.frame.time_us - rival_us
+    if not rank.is_good:
+        return 0 <= age_us < _POOR_INTERVAL_US and rank.lasts == rival.lasts
+    # A bone shows its whole length only for a moment.
+    is_similar = rank[:-1] == rival[:-1] and rank.merit < rival.merit + _CLEARLY_BETTER and not candidate.is_bone
+    return 0 <= age_us < _GOOD_INTERVAL_US and is_similar

@@ -73,6 +73,14 @@ def shows_large_anatomy(assessment: Assessment) -> bool:
     return assessment.extent is not None and not _is_small(assessment, assessment)
 
 
+def shows_other_mode(models: Models, assessment: Assessment) -> bool:
+    """Returns whether the whole screen shows Doppler, M-mode or a 3D rendering. A crop may hide all but its inset."""
+    whole = Crop.whole(assessment.cropped.pixels)
+    if assessment.cropped.crop != whole and models.manifest.contract.width("other_mode"):
+        (assessment,) = _assess(models, assessment.cropped, [whole])
+    return assessment.is_other_mode
+
+
 class TileSearch(StateRecord, frozen=True, omit_defaults=True):
     """A closer look that is spread over several steps of a live scan, so that no one step takes long."""
 
@@ -176,7 +184,7 @@ def _in_whole_sector(closer: Assessment, first: Assessment) -> Assessment:
     """Restates a closer crop's assessment for the whole sector, where the anatomy is still small or off centre."""
     whole = first.cropped.crop
     crop = closer.cropped.crop
-    restated = closer._replace(cropped=first.cropped, closer=crop)
+    restated = closer._replace(cropped=first.cropped, closer=crop, is_other_mode=first.is_other_mode)
     restated = restated.with_shares(first.shares) if closer.anatomy is first.anatomy else restated
     if closer.extent is None or closer.anatomy is None:
         return restated

@@ -29,7 +29,6 @@ MOMENTS = 5  # for each target's outline: its centre's x and y, then its second 
 
 # As a share of the image's width. With the tissue around it, the anatomy then fills a third.
 _MIN_SPAN = {"ellipse": 0.28, "shaft": 0.2, "region": 0.28}
-_MAX_OFF_CENTRE = 0.16
 _LENGTH_PER_SPREAD = {"ellipse": 4, "shaft": math.sqrt(12), "region": 4}
 _MIN_ELONGATION = 1.15  # a rounder outline has no clear direction
 _LEVEL_PER_SEVERITY = 0.25
@@ -75,7 +74,7 @@ def placement_faults(extent: Extent, anatomy: Anatomy) -> Severities:
     """Returns the severities that follow from the anatomy's size, position and slope."""
     severities: Severities = {
         "too_small": (_MIN_SPAN[anatomy.outline.shape] / extent.length) ** 2,
-        "too_far_left" if extent.x < 0 else "too_far_right": abs(extent.x) / _MAX_OFF_CENTRE,
+        "too_far_left" if extent.x < 0 else "too_far_right": abs(extent.x) / anatomy.max_off_centre,
     }
     if anatomy.level_within_deg is not None and _MIN_ELONGATION * extent.roundness < 1:
         severities["oblique"] = extent.slope_deg / anatomy.level_within_deg

@@ -1,5 +1,7 @@
 """Runs the landmarks model on a frame, and returns the outlines and measurements that a client sees."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from sonoguide.anatomy import ANATOMIES, UNKNOWN, Target
@@ -8,11 +10,14 @@ from sonoguide.imaging.crops import CroppedFrame
 from sonoguide.messages import Landmarks, Outline
 from sonoguide.step import measuring
 from sonoguide.step.assessment import Assessment
+from sonoguide.step.closer_look import shows_other_mode
 from sonoguide.step.measuring import Marking
 from sonoguide.step.models import Models
 from sonoguide.step.scale import Scale
-from sonoguide.step.second_opinion import reviewed, with_suggestion
+from sonoguide.step.second_opinion import reviewed, with_suggestion, without_plane
 from sonoguide.step.segmentation import Segmentation
+
+_OTHER_MODE = "The screen shows Doppler, M-mode or a 3D rendering, and the image beside those is not measured."
 
 
 class Tracing(NamedTuple):
@@ -20,8 +25,8 @@ class Tracing(NamedTuple):
 
     assessment: Assessment  # after the segmenter's second opinion
     anatomy: Anatomy
-    outlines: list[Outline]
     marking: Marking
+    draw: Callable[[], list[Outline]] = list  # a frame that is only captured needs no outlines
 
     def landmarks(self, scale: Scale, target: Target, missing: list[str]) -> Landmarks:
         """Returns the tracing as a client sees it, with the lengths that this scale gives."""
@@ -32,7 +37,7 @@ class Tracing(NamedTuple):
             withheld = measuring.withheld(ANATOMIES[target], str(reason))
         ratio, no_ratio = measuring.ratio_of(self.anatomy, self.marking, scoring)
         return Landmarks(
-            outlines=self.outlines,
+            outlines=self.draw(),
             missing=missing,
             head_circumference_mm=next((each.mm for each in measurements if each.name == "hc"), None),
             measurements=measurements,
@@ -52,6 +57,8 @@ def trace(models: Models, assessment: Assessment, target: Target, *, is_certain:
     manifest = models.manifest
     anatomy = assessment.anatomy or ANATOMIES[target]
     label = assessment.plane.label
+    if not is_certain and label != UNKNOWN and shows_other_mode(models, assessment):
+        return Tracing(without_plane(assessment), ANATOMIES[target], Marking(reason=_OTHER_MODE))
     segmentation = segment(models, assessment.judged, anatomy) if anatomy.outline.name in assessment.visible else None
     if not is_certain and segmentation:
         assessment = reviewed(assessment, segmentation)
@@ -64,22 +71,20 @@ def trace(models: Models, assessment: Assessment, target: Target, *, is_certain:
     shown = {
         name for each in (anatomy.standard_plane, anatomy.plane(assessment.plane.label)) for name in each.landmarks
     }
-    outlines = measuring.outlines_of(anatomy, assessment.visible & shown, segmentation) if segmentation else []
+    draw = partial(measuring.outlines_of, anatomy, assessment.visible & shown, segmentation) if segmentation else list
     marking = measuring.mark(anatomy, assessment.plane, segmentation, manifest.scoring)
     if marking.is_measured and not is_certain and (doubt := _doubt(anatomy, assessment)):
         marking = Marking(reason=doubt)
-    return Tracing(assessment, anatomy, outlines, marking)
+    return Tracing(assessment, anatomy, marking, draw)
 
 
 def trace_still(models: Models, assessment: Assessment, target: Target) -> Tracing:
     """Traces a still. There is time to ask the segmenter about one in which the encoder finds nothing."""
     if assessment.subject == UNKNOWN and models.manifest.contract.checked_planes:
         suggested = with_suggestion(assessment, _segment_once(models, assessment.judged, ()))
-        if suggested.subject != UNKNOWN:
+        if suggested.subject != UNKNOWN and not shows_other_mode(models, assessment):
             anatomy = suggested.anatomy or ANATOMIES[target]
-            return Tracing(
-                suggested, anatomy, [], measuring.mark(anatomy, suggested.plane, None, models.manifest.scoring)
-            )
+            return Tracing(suggested, anatomy, measuring.mark(anatomy, suggested.plane, None, models.manifest.scoring))
     return trace(models, assessment, target)
 
 

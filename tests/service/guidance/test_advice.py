@@ -36,8 +36,7 @@ async def test_following_the_advice_reaches_the_plane(server, target, seed):
         run = [step async for step in follow_advice(stream.step, partial(phantom.render, target), steps=60, seed=seed)]
     last = run[-1].step
     assert run[0].true_distance_deg > 14
-    # The phantom's thorax hardly changes under a small twist, so only its tilt can be found.
-    assert (abs(run[-1].true_turn_deg[0]) if target == "thorax" else run[-1].true_distance_deg) < 5
+    assert run[-1].true_distance_deg < 5
     assert last.probe.cue.manoeuvre == "hold"
     assert last.plane.label == ANATOMIES[target].standard_plane.label
     assert last.skill.score > 1.3 * run[0].step.skill.score

@@ -81,8 +81,9 @@ def test_a_lost_person_is_told_and_going_back_gives_a_cue_again(pipeline, target
 
 def test_a_person_who_is_far_off_is_told_though_the_target_is_in_view(pipeline):
     practice = Practice("femur", seed=2)
-    replies = [practice.step(pipeline, Turn(twist=10)) for _ in range(9)]
+    replies = [practice.step(pipeline, Turn(twist=10)) for _ in range(4)]
     replies += [practice.step(pipeline, Turn()) for _ in range(9)]
+    assert replies[-1].step.probe.cue  # the models still take it for the thigh
     assert replies[0].lost is None
     assert "The probe is far from the plane." in [reply.lost for reply in replies]
 

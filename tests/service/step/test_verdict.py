@@ -98,6 +98,13 @@ def test_a_stomach_that_only_the_encoder_half_sees_is_missing():
     assert reviewed(first, opinion({"abdomen": 1}, abdomen=1, stomach=0.9)).is_good
 
 
+def test_a_csp_that_only_the_encoder_sees_counts_and_so_does_one_that_the_segmenter_adds():
+    for encoder, segmenter, is_good in ((0.55, 0.01, True), (0.3, 0.9, True), (0.3, 0.6, False)):
+        first = first_look("head", {THALAMIC: 1}, "head", "thalami")
+        first = first._replace(visibility={**first.visibility, "csp": encoder})
+        assert reviewed(first, opinion({THALAMIC: 1}, head=1, thalami=1, csp=segmenter)).is_good == is_good
+
+
 def test_a_release_with_no_second_opinion_keeps_the_first():
     first = first_look("femur", {"femur": 0.9}, "femur")
     assert reviewed(first, Segmentation(Crop.whole(PIXELS), PIXELS, {})) is first

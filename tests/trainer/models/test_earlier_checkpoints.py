@@ -48,8 +48,8 @@ def assert_holds_whole(network, checkpoint, new_rows):
 
 def test_an_encoder_takes_every_weight_of_0_4_0s(work):
     encoder = Encoder(RECIPE)
-    # The thalami, thorax and heart; and the plane `profile`, the target `thorax` and `early`.
-    new_rows = {"decoder.output": [3, 7, 8], "answer": [10, 15, 18]}
+    # The thalami, thorax and heart; and the plane `profile`, the target `thorax`, `early` and `other_mode`.
+    new_rows = {"decoder.output": [3, 7, 8], "answer": [10, 15, 18, 19]}
     fresh = encoder.answer.weight[new_rows["answer"]].clone()
     start_encoder_from(work["encoder"], encoder)
     assert_holds_whole(encoder, work["encoder"], new_rows)

@@ -143,6 +143,8 @@ def test_planes_are_added_one_after_another_and_served_by_triton(tmp_path, scan,
             still = frames.encode_png(new_view(name, np.random.default_rng(99)))
             assert extended.clip(clip=still).json()["steps"][0]["plane"]["label"] == label
         before, after = (running.steps(scan.packets())[-1] for running in (server, extended))
+    for step in (before, after):  # it rests on the planes' probabilities, of which the added planes take a little
+        del step["probe"]["cue"]["confidence"]
     assert_same(
         [after["plane"]["label"], after["probe"], after["skill"]],
         [before["plane"]["label"], before["probe"], before["skill"]],

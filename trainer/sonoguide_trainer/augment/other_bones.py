@@ -64,7 +64,7 @@ def two_bones(cache: StillCache, rng: Generator) -> Image:
     other = still if rng.random() < 0.3 else any_of(cache.thighs, rng)
     first, second = shaft_of(cache, still), shaft_of(cache, other)
     # The new bone is the deeper one. Above the femur it would pass for the thigh's skin.
-    gap = rng.triangular(0.12, 0.2, 0.35)
+    gap = rng.triangular(0.12, 0.19, 0.32)
     warp = Warp.draw(rng, cache.size, strength=0.8).moved((0, gap * first.length * 0.3))
     image = warp.apply(cache.pixels(still))
 

@@ -89,6 +89,17 @@ def rendering(cache: StillCache, rng: Generator) -> Image:
     return screen.clip(0, 1)
 
 
+def plain_screen(cache: StillCache, rng: Generator) -> Image:
+    """Returns one, two or four sections, so that a screen's layout alone is no sign of another mode."""
+    screen = np.zeros(cache.size[::-1], np.float32)
+    rows, columns = ((1, 1), (1, 2), (2, 1), (2, 2))[rng.choice(4, p=[0.55, 0.25, 0.05, 0.15])]
+    for pane in (pane for row in np.array_split(screen, rows) for pane in np.array_split(row, columns, 1)):
+        inset = _inset(pane, _section(cache, rng), rng, rng.uniform(0.6, 1.3))
+        if rng.random() < 0.3:
+            _mark_cursor(inset, rng)
+    return screen.clip(0, 1)
+
+
 def _timeline_screen(cache: StillCache, rng: Generator, section: Image) -> tuple[Image, Image]:
     """Returns a screen, usually with the section on it, and a view of the part that is left for a strip."""
     width, height = cache.size
@@ -101,12 +112,17 @@ def _timeline_screen(cache: StillCache, rng: Generator, section: Image) -> tuple
         return screen, used[bar : len(used) - bar]
     axis = int(layout > 0.85)
     pane, strip = np.split(used, [int(rng.uniform(0.28, 0.58 - 0.1 * axis) * used.shape[axis])], axis)
-    shape = np.minimum(pane.shape, min(pane.shape) * np.array([1, rng.uniform(1, 1.7)])).astype(int)
+    _mark_cursor(_inset(pane, section, rng), rng)
+    return screen, strip
+
+
+def _inset(pane: Image, section: Image, rng: Generator, zoom: float = 1) -> Image:
+    """Puts a section somewhere in a pane, and returns a view of it there."""
+    shape = np.minimum(pane.shape, zoom * min(pane.shape) * np.array([1, rng.uniform(1, 1.7)])).astype(int)
     row, column = ((pane.shape - shape) * rng.beta(3, 3, 2)).astype(int)
     inset = pane[row : row + shape[0], column : column + shape[1]]
     inset[:] = resized(section, size_of(inset), cv2.INTER_AREA)
-    _mark_cursor(inset, rng)
-    return screen, strip
+    return inset
 
 
 def _mark_cursor(inset: Image, rng: Generator) -> None:

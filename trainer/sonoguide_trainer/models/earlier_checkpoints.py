@@ -9,7 +9,7 @@ from torch import Tensor
 from sonoguide.errors import InvalidInput
 from sonoguide_trainer.labels import LANDMARKS, PLANES, TARGETS
 from sonoguide_trainer.models.checkpoints import weights_in
-from sonoguide_trainer.models.encoder.network import Encoder
+from sonoguide_trainer.models.encoder.network import FLAGS, Encoder
 from sonoguide_trainer.models.landmarks.network import Segmenter
 from sonoguide_trainer.models.layers import Backbone, Frames, RowNames, take_over
 from sonoguide_trainer.models.served_weights import unfold_batch_norms, weights_of
@@ -36,7 +36,7 @@ class _Outputs(NamedTuple):
         }
 
 
-_PRESENT = _Outputs(TARGETS, LANDMARKS, PLANES, ("upside_down", "early"), has_opinion=True)
+_PRESENT = _Outputs(TARGETS, LANDMARKS, PLANES, FLAGS, has_opinion=True)
 _IN_0_4_0 = _Outputs(
     ("head", "abdomen", "femur"),
     ("head", "csp", "ventricle", "abdomen", "stomach", "femur"),
@@ -45,7 +45,7 @@ _IN_0_4_0 = _Outputs(
     has_opinion=False,
 )
 # A checkpoint does not name its outputs, so its version is told by their number.
-_VERSIONS = (_IN_0_4_0, _PRESENT)
+_VERSIONS = (_IN_0_4_0, _PRESENT._replace(flags=("upside_down", "early")), _PRESENT)
 
 
 def start_encoder_from(checkpoint: Path, encoder: Encoder) -> None:

@@ -20,6 +20,7 @@ class EncoderLosses(Section):
     faults: Weight = 8
     upside_down: Weight = 0.5
     early: Weight = 0
+    other_mode: Weight = 0
     shaft_pixel: Weight = 4
     region_pixel: Weight = 12
     label_smoothing: Chance = 0.03

@@ -65,6 +65,9 @@ class FrameSampling(Section):
     look_alike: Chance = 0.83
     erased_landmarks: Chance = 0.17
     unzoomed: Chance = 0.12
+    other_thigh: Chance = 0
+    plain_screen: Chance = 0
+    panels: Chance = 0
     slice_far_from_plane: Chance = 0.09
     slice_near_plane: Chance = 0.2
     fault_on_real: Chance = 0.22
@@ -75,6 +78,7 @@ class FrameSampling(Section):
     anatomy_balance: Chance = 0.6
     unknown_weight: PositiveFloat = 0.5
     other_view_weight: PositiveFloat = 1
+    bone_weight: PositiveFloat = 1
     rare_head_weight: PositiveFloat = 2
     fault_odds: FaultOdds = FaultOdds()
     look_alike_odds: LookAlikeOdds = LookAlikeOdds()

@@ -56,6 +56,7 @@ class Example:
     # 1 for a landmark that has no mask, but that the frame's plane is defined by.
     implied: Float[np.ndarray, " landmarks"] = field(default_factory=lambda: _unknown(len(LANDMARKS)))
     early: float = np.nan  # whether the fetus is too young to have its inner landmarks
+    other_mode: float = 0.0  # whether it is a screen of Doppler, M-mode or a 3D rendering
 
     @classmethod
     def unlabelled(cls, frame: Pixels) -> "Example":

@@ -10,8 +10,10 @@ from sonoguide.anatomy import ANATOMIES, UNKNOWN
 from sonoguide_trainer.augment.distractors import distractor
 from sonoguide_trainer.augment.look_alikes import LOOK_ALIKES
 from sonoguide_trainer.augment.other_bones import real_bone, spine, two_bones
-from sonoguide_trainer.augment.other_modes import OTHER_MODES
+from sonoguide_trainer.augment.other_modes import OTHER_MODES, plain_screen
 from sonoguide_trainer.augment.other_sections import kidneys
+from sonoguide_trainer.augment.painting import Image
+from sonoguide_trainer.augment.panels import amid_panels
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import StillCache
 from sonoguide_trainer.augment.warps import Warp
@@ -75,6 +77,8 @@ class FrameSampler:
         sampling = self.sampling
         if self.recordings and rng.random() < sampling.from_recording:
             return self._from_recording(self.recordings[rng.integers(len(self.recordings))], rng)
+        if sampling.plain_screen and self.still_cache.stills and rng.random() < sampling.plain_screen:
+            return self._plain_screen(rng)
         kind = rng.random()
         if kind < self._mix_bounds[0]:
             example = self.distractor(rng)
@@ -120,7 +124,8 @@ class FrameSampler:
         if self.still_cache.outlined and rng.random() < self.sampling.look_alike:
             kind = self.sampling.look_alike_odds.choose(rng)
             style = ScannerStyle.draw(rng, size, sector_chance=0 if kind in OTHER_MODES else 0.35, max_speckle=0.22)
-            frame = style.apply(PAINTERS[kind](self.still_cache, rng), rng)
+            image = PAINTERS[kind](self.still_cache, rng)
+            frame = style.apply(self._on_screen(image, rng) if kind in OTHER_MODES else image, rng)
         else:
             frame = distractor(rng, size)
         example = Example.unlabelled(frame)
@@ -130,7 +135,18 @@ class FrameSampler:
         if kind == kidneys.__name__:  # it has the belly's outline, and is only the wrong section
             example.masks[LANDMARKS.index("abdomen")] = np.nan
         example.faults[:] = np.nan
+        example.other_mode = float(kind in OTHER_MODES) if kind else np.nan  # a pattern may be like a trace
         return example
+
+    def _plain_screen(self, rng: Generator) -> Example:
+        """Draws a whole screen, of which all that is known is that it shows no other mode."""
+        style = ScannerStyle.draw(rng, self.still_cache.size, sector_chance=0, max_speckle=0.22)
+        example = Example.unlabelled(style.apply(self._on_screen(plain_screen(self.still_cache, rng), rng), rng))
+        example.faults[:] = np.nan
+        return example
+
+    def _on_screen(self, image: Image, rng: Generator) -> Image:
+        return amid_panels(image, rng) if self.sampling.panels and rng.random() < self.sampling.panels else image
 
     def _from_recording(self, recording: Recording, rng: Generator) -> Example:
         size = self.still_cache.size
@@ -155,7 +171,7 @@ class FrameSampler:
 
 def _weight(still: Still, sampling: FrameSampling) -> float:
     if UNKNOWN not in still.planes:
-        return 1
+        return sampling.bone_weight if still.anatomy and ANATOMIES[still.anatomy].outline.shape == "shaft" else 1
     return sampling.unknown_weight * (1 if still.source == NOT_FETAL else sampling.other_view_weight)
 
 

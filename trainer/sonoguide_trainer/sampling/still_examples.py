@@ -15,6 +15,7 @@ from sonoguide_trainer.augment.erasing import erase_head_landmarks
 from sonoguide_trainer.augment.painting import Image, blurred, size_of
 from sonoguide_trainer.augment.scanner_styles import ScannerStyle
 from sonoguide_trainer.augment.still_cache import Layers, StillCache
+from sonoguide_trainer.augment.thighs import vary_thigh
 from sonoguide_trainer.augment.warps import Warp
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, FOUR_CHAMBER
 from sonoguide_trainer.datasets.stills import Still
@@ -46,6 +47,7 @@ class StillExamples:
         Only their stills count as familiar.
         """
         self._cache = cache
+        self._thighs = set(cache.thighs)
         self._guided = guided
         self._sampling = sampling
 
@@ -58,6 +60,9 @@ class StillExamples:
         warp = Warp.unzoomed(rng, size) if is_unzoomed else Warp.with_any_framing(rng, size)
         image, layers = self._cache.warped(still, warp)
         image = change(image, layers) if change else image
+        if self._sampling.other_thigh and still in self._thighs and rng.random() < self._sampling.other_thigh:
+            bone = layers_of(str(still.anatomy))[0]
+            image, layers[bone] = vary_thigh(image, layers[bone], rng)
         if is_unzoomed:
             image = look_alikes.amid_tissue(self._cache, image, layers, warp, rng)
         style = ScannerStyle.draw(rng, size, sector_chance=0.5 if still.is_unknown else 0.25, max_speckle=0.22)

@@ -15,6 +15,9 @@ from sonoguide_trainer.models.layers import Backbone, Decoder, FeatureMaps, cell
 from sonoguide_trainer.recipe import EncoderRecipe
 
 MAP_STRIDE = 8
+# The log odds that the frame is upside down, that the fetus is too young to have its inner landmarks, and that the
+# frame is a screen of Doppler, M-mode or a 3D rendering.
+FLAGS: tuple[FeatureName, ...] = ("upside_down", "early", "other_mode")
 
 APPEARANCE_WIDTH = 256
 _LANDMARKS_GONE_DEG = 9  # the angle at which the training volumes' landmarks leave the image
@@ -46,7 +49,7 @@ class Encoder(nn.Module):
         self.summary = pointwise(channels[-1], APPEARANCE_WIDTH)
         self.decoder = Decoder(channels[-3:], (48, 64, 96), len(LANDMARKS) + 3 + 2)
         self.dropout = nn.Dropout(0.1)
-        self._answers = (4, len(PLANES), len(TARGETS) + 1, 1, 1)
+        self._answers = (4, len(PLANES), len(TARGETS) + 1, *[1] * len(FLAGS))
         self.answer = nn.Linear(APPEARANCE_WIDTH, sum(self._answers))
         fault_inputs = APPEARANCE_WIDTH + 2 * channels[1] + 2 * len(_GREY_LEVELS)
         self.faults = nn.Sequential(
@@ -62,8 +65,7 @@ class Encoder(nn.Module):
             "texture": 3 * channels[-2],  # an earlier layer's statistics keep what the training tasks had no use for
             "faults": len(FAULTS),
             "outlines": MOMENTS * len(TARGETS),
-            "upside_down": 1,
-            "early": 1,  # the log odds that the fetus is too young to have its inner landmarks
+            **dict.fromkeys(FLAGS, 1),
         }
         self.layout = Layout(
             features=Layout.packed(widths),
@@ -78,7 +80,7 @@ class Encoder(nn.Module):
         """Returns the features of some frames, and the outputs that only training uses."""
         maps = self.backbone(frames)
         appearance = self.summary(maps[-1]).mean((2, 3))
-        pooled, planes, targets, upside_down, early = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
+        pooled, planes, targets, *flags = self.answer(self.dropout(appearance)).split(self._answers, dim=1)
         masks, heat, coordinates = self.decoder(maps[-3:]).split((len(LANDMARKS), 3, 2), dim=1)
         heatmaps = heat.flatten(2).log_softmax(2)
         points = (2 * heatmaps).softmax(2) @ cell_centres(heat)  # squaring the heatmap weakens a second peak
@@ -91,8 +93,7 @@ class Encoder(nn.Module):
             "texture": _texture(maps[-2]),
             "faults": self.faults(torch.cat([appearance, *_mean_and_spread(maps[1]), _grey_shares(frames)], dim=1)),
             "outlines": _moments(masks[:, OUTLINES].detach()).flatten(1),
-            "upside_down": upside_down,
-            "early": early,
+            **dict(zip(FLAGS, flags, strict=True)),
         }
         features = torch.cat([parts[name] for name in self.layout.features], dim=1)
         return Encoding(features, pooled[:, :2], planes, targets, masks, heatmaps, coordinates)

@@ -16,7 +16,7 @@ from sonoguide.releases.contract import POSE_UNIT_DEG, Layout
 from sonoguide_trainer.keys import Key, Part, graph_digest
 from sonoguide_trainer.labels import LANDMARKS, SHAPES
 from sonoguide_trainer.models.earlier_checkpoints import start_encoder_from, start_encoder_from_graph
-from sonoguide_trainer.models.encoder.network import MAP_STRIDE, Encoder, Encoding
+from sonoguide_trainer.models.encoder.network import FLAGS, MAP_STRIDE, Encoder, Encoding
 from sonoguide_trainer.models.layers import cell_centres
 from sonoguide_trainer.models.quantisation import rounded_weights
 from sonoguide_trainer.models.runner import Losses, Runner
@@ -47,6 +47,7 @@ class Batch(NamedTuple):
     upside_down: Tensor
     implied: Tensor
     early: Tensor
+    other_mode: Tensor
 
 
 def train_encoder(runner: Runner, corpus: Corpus, start: Path | bytes | None = None) -> tuple[Encoder, Key | None]:
@@ -93,13 +94,14 @@ def _collate(examples: Sequence[Example]) -> Batch:
         distance_deg=batch.distance_deg.float(),
         upside_down=batch.upside_down.float(),
         early=batch.early.float(),
+        other_mode=batch.other_mode.float(),
     )
 
 
 def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Batch) -> Losses:
     found: Encoding = encoder(batch.frame)
     pose = found.features[:, layout["pose"]]
-    upside_down, early = (found.features[:, layout[name].start] for name in ("upside_down", "early"))
+    upside_down, early, other_mode = (found.features[:, layout[name].start] for name in FLAGS)
     return {
         "plane": weights.plane * plane_loss(found.planes, batch.planes, weights.label_smoothing),
         "target": weights.target * _cross_entropy(found.targets, batch.target, weights.label_smoothing),
@@ -114,6 +116,7 @@ def _losses(layout: Layout, weights: EncoderLosses, encoder: Encoder, batch: Bat
         "faults": weights.faults * _regression(found.features[:, layout["faults"]], batch.faults, 0.3),
         "upside_down": weights.upside_down * _yes_or_no(upside_down, batch.upside_down),
         "early": weights.early * _yes_or_no(early, batch.early),
+        "other_mode": weights.other_mode * _yes_or_no(other_mode, batch.other_mode),
     }
 
 
