@@ -9,11 +9,11 @@ from sonoguide.exams.clip_files import ClipFiles
 from sonoguide.exams.corrections import BadCorrection, corrected_shots
 from sonoguide.exams.playback import playbacks
 from sonoguide.exams.previews import preview_of
+from sonoguide.exams.scale import ClipScale
 from sonoguide.exams.shortlist import Shortlist, Shot
 from sonoguide.exams.studies import ExamFile
 from sonoguide.exams.summary import remedies_for
 from sonoguide.imaging import frames
-from sonoguide.imaging.ruler import find_ruler
 from sonoguide.messages import ClipOptions, Correction, ExamOptions, ExamPicture, Outline, Preview
 from sonoguide.releases.manifest import Manifest
 from sonoguide.step import pipeline as step_pipeline
@@ -79,6 +79,7 @@ def examine_file(
     manifest = pipeline.manifest
     shots: list[Shot] = []
     notes: list[str] = []
+    unchecked: set[str] = set()
     with file.open() as opened:
         clip_options = ClipOptions(region=options.region, upside_down=options.upside_down)
         for pane, playback in enumerate(playbacks(ClipFiles(opened), clip_options)):
@@ -90,17 +91,17 @@ def examine_file(
             ]
             shortlist = Shortlist(pipeline, playback, position, pane)
             notes += _play(shortlist, own)
-            shots += corrected_shots(shortlist, own, manifest)
+            shots += (of_pane := corrected_shots(shortlist, own, manifest))
+            unchecked |= {shot.kept.subject for shot in of_pane if _has_no_other_scale(shot.kept, playback.scale)}
     shots.sort(key=lambda shot: _interest(shot.kept, manifest), reverse=True)
     whole_frame = _whole_frame(shots[0]) if options.whole_frame == position else None
     findings = [_finding(shot, with_preview=options.previews) for shot in shots]
-    unchecked = frozenset(shot.kept.subject for shot in shots if _has_no_other_scale(shot))
-    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame, unchecked)
+    return ExaminedFile(findings, list(dict.fromkeys(notes)), playback.is_still, whole_frame, frozenset(unchecked))
 
 
-def _has_no_other_scale(shot: Shot) -> bool:
-    is_by_given_size = shot.kept.rank.has_scale and shot.kept.scale.source == "given" and not shot.kept.rescaled
-    return is_by_given_size and find_ruler(shot.assessment.cropped.pixels) is None
+def _has_no_other_scale(kept: KeptFrame, scale: ClipScale) -> bool:
+    is_by_given_size = kept.rank.has_scale and kept.scale.source == "given" and not kept.rescaled
+    return is_by_given_size and kept.frame.time_us not in scale.with_ruler
 
 
 def _play(shortlist: Shortlist, corrections: Sequence[Correction]) -> list[str]:

@@ -36,6 +36,7 @@ class ClipScale:
         is_still: bool,
     ) -> None:
         self.given = given
+        self.with_ruler: set[int] = set()  # the times of the frames in which `at` has found a ruler
         self._geometry = geometry
         self._region = region.corners if region else None
         self._note = note
@@ -66,7 +67,8 @@ class ClipScale:
 
     def at(self, pixels: Pixels, time_us: int) -> Scale:
         """Returns the scale of one whole frame of the clip, and adds its note to the clip's notes."""
-        ruler = find_ruler(pixels, self._region)
+        if ruler := find_ruler(pixels, self._region):
+            self.with_ruler.add(time_us)
         given = self.given
         is_stated_by_frame = bool(self._geometry.changes)
         if is_stated_by_frame and given and given.priority == "override":
