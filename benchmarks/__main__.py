@@ -4,6 +4,7 @@ import asyncio
 import math
 import os
 import tempfile
+import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
@@ -27,6 +28,7 @@ from sonoguide.timing import STEPS_PER_SECOND
 _SESSIONS_PER_CORE = 10  # a light load, for the extras
 _HIGH_LOAD_TIMES_BARE = 2.8  # the high load fills the cores of a stack whose step costs this many bare ones
 _PARTS = (*STACKS, "extras", "features")
+_SETTLE_SECONDS = 4  # a server starts its job process after it is ready
 _SEARCH_TRIALS = 6
 _FIRST_STRIDE = 0.2  # as a share of the load
 
@@ -72,6 +74,7 @@ class _Bench:
             for name in names:
                 with on_cores(self._stack_cores):
                     stacks[name] = running.enter_context(self._stack(name))
+                time.sleep(_SETTLE_SECONDS)
                 running.enter_context(pauses[name]).enter_context(stacks[name].paused())
 
             def turn(name: str, sessions: int, slowdown: float = 1) -> Trial:
