@@ -39,7 +39,7 @@ def _fill_panel(panel: Image, image: Image, rng: Generator) -> None:
     ink = np.zeros(np.multiply(panel.shape, _DETAIL), np.uint8)
     scale = rng.uniform(0.25, 0.45)
     for row in range(8, len(ink), round(scale * 36)):
-        for column in range(2, ink.shape[1], int(rng.integers(70, 200))):
+        for column in range(2, _DETAIL * panel.shape[1], int(rng.integers(70, 200))):
             text = "".join(map(chr, rng.integers(48, 91, rng.integers(0, 12))))
             cv2.putText(ink, text, (column, row), cv2.FONT_HERSHEY_SIMPLEX, scale, 230)
     np.maximum(panel, resized(to_floats(ink), size_of(panel), cv2.INTER_AREA), out=panel)

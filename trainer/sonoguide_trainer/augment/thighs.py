@@ -20,7 +20,7 @@ def vary_thigh(image: Image, femur: Image, rng: Generator) -> tuple[Image, Image
     sag = rng.uniform(0.03, 0.11) * length * np.cos(along.clip(-2, 2) * np.pi / 2)
 
     def sampled(source: Image, down: np.ndarray) -> Image:
-        return np.asarray(cv2.remap(source, x, down.astype(np.float32), cv2.INTER_LINEAR))
+        return np.asarray(cv2.remap(source, np.asarray(x), down.astype(np.float32), cv2.INTER_LINEAR))
 
     if rng.random() < 0.4:
         bowed = y - sag * np.exp(-np.square((y - course) / length))
