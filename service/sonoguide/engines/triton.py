@@ -125,12 +125,7 @@ class TritonEngine:
             raw_input_contents=[x.tobytes() for x in inputs.values()],
         )
         reply = self._call("ModelInfer", request, model)
-        outputs = {
-            output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape))
-            for output, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
-        }
-        echo = outputs.pop(ECHO, None)  # the graphs of 0.3.0 have none
-        if reply.id != request.id or (echo is not None and echo.tobytes() != echo_of({**inputs, **outputs}).tobytes()):
+        if reply.id != request.id or (outputs := _outputs_for(inputs, reply)) is None:
             logger.error("Triton answered another call. Upgrade it.")
             raise Unavailable("engine_unavailable", f"Triton answered another call for the {model}.")
         return outputs
@@ -148,6 +143,21 @@ class TritonEngine:
             )
         except SonoguideError:
             return False
+
+
+def _outputs_for(inputs: Tensors, reply: Any) -> Tensors | None:
+    """Returns the reply's tensors, or None if any of them is of another call, whose batch may have another size."""
+    try:
+        outputs = {
+            output.name: np.frombuffer(raw, np.float32).reshape(tuple(output.shape))
+            for output, raw in zip(reply.outputs, reply.raw_output_contents, strict=True)
+        }
+    except ValueError:
+        return None
+    if len({tensor.shape[:1] for tensor in (*inputs.values(), *outputs.values())}) > 1:
+        return None
+    echo = outputs.pop(ECHO, None)  # the graphs of 0.3.0 have none
+    return outputs if echo is None or echo.tobytes() == echo_of({**inputs, **outputs}).tobytes() else None
 
 
 def _specs(tensors: Iterable[Any]) -> dict[str, TensorSpec]:

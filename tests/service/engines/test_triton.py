@@ -106,7 +106,7 @@ def test_the_reply_to_another_call_is_not_used(engine, monkeypatch):
         score(engine, width)
 
 
-@pytest.mark.parametrize("crossed", ["input", "output"])
+@pytest.mark.parametrize("crossed", ["input", "output", "length", "batch"])
 def test_another_calls_numbers_are_not_used_though_they_bear_the_right_id(engine, monkeypatch, crossed):
     width = engine.signature("skill").inputs["features"].shape[0]
     call = engine._call
@@ -115,9 +115,13 @@ def test_another_calls_numbers_are_not_used_though_they_bear_the_right_id(engine
         if crossed == "input":
             request.raw_input_contents[0] = np.full(width, 0.37, np.float32).tobytes()
         reply = call(method, request, model)
+        index = [output.name for output in reply.outputs].index("score")
         if crossed == "output":
-            index = [output.name for output in reply.outputs].index("score")
             reply.raw_output_contents[index] = bytes(len(reply.raw_output_contents[index]))
+        if crossed in ("length", "batch"):
+            reply.raw_output_contents[index] *= 2
+        if crossed == "batch":
+            reply.outputs[index].shape[0] *= 2
         return reply
 
     monkeypatch.setattr(engine, "_call", crossing)
