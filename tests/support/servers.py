@@ -54,7 +54,7 @@ class Running:
     @contextmanager
     def paused(self):
         """Its sockets stay open, and nothing answers on them."""
-        family = self.family()
+        family = self._pausable()
         try:
             for member in family:
                 member.suspend()
@@ -79,6 +79,9 @@ class Running:
     def family(self):
         parent = psutil.Process(self.process.pid)
         return [parent, *parent.children(recursive=True)]
+
+    def _pausable(self):
+        return self.family()
 
 
 def _status_mb(member, field):
@@ -165,6 +168,13 @@ def tool(name):
 class Backend(Running):
     url: str
     port: int
+
+    def _pausable(self):
+        """Returns the server alone. Triton's children are the stand-in backend's, and the real backend has none.
+
+        Triton gives up on a child that is paused in mid-call, takes its answer for the next call's, and crashes.
+        """
+        return self.family()[:1]
 
 
 @contextmanager
