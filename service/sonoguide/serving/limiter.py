@@ -72,7 +72,7 @@ class Limiter:
 
     def check_room(self, kind: Kind = "plain") -> None:
         """Raises `Overloaded` if the load is too high for a new scan of this kind."""
-        if self.load() >= 1 and len(self._active(kind)) >= _MIN_SCANS[kind]:
+        if self.load() >= 1 and not self._is_owed_room(kind):
             raise _no_room()
 
     @asynccontextmanager
@@ -104,7 +104,7 @@ class Limiter:
     async def _wait_for_turn(self, kind: Kind) -> None:
         """Scans get in at random, not in order. Those that came together would also step together, and queue."""
         deadline = self.clock() + _TURN_SECONDS
-        if len(self._active(kind)) >= _MIN_SCANS[kind]:
+        if not self._is_owed_room(kind):
             self._tries.append(self.clock())
             if len(self._tries) == _CROWD and self.clock() - self._tries[0] < _DECAY_SECONDS:
                 self._crowded_until = self.clock() + 1
@@ -114,6 +114,11 @@ class Limiter:
             if self.load() >= max_load or self.clock() < self._admit_at:
                 raise _no_room()
         self._admit_at = self.clock() + 0.5  # Its first packet's end brings this forward.
+
+    def _is_owed_room(self, kind: Kind) -> bool:
+        """Returns whether a scan gets in whatever the load. A heavy one does not once plain ones fill their room."""
+        kinds: set[Kind] = {kind, "plain"} if kind == "heavy" else {kind}
+        return all(len(self._active(each)) < _MIN_SCANS[each] for each in kinds)
 
     def _active(self, kind: Kind) -> list[str]:
         """Returns the scans of one kind that are sending now, oldest first."""

@@ -1,28 +1,44 @@
 """How both transports treat a packet with many sensor samples, which is slow to convert."""
 
 import asyncio
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from sonoguide import limits
 from sonoguide.errors import InvalidInput
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 MANY_SAMPLES = 1000  # Converting more would hold up the event loop.
 
-_thread = ThreadPoolExecutor(1, "samples")
+_own = threading.local()
+_thread = ThreadPoolExecutor(1, "samples", initializer=setattr, initargs=(_own, "rested_at", 0))
 
 
 async def convert_in_thread(convert: Callable[[], Result]) -> Result:
     """Runs a slow conversion off the event loop, after the others that are waiting."""
-    started = _thread.submit(time.thread_time)
     converted = _thread.submit(convert)
-    # A conversion holds the interpreter's lock. The rest after it leaves three quarters of the time to live steps.
-    _thread.submit(lambda: time.sleep(3 * (time.thread_time() - started.result())))
+    _thread.submit(_rest)
     return await asyncio.wrap_future(converted)
+
+
+def paced(items: Iterable[Item]) -> Iterator[Item]:
+    """Yields the items. Within `convert_in_thread`, it rests after every `MANY_SAMPLES` of them."""
+    for count, item in enumerate(items):
+        if count and count % MANY_SAMPLES == 0:
+            _rest()
+        yield item
+
+
+def _rest() -> None:
+    """Leaves three quarters of the time to live steps, which cannot run while a conversion holds the interpreter."""
+    if hasattr(_own, "rested_at"):  # No other thread rests.
+        time.sleep(3 * (time.thread_time() - _own.rested_at))
+        _own.rested_at = time.thread_time()
 
 
 def too_many_samples() -> InvalidInput:

@@ -145,6 +145,16 @@ def test_a_very_slow_machine_still_takes_eight_scans_and_keeps_them():
     assert not any(scanner.refusals for scanner in scanners)
 
 
+@seeds
+def test_a_slow_machine_that_plain_scans_have_filled_owes_no_room_to_heavy_ones(seed):
+    worker = Worker(seed, speed=lambda _: 0.2)
+    plain = worker.group(8, 0, spread=1)
+    heavy = worker.group(2, 2, spread=1, heavy_from=0)
+    worker.play(plain + heavy, 6)
+    assert not admitted(heavy)
+    assert_undisturbed(plain)
+
+
 def test_a_client_that_makes_one_short_session_after_another_is_never_refused():
     worker = Worker()
 

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from sonoguide.anatomy import DEFAULT_TARGET
 from sonoguide.errors import InvalidInput
 from sonoguide.messages import CaptureReview, Dates, Exam, Message, NewSession, Packet, Step
+from sonoguide.transports.samples import paced
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 AnyMessage = TypeVar("AnyMessage", bound=Message)
@@ -26,12 +27,12 @@ def new_session_to_proto(request: NewSession) -> pb.OpenSessionRequest:
 
 def packet_from_proto(packet: pb.Packet) -> Packet:
     """Returns a validated packet. Its many samples are converted directly, since the general way is slow."""
-    imu = [
+    imu = (
         {"time_us": sample.time_us, "orientation": {"w": (q := sample.orientation).w, "x": q.x, "y": q.y, "z": q.z}}
         for sample in packet.imu
-    ]
-    gaze = [{"time_us": sample.time_us, "x": sample.x, "y": sample.y} for sample in packet.gaze]
-    return _validated(Packet, _fields(packet, imu=imu, gaze=gaze))
+    )
+    gaze = ({"time_us": sample.time_us, "x": sample.x, "y": sample.y} for sample in packet.gaze)
+    return _validated(Packet, _fields(packet, imu=paced(imu), gaze=paced(gaze)))
 
 
 def packet_to_proto(packet: Packet) -> pb.Packet:

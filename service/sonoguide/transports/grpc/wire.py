@@ -6,7 +6,7 @@ from itertools import islice
 from google.protobuf.message import DecodeError
 
 from sonoguide import limits
-from sonoguide.transports.samples import MANY_SAMPLES
+from sonoguide.transports.samples import MANY_SAMPLES, paced
 from sonoguide.v1 import sonoguide_pb2 as pb
 
 _HARMLESS_BYTES = 2**16
@@ -31,7 +31,7 @@ def parsed_request(data: bytes) -> tuple[pb.ScanRequest, bool]:
 
 def _sequence_if_overfull(request: memoryview) -> int | None:
     sequence = 0
-    for count, (number, value) in enumerate(_packet_fields(request)):
+    for count, (number, value) in enumerate(paced(_packet_fields(request))):
         if number == pb.Packet.SEQUENCE_FIELD_NUMBER and isinstance(value, int):
             sequence = value % 2**63
         if count > _MAX_FIELDS:

@@ -1,10 +1,9 @@
 """The REST routes of a live scan."""
 
-import json
 from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator, Callable, Coroutine
 from functools import partial
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.routing import APIRoute
@@ -16,7 +15,7 @@ from sonoguide.errors import InvalidInput
 from sonoguide.messages import CaptureReview, Dates, Exam, NewSession, Packet, Session, Step
 from sonoguide.serving.service import Service
 from sonoguide.transports.rest.errors import FAILURES
-from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, too_many_samples
+from sonoguide.transports.samples import MANY_SAMPLES, convert_in_thread, paced, too_many_samples
 
 # Commas separate JSON's values and base64 has none, so counting them bounds the samples before anything is parsed.
 _IMU_COMMAS = 5
@@ -81,21 +80,26 @@ class _StrictJsonRequest(Request):
         body = await self.body()
         if self._commas > _IMU_COMMAS * MANY_SAMPLES and self.url.path.endswith("/steps"):
             return await convert_in_thread(partial(_packet, body))  # FastAPI takes a packet as it is
-        try:
-            return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
-        except ValueError:
-            _refuse()
+        return _parsed(body)
+
+
+def _parsed(body: bytes) -> Any:
+    try:
+        return from_json(body.removeprefix(BOM_UTF8), allow_inf_nan=False)
+    except ValueError:
+        raise InvalidInput(
+            "bad_request", "The body is not JSON. Nor are NaN and Infinity: send null for a lost gaze sample."
+        ) from None
 
 
 def _packet(body: bytes) -> Packet:
+    fields = _parsed(body)
+    for name in ("imu", "gaze") if isinstance(fields, dict) else ():
+        if isinstance(samples := fields.get(name), list):
+            if len(samples) > limits.SENSOR_SAMPLES_PER_PACKET:
+                raise too_many_samples()
+            fields[name] = paced(samples)
     try:
-        # With a hook in Python, the parser lets other threads run.
-        return Packet.model_validate(json.loads(body, parse_constant=_refuse, object_hook=lambda each: each))
+        return Packet.model_validate(fields)
     except ValidationError as error:
         raise InvalidInput.from_validation("bad_request", error.errors()) from None
-
-
-def _refuse(_: str = "") -> NoReturn:
-    raise InvalidInput(
-        "bad_request", "The body is not JSON. Nor are NaN and Infinity: send null for a lost gaze sample."
-    )
