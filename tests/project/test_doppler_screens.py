@@ -2,14 +2,11 @@
 
 import numpy as np
 import pytest
-from tests.support import servers
 
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
 from sonoguide.messages import Include
-from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
-from sonoguide_trainer.evaluation.served import ServedRelease
 
 pytestmark = pytest.mark.slow
 
@@ -28,12 +25,6 @@ def m_mode(rng):
     depths = np.arange(HEIGHT)[:, None]
     moved = depths + 12 * beats * np.exp(-np.square((depths - 150) / 60))
     return np.interp(moved, np.arange(0, HEIGHT, 4), rng.gamma(2, 30, HEIGHT // 4))
-
-
-@pytest.fixture(scope="module")
-def served():
-    manifest = read_manifest(servers.REPOSITORY)
-    return ServedRelease(manifest, read_graphs(servers.REPOSITORY, manifest))
 
 
 @pytest.fixture(scope="module")

@@ -5,13 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from tests.support import servers
 
 from sonoguide.imaging import frames
 from sonoguide.messages import Include
-from sonoguide.releases.repository import read_graphs, read_manifest
 from sonoguide_trainer.datasets.still_sets import FETAL_PLANES, read_stills
-from sonoguide_trainer.evaluation.served import ServedRelease
 from sonoguide_trainer.labels import main_plane
 from sonoguide_trainer.screens.wide_screen import wide_screen
 
@@ -19,12 +16,6 @@ pytestmark = pytest.mark.slow
 
 PIXEL_SIZE_MM = 0.25
 STRIDE = int(os.environ.get("SONOGUIDE_STILL_STRIDE", 3))  # 1 takes every still, as the docs' figures do
-
-
-@pytest.fixture(scope="module")
-def served():
-    manifest = read_manifest(servers.REPOSITORY)
-    return ServedRelease(manifest, read_graphs(servers.REPOSITORY, manifest))
 
 
 @pytest.fixture(scope="module")

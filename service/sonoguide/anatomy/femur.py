@@ -26,9 +26,7 @@ FEMUR = Anatomy(
             _HIP,
             _KNEE,
             Part((0, 0, 0), (0.8, 0.1, 0.08), 1, landmark="femur"),  # shaft
-            *(
-                Part((x, 0, 0), (0.07, 0.06, 0.055), 1) for x in (-0.73, 0.73)
-            ),  # its ends are blunt, as a real one's are
+            *(Part((x, 0, 0), (0.07, 0.06, 0.055), 1) for x in (-0.73, 0.73)),  # its blunt ends
         ),
     ),
 )

@@ -14,9 +14,8 @@ def amid_panels(image: Image, rng: Generator) -> Image:
     """Returns a screen of the same size, with the image shrunk between banners, menus and thumbnails."""
     width, height = size = size_of(image)
     screen = np.full((height, width), rng.choice([0, rng.uniform(0, 0.15)], p=[0.7, 0.3]), np.float32)
-    top, bottom, left, right = (rng.uniform(0.04, 0.22, 4) * (rng.random(4) < 0.7) * np.repeat(size[::-1], 2)).astype(
-        int
-    )
+    margins = rng.uniform(0.04, 0.22, 4) * (rng.random(4) < 0.7)
+    top, bottom, left, right = (margins * np.repeat(size[::-1], 2)).astype(int)
     middle = slice(top, height - bottom)
     for panel in (screen[:top], screen[height - bottom :], screen[middle, :left], screen[middle, width - right :]):
         if min(panel.shape) > 3:
