@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from scipy.spatial.transform import Rotation
 from tests.support import igtl, servers
 
 from benchmarks import senders
-from benchmarks.inputs import FULL_HD, Inputs
+from benchmarks.inputs import FULL_HD, Inputs, whole_screen
 from benchmarks.stacks import EARLIER, Stack, environment, started
 from benchmarks.workload import Workload, on_screen
 from sonoguide.imaging import frames
@@ -96,18 +96,26 @@ def _scans(workload: Workload) -> Iterator[tuple[str, list[Packet]]]:
     }
     for title, include in includes.items():
         yield title, [packet.model_copy(update={"include": include}) for packet in packets]
-    screens = [on_screen(pixels, FULL_HD) for pixels in workload.pixels[::5][:_LARGE_STEPS]]
+    sweep = workload.pixels[::5][:_LARGE_STEPS]
+    screens = [on_screen(pixels, FULL_HD) for pixels in sweep]
     images: dict[str, Callable[[Any], dict[str, Any]]] = {
         "raw": lambda screen: {"raw": RawImage(**FULL_HD._asdict(), pixels=screen.tobytes())},
         "PNG": lambda screen: {"encoded": frames.encode_png(screen)},
         "JPEG": lambda screen: {"encoded": frames.encode_jpeg(screen)},
     }
     for title, image in images.items():
-        pairs = ((packet, screen) for packet, screen in zip(packets, screens, strict=False))
-        yield (
-            f"at 1080p, {title}",
-            [p.model_copy(update={"frame": Frame(time_us=p.frame.time_us, **image(s))}) for p, s in pairs if p.frame],
-        )
+        yield f"at 1080p, {title}", _showing(packets, map(image, screens))
+    ruled = [images["JPEG"](whole_screen(pixels)) for pixels in sweep]
+    yield "on a whole screen with a ruler", _showing(packets, ruled)
+    yield "on that screen, with landmarks", _showing(packets, ruled, Include(landmarks=True))
+
+
+def _showing(packets: list[Packet], images: Iterable[dict[str, Any]], include: Include | None = None) -> list[Packet]:
+    return [
+        each.model_copy(update={"frame": Frame(time_us=each.frame.time_us, **image), "include": include or Include()})
+        for each, image in zip(packets, images, strict=False)
+        if each.frame
+    ]
 
 
 def _uploads(inputs: Inputs) -> Iterator[tuple[str, str, list[tuple[str, Path]], dict[str, str]]]:

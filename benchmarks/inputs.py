@@ -11,6 +11,7 @@ from tests.support import medical_files
 from tests.support.rulers import Design, Screen
 
 from benchmarks.workload import FRAME_RATE, Workload, on_screen
+from sonoguide.arrays import Pixels
 from sonoguide.imaging import frames
 from sonoguide.imaging.frames import Size
 
@@ -40,7 +41,8 @@ class Inputs:
             shutil.copy(source, stills)
         (screens := folder / "screens").mkdir()
         for still in stills.iterdir():
-            (screens / f"{still.stem}.png").write_bytes(_whole_screen(still))
+            with still.open("rb") as file:
+                (screens / f"{still.stem}.png").write_bytes(frames.encode_png(whole_screen(frames.decode(file))))
         (long_clip,) = workload.write_clips(folder, 1)
         return cls(
             still=Path(shutil.copy(min((data / "hc18").rglob("*_HC.*")), folder)),
@@ -55,11 +57,10 @@ class Inputs:
         )
 
 
-def _whole_screen(still: Path) -> bytes:
-    with still.open("rb") as file:
-        picture = on_screen(frames.decode(file), Size(1200, 860))
-    screen = Screen(picture, 0.13, FULL_HD).ruler(0.84, Design(numbers=50)).text_column(0.03).grey_bar(0.95)
-    return frames.encode_png(screen.pixels())
+def whole_screen(pixels: Pixels) -> Pixels:
+    """Returns the image on a full HD screen, with text and a ruler."""
+    screen = Screen(on_screen(pixels, Size(1200, 860)), 0.13, FULL_HD)
+    return np.asarray(screen.ruler(0.84, Design(numbers=50)).text_column(0.03).grey_bar(0.95).pixels())
 
 
 def _cine(path: Path, workload: Workload, size: Size, *, seconds: int, is_compressed: bool) -> Path:
