@@ -76,21 +76,24 @@ def _digits(ink: Pixels) -> str | None:
     """Returns the one digit in a patch or, in a wide one, the two that touch."""
     height, width = ink.shape
     if width <= height:
-        readings = [[_best_match(ink)]]
-    else:
-        cuts = range(width // 3, 2 * width // 3 + 1)
-        readings = [[_best_match(ink[:, :cut]), _best_match(ink[:, cut:])] for cut in cuts]
-    best = max(readings, key=min)
-    return "".join(str(digit) for _, digit in best) if min(best)[0] >= _MIN_MATCH else None
+        return str(only[1]) if (only := _best_match(ink)) else None
+    readings = [
+        (left, right)
+        for cut in range(width // 3, 2 * width // 3 + 1)
+        if (left := _best_match(ink[:, :cut])) and (right := _best_match(ink[:, cut:]))
+    ]
+    return "".join(str(digit) for _, digit in max(readings, key=min)) if readings else None
 
 
-def _best_match(ink: Pixels) -> tuple[float, int]:
-    """Returns how well a glyph matches the digit that is most like it, and that digit. A blob matches none."""
+def _best_match(ink: Pixels) -> tuple[float, int] | None:
+    """Returns how well a glyph matches a digit, and that digit, if one fits clearly best. A blob fits none."""
     matches = (_templates() @ _features(ink)).reshape(-1, 10).max(0)
-    second, first = np.sort(matches)[-2:]
-    half_stroke = cv2.distanceTransform(np.pad(ink > ink.max() // 2, 1).view(np.uint8), cv2.DIST_L2, 3).max()
-    is_solid = half_stroke > len(ink) / 4 + 0.5
-    return float(0 if is_solid or first - second < _MIN_LEAD else first), int(matches.argmax())
+    *_, second, first = sorted(matches.tolist())
+    if first < _MIN_MATCH or first - second < _MIN_LEAD:
+        return None
+    strokes = cv2.copyMakeBorder((ink > ink.max() // 2).view(np.uint8), 1, 1, 1, 1, cv2.BORDER_CONSTANT)
+    is_solid = cv2.distanceTransform(strokes, cv2.DIST_L2, 3).max() > len(ink) / 4 + 0.5
+    return None if is_solid else (first, int(matches.argmax()))
 
 
 def _features(ink: Pixels) -> Floats:

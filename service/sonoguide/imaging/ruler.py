@@ -28,6 +28,8 @@ _SPACINGS_MM = (1, 2, 2.5, 5, 10, 20, 50)
 _MAX_DEPTH_MM = 300
 _MIN_FINE_DEPTH_MM = 40  # a shorter ruler of 1 or 2 mm ticks belongs to a probe for the skin or vessels
 _MIN_EVIDENCE = 7  # for ticks with no numbers
+_STROKES_OF_TEXT = 7  # beside a typical mark, which is then a letter and no tick
+_STROKES_OF_A_WORD = 4  # likewise, unless most of the marks have a number
 _COST_OF_A_SIZE = 2  # so that a pattern with more sizes must fit better
 _CLEAR_LEAD = 1.2  # a pattern is ruled out if it costs this many times as much as the best
 
@@ -63,9 +65,10 @@ def _is_of_another_pane(ticks: Ticks, pixels: Pixels, region: Corners | None) ->
 
 def _spacings_mm(pixels: Pixels, ticks: Ticks) -> list[float]:
     """Returns each distance between the ticks that their pattern and their numbers allow: none if they are no ruler."""
+    if (strokes := _strokes_beside(pixels, ticks)) >= _STROKES_OF_TEXT:
+        return []
     labels = read_labels(pixels, ticks)
-    is_text = _strokes_beside(pixels, ticks) >= (7 if 2 * len(labels) > len(ticks.sizes) else 4)
-    if is_text:
+    if strokes >= _STROKES_OF_A_WORD and 2 * len(labels) <= len(ticks.sizes):
         return []
     by_pattern = _spacings_by_pattern(ticks)
     # Each pair of numbers gives the millimetres from one tick to the next.

@@ -145,10 +145,11 @@ def _traced(
     kept = (judge(assessment, moment.frame, view) or candidate).reviewed(tracing.assessment)
     if not models.manifest.contract.anatomy_of(kept.label):
         return _kept_if_best(outcome, None if kept.label == UNKNOWN else Capture(kept))
-    ruler = moment.ruler(assessment)
+    has_lengths = bool(tracing.marking.calipers)  # a ruler takes as long to read as several steps
+    ruler = moment.ruler(assessment) if has_lengths else None
     scale = reconcile(moment.given, ruler)
     capture = Capture(kept.replace(marking=tracing.marking, scale=scale), ruler, moment.given)
-    return _kept_if_best(outcome._replace(scale=scale), capture)
+    return _kept_if_best(outcome._replace(scale=scale if has_lengths else None), capture)
 
 
 def _kept_if_best(outcome: Outcome, capture: Capture | None) -> Outcome:
