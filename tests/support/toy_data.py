@@ -29,7 +29,15 @@ outlines = ["outlines.csv"]
 classifier = { examples = 120, steps = 3, batch_size = 8, gaze_strand = true }
 landmarks = { size = [64, 64], steps = 2, batch_size = 4 }
 guidenet = { scans = 4, validation_scans = 2, follower_scans = 1, steps = 3, follower_steps = 2, batch_size = 4 }
-evaluation = { runs = 1, scans = 3, ablation_steps = 2, ablation_seeds = 2, sequences = 1, resting_stills = 1 }
+
+[evaluation]
+runs = 1
+scans = 3
+ablation_steps = 2
+ablation_seeds = 2
+sequences = 1
+resting_stills = 1
+look_alikes = 2
 
 [skill]
 examples = 12

@@ -61,7 +61,7 @@ def test_rescoring_measures_only_what_it_has_and_keeps_its_format(repository, to
 def test_fine_tuning_keeps_its_layout(repository, toy_data, tmp_path):
     before = read_manifest(repository)
     (tmp_path / "tune.toml").write_text(
-        "evaluation = { runs = 1, sequences = 1, resting_stills = 1 }\n"
+        "evaluation = { runs = 1, sequences = 1, resting_stills = 1, look_alikes = 2 }\n"
         "guidenet = { scans = 2, validation_scans = 1, follower_scans = 1, steps = 1, follower_steps = 1 }"
     )
     options = ["--config", tmp_path / "tune.toml", "--work", tmp_path / "work"]

@@ -128,6 +128,9 @@ def test_a_folder_with_no_labels_is_told_what_it_needs(tmp_path):
 @pytest.mark.slow
 def test_rescoring_changes_only_the_scores(toy_data, tmp_path):
     repository = shutil.copytree(servers.REPOSITORY, tmp_path / "models")
+    stored = json.loads((repository / "manifest.json").read_bytes())
+    stored["recipe"]["evaluation"]["look_alikes"] = 2
+    (repository / "manifest.json").write_text(json.dumps(stored))
     before = read_manifest(repository)
     printed = run("rescore", "--data", toy_data, "--model-repository", repository, "--no-scans")
     after = read_manifest(repository)

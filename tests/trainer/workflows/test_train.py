@@ -192,7 +192,8 @@ def test_fine_tuning_on_recordings_in_two_processes(toy_data, tmp_path):
     before = read_manifest(repository)
     config = tmp_path / "tune.toml"
     config.write_text(
-        'recordings = "recordings"\nvolumes = []\nevaluation = { runs = 1, sequences = 1, resting_stills = 1 }\n'
+        'recordings = "recordings"\nvolumes = []\n'
+        "evaluation = { runs = 1, sequences = 1, resting_stills = 1, look_alikes = 2 }\n"
         "guidenet = { scans = 2, validation_scans = 2, follower_scans = 1, steps = 6, follower_steps = 2, "
         "batch_size = 4, learning_rate = 1e-4 }"
     )

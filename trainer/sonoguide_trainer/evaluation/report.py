@@ -45,7 +45,8 @@ def manifest_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
 def still_scores(served: ServedRelease, corpus: Corpus) -> list[Score]:
     """Returns the scores on single images, which are mostly the test patients' real stills."""
     scores = score_stills(served, corpus.stills("test"), corpus.stills("train"))
-    scores += depending_on(("classifier", "landmarks"), on_look_alikes(served, corpus.stills("test")))
+    look_alikes = on_look_alikes(served, corpus.stills("test"), corpus.recipe.evaluation.look_alikes)
+    scores += depending_on(("classifier", "landmarks"), look_alikes)
     scores += depending_on(("classifier",), score_out_of_domain(served, corpus.data))
     scores += depending_on(("classifier",), score_held_out(served, corpus.held_out_stills()))
     scores += depending_on(("classifier", "landmarks"), score_biometry(served, corpus.data, corpus.stills("test")))

@@ -213,6 +213,7 @@ class EvaluationRecipe(Section):
     ablation_steps: PositiveInt | None = None  # by default, the steps of GuideNet's first stage
     ablation_seeds: PositiveInt = 3
     sequences: PositiveInt = 200  # the most sequences on which skill is scored
+    look_alikes: PositiveInt = 50  # generated views of each kind
 
 
 class PaperSkill(Bilevel):

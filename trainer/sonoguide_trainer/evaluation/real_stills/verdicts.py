@@ -20,7 +20,6 @@ from sonoguide_trainer.sampling.frame_sampler import PAINTERS
 _EARLY_HC_MM = 115  # a head at about 16 weeks
 _PAINTED = ("spine", "two_bones", "real_bone", "kidneys", "doppler_trace", "m_mode", "rendering")
 _PAINTED_SIZE = Size(288, 208)
-_PAINTED_COUNT = 50
 
 
 def on_stills(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Score]:
@@ -37,7 +36,7 @@ def on_stills(served: ServedRelease, answers: Sequence[Answer]) -> Iterator[Scor
     yield from make_score("Other views measured or good", "real", accepted, "accept all", [1])
 
 
-def on_look_alikes(served: ServedRelease, stills: Sequence[Still]) -> Iterator[Score]:
+def on_look_alikes(served: ServedRelease, stills: Sequence[Still], count: int) -> Iterator[Score]:
     """Yields how often each kind of generated view is good or measured. Training saw these kinds, of other patients.
 
     A Doppler, M-mode or 3D screen often has a small still on it, which is usually a standard plane. So these screens
@@ -48,6 +47,6 @@ def on_look_alikes(served: ServedRelease, stills: Sequence[Still]) -> Iterator[S
     cases = [(kind, kind, every) for kind in _PAINTED if every.outlined]
     cases += [(f"{kind} beside another view", kind, others) for kind in OTHER_MODES if others.stills]
     for title, kind, cache in cases:
-        images = (PAINTERS[kind](cache, np.random.default_rng(seed)) for seed in range(_PAINTED_COUNT))
+        images = (PAINTERS[kind](cache, np.random.default_rng(seed)) for seed in range(count))
         accepted = (is_accepted(served, to_pixels(image)) for image in images)
         yield from make_score(f"Generated views measured or good, {title}", "simulated", accepted, "accept all", [1])
