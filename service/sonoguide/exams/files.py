@@ -11,7 +11,7 @@ from sonoguide.exams.corrections import BadCorrection, changes_in, check_correct
 from sonoguide.exams.dates import Dating, dating_of
 from sonoguide.exams.fetuses import group_by_fetus
 from sonoguide.exams.one_file import ExaminedFile, examine_file
-from sonoguide.exams.read_ahead import in_order
+from sonoguide.exams.read_ahead import examined_in_order
 from sonoguide.exams.studies import ExamFile, Header, choose_study, header_of
 from sonoguide.exams.summary import summarise
 from sonoguide.messages import Correction, Exam, ExamEvent, ExamFileResult, ExamOptions, IllustratedExam, LeftOut
@@ -40,7 +40,7 @@ def examine(pipeline: Pipeline, files: Sequence[ExamFile], options: ExamOptions)
     check_corrections(options.corrections, len(files), pipeline.manifest)
     draft = _Draft(files, options)
     refusals: list[InvalidInput] = []
-    results = in_order(
+    results = examined_in_order(
         {position: files[position] for position in draft.positions},
         lambda file, position: examine_file(pipeline, file, position, draft.edits.get(position, ()), options),
     )

@@ -16,7 +16,7 @@ _THREADS = 2  # about half of the work on a still holds the interpreter's lock, 
 _MAX_STILL_BYTES = 8 * 2**20  # a full HD screen in colour, not compressed
 
 
-def in_order(
+def examined_in_order(
     files: Mapping[int, ExamFile], examine: Callable[[ExamFile, int], ExaminedFile]
 ) -> Iterator[tuple[int, Callable[[], ExaminedFile]]]:
     """Yields each file's position, with a function that returns its result or raises. Call that before going on.

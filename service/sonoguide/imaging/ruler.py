@@ -28,8 +28,8 @@ _SPACINGS_MM = (1, 2, 2.5, 5, 10, 20, 50)
 _MAX_DEPTH_MM = 300
 _MIN_FINE_DEPTH_MM = 40  # a shorter ruler of 1 or 2 mm ticks belongs to a probe for the skin or vessels
 _MIN_EVIDENCE = 7  # for ticks with no numbers
-_STROKES_OF_TEXT = 7  # beside a typical mark, which is then a letter and no tick
-_STROKES_OF_A_WORD = 4  # likewise, unless most of the marks have a number
+_STROKES_OF_TEXT = 7  # with this many strokes beside a typical mark, the marks are letters
+_STROKES_OF_A_WORD = 4  # this many are enough, unless most of the marks have a number
 _COST_OF_A_SIZE = 2  # so that a pattern with more sizes must fit better
 _CLEAR_LEAD = 1.2  # a pattern is ruled out if it costs this many times as much as the best
 

@@ -116,7 +116,7 @@ class Limiter:
         self._admit_at = self.clock() + 0.5  # Its first packet's end brings this forward.
 
     def _is_owed_room(self, kind: Kind) -> bool:
-        """Returns whether a scan gets in whatever the load. A heavy one does not once plain ones fill their room."""
+        """Returns whether a scan gets in whatever the load. Plain scans can use up the heavy ones' room too."""
         kinds: set[Kind] = {kind, "plain"} if kind == "heavy" else {kind}
         return all(len(self._active(each)) < _MIN_SCANS[each] for each in kinds)
 

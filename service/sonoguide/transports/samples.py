@@ -15,8 +15,8 @@ Result = TypeVar("Result")
 
 MANY_SAMPLES = 1000  # Converting more would hold up the event loop.
 
-_own = threading.local()
-_thread = ThreadPoolExecutor(1, "samples", initializer=setattr, initargs=(_own, "rested_at", 0))
+_this_thread = threading.local()
+_thread = ThreadPoolExecutor(1, "samples", initializer=setattr, initargs=(_this_thread, "rested_at", 0))
 
 
 async def convert_in_thread(convert: Callable[[], Result]) -> Result:
@@ -36,9 +36,9 @@ def paced(items: Iterable[Item]) -> Iterator[Item]:
 
 def _rest() -> None:
     """Leaves three quarters of the time to live steps, which cannot run while a conversion holds the interpreter."""
-    if hasattr(_own, "rested_at"):  # No other thread rests.
-        time.sleep(3 * (time.thread_time() - _own.rested_at))
-        _own.rested_at = time.thread_time()
+    if hasattr(_this_thread, "rested_at"):  # No other thread rests.
+        time.sleep(3 * (time.thread_time() - _this_thread.rested_at))
+        _this_thread.rested_at = time.thread_time()
 
 
 def too_many_samples() -> InvalidInput:

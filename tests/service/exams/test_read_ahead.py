@@ -7,7 +7,7 @@ import pytest
 from tests.support import scans
 
 from sonoguide.errors import InvalidInput
-from sonoguide.exams.read_ahead import in_order
+from sonoguide.exams.read_ahead import examined_in_order
 from sonoguide.exams.studies import ExamFile
 from sonoguide.imaging.frames import encode_png
 
@@ -32,7 +32,7 @@ def test_stills_are_examined_together_while_clips_and_all_opening_stay_on_the_ca
         return position, threading.current_thread() is caller
 
     files = {position: ExamFile(partial(opened, content)) for position, content in contents.items()}
-    results = [(position, result()) for position, result in in_order(files, examine)]
+    results = [(position, result()) for position, result in examined_in_order(files, examine)]
     assert results == [(position, (position, content != still)) for position, content in contents.items()]
     assert openers == {caller}
 
@@ -43,7 +43,7 @@ def test_a_failure_is_raised_for_its_own_file_alone():
             raise InvalidInput("bad_frame", "It is damaged.")
         return position
 
-    results = in_order(dict.fromkeys(range(2), ExamFile(partial(io.BytesIO, encode_png(PIXELS)))), examine)
+    results = examined_in_order(dict.fromkeys(range(2), ExamFile(partial(io.BytesIO, encode_png(PIXELS)))), examine)
     with pytest.raises(InvalidInput):
         next(results)[1]()
     assert next(results)[1]() == 1
